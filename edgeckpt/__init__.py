@@ -1,0 +1,1 @@
+"""Compact, power-safe LangGraph persistence for small devices."""

@@ -1,0 +1,71 @@
+"""The C module, behind the same two functions as its Python twin."""
+
+from collections.abc import Sequence
+from importlib import import_module
+
+from edgeckpt.delta import pieces
+
+_module = import_module("edgeckpt.delta._native")
+_ffi, _lib = _module.ffi, _module.lib
+
+_FAILURES: dict[int, tuple[type[Exception], str]] = {
+    _lib.DELTA_NO_MEMORY: (MemoryError, "no memory left to encode a delta"),
+    _lib.DELTA_NOT_RECONSTRUCTED: (RuntimeError, pieces.NOT_RECONSTRUCTED),
+    _lib.DELTA_MALFORMED: (ValueError, pieces.MALFORMED),
+    _lib.DELTA_OUT_OF_BOUNDS: (ValueError, pieces.OUT_OF_BOUNDS),
+    _lib.DELTA_WRONG_SIZE: (ValueError, pieces.WRONG_SIZE),
+    _lib.DELTA_BAD_SEGMENTS: (ValueError, pieces.BAD_SEGMENTS),
+    _lib.DELTA_TOO_LARGE: (ValueError, "a delta's target must be under 4 GiB"),
+}
+
+# The vector paths that this processor can run, by name, the fastest first.
+PATHS: dict[str, int] = {
+    _ffi.string(_lib.delta_path_name(path)).decode(): path
+    for path in range(_lib.delta_path_count())
+}
+ENCODER = f"C ({next(iter(PATHS))})"
+
+
+def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
+    """Describe `target` by literals and by copies out of `sources`, laid end to end."""
+    return encode_on(0, target, sources)
+
+
+def encode_on(path: int, target: bytes, sources: Sequence[bytes]) -> bytes:
+    """Encode on one of PATHS. All of them give the same delta."""
+    buffers = list(map(_ffi.from_buffer, sources))  # Keeps the memory alive during the call.
+    spans = [(buffer, len(buffer)) for buffer in buffers]
+    delta = _ffi.new("delta_span *")
+    _check(_lib.delta_encode(path, target, len(target), spans, len(spans), delta))
+    try:
+        encoded: bytes = _ffi.unpack(delta.data, delta.size)
+    finally:
+        _lib.delta_free(delta)
+    return encoded
+
+
+def decode(delta: bytes, segments: Sequence[tuple[int, bytes]], size: int) -> bytes:
+    """Build the `size` bytes that `delta` describes, or raise ValueError.
+
+    `segments` are the (address, bytes) of a sparse address space, ascending and not overlapping.
+    """
+    held = [(address, _ffi.from_buffer(data), len(data)) for address, data in segments]
+    try:
+        table = _ffi.new("delta_segment[]", held)
+    except OverflowError:
+        raise ValueError(pieces.BAD_SEGMENTS) from None
+    if not 0 <= size < 2**64:
+        raise ValueError(pieces.WRONG_SIZE)
+    source = _ffi.from_buffer(delta)
+    _check(_lib.delta_decode(source, len(source), table, len(held), _ffi.NULL, size))
+    # Large zeroed bytes come untouched from calloc, and nothing else refers to these yet, so they
+    # are filled in place as a C extension would fill them. Only b"" is shared, and it has no room.
+    value = bytes(size)
+    _check(_lib.delta_decode(source, len(source), table, len(held), value, size))
+    return value
+
+
+def _check(status: int) -> None:
+    if status:
+        kind, message = _FAILURES[status]
+        raise kind(message)

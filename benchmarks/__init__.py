@@ -1,0 +1,1 @@
+"""Measurements of edgeckpt beside other savers and stores. Run `python -m benchmarks`."""

@@ -1,0 +1,227 @@
+"""Six seeded LangGraph graphs, each with the calls that drive it.
+
+    graph = build("chat", turns=20).run(saver)
+
+Text is drawn when a workload is built, so a run times only LangGraph and the saver. Nodes depend
+on nothing but the state: one workload may run on any number of savers, with equal states in each.
+"""
+
+import operator
+import random
+import uuid
+from collections.abc import Callable, Sequence
+from copy import deepcopy
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, TypedDict
+
+from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
+from langchain_core.runnables import RunnableConfig
+from langgraph.channels.delta import DeltaChannel
+from langgraph.checkpoint.base import BaseCheckpointSaver
+from langgraph.graph import END, START, StateGraph, add_messages
+from langgraph.graph.state import CompiledStateGraph
+
+from edgeckpt.demo.text import Text
+
+# A turn is one invoke. Each of `rag`'s turns has a thread to itself.
+TURNS = {"chat": 200, "coder": 100, "rag": 20, "frames": 20, "delta_chat": 200, "sensor": 100}
+
+
+class Call(NamedTuple):
+    input: dict[str, Any]
+    config: RunnableConfig
+
+
+@dataclass(frozen=True)
+class Workload:
+    builder: StateGraph
+    script: list[Call]
+
+    @property
+    def config(self) -> RunnableConfig:
+        """Names the thread of the last turn."""
+        return self.script[-1].config
+
+    def compile(self, saver: BaseCheckpointSaver) -> CompiledStateGraph:
+        return self.builder.compile(checkpointer=saver)
+
+    def calls(self) -> list[Call]:
+        """The arguments of each invoke: copies, since a graph may change its input."""
+        return deepcopy(self.script)
+
+    def run(self, saver: BaseCheckpointSaver) -> CompiledStateGraph:
+        graph = self.compile(saver)
+        for call in self.calls():
+            graph.invoke(*call)
+        return graph
+
+
+def build(name: str, turns: int | None = None, seed: int = 0) -> Workload:
+    """The workload called `name`, at its standard length unless `turns` is given."""
+    return _BUILDERS[name](TURNS[name] if turns is None else turns, seed)
+
+
+def thread(name: str) -> RunnableConfig:
+    return {"configurable": {"thread_id": name}}
+
+
+def _extend(messages: list[AnyMessage], batches: Sequence[list[AnyMessage]]) -> list[AnyMessage]:
+    return [*messages, *(message for batch in batches for message in batch)]
+
+
+class Chat(TypedDict):
+    messages: Annotated[list[AnyMessage], add_messages]
+
+
+class DeltaChat(TypedDict):
+    messages: Annotated[list[AnyMessage], DeltaChannel(_extend)]
+
+
+def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
+    """A question, a tool call, 2 KB of code as its result and an answer, on every turn."""
+    text, rng = Text(seed), random.Random(seed)
+
+    def new_id() -> str:
+        return str(uuid.UUID(int=rng.getrandbits(128), version=4))
+
+    def from_model(content: str, tool_calls: list[dict[str, Any]]) -> AIMessage:
+        read, written = rng.randrange(500, 90_000), rng.randrange(20, 300)
+        return AIMessage(
+            content,
+            id=new_id(),
+            tool_calls=tool_calls,
+            response_metadata={
+                "model_name": "scripted-8b-instruct",
+                "finish_reason": "tool_calls" if tool_calls else "stop",
+            },
+            usage_metadata={
+                "input_tokens": read,
+                "output_tokens": written,
+                "total_tokens": read + written,
+            },
+        )
+
+    script, reply_to = [], {}
+    for _ in range(turns):
+        call_id = f"call_{rng.getrandbits(96):024x}"
+        question = HumanMessage(text.prose(200), id=new_id())
+        request = from_model(
+            "", [{"name": "search", "args": {"query": text.prose(30)}, "id": call_id}]
+        )
+        result = ToolMessage(text.code(2000), id=new_id(), name="search", tool_call_id=call_id)
+        answer = from_model(text.prose(600), [])
+        reply_to |= {question.id: request, request.id: result, result.id: answer}
+        script.append(Call({"messages": [question]}, thread("chat")))
+
+    # Unannotated, or LangGraph would take the annotation for a second state schema.
+    def reply(state):
+        return {"messages": [reply_to[state["messages"][-1].id].model_copy()]}
+
+    def route(state):
+        return "tools" if state["messages"][-1].tool_calls else END
+
+    builder = StateGraph(state).add_node("model", reply).add_node("tools", reply)
+    builder.add_edge(START, "model").add_edge("tools", "model")
+    builder.add_conditional_edges("model", route, ["tools", END])
+    return Workload(builder, script)
+
+
+class Coder(TypedDict):
+    files: Annotated[dict[str, str], operator.or_]
+    log: Annotated[list[str], operator.add]
+    turn: int
+
+
+def _coder(turns: int, seed: int) -> Workload:
+    """Forty files of 12 KB. A turn replaces 150 B inside one of them with 300 B."""
+    text, rng = Text(seed), random.Random(seed)
+    files = {f"src/module_{number:02}.py": text.code(12_000) for number in range(40)}
+    edits = [
+        (rng.choice(list(files)), rng.random(), rng.randint(75, 225), text.code(300))
+        for _ in range(turns)
+    ]
+
+    def edit(state: Coder) -> dict[str, Any]:
+        name, place, removed, added = edits[state["turn"]]
+        old = state["files"][name]
+        at = int(place * (len(old) - removed))
+        return {
+            "files": {name: old[:at] + added + old[at + removed :]},
+            "log": [f"edited {name} at offset {at}"],
+        }
+
+    script = [Call({"turn": turn}, thread("coder")) for turn in range(turns)]
+    script[0].input["files"] = files
+    return Workload(StateGraph(Coder).add_node(edit).add_edge(START, "edit"), script)
+
+
+class Rag(TypedDict):
+    topic: int
+    step: int
+    documents: list[str]
+    note: str
+
+
+def _rag(turns: int, seed: int) -> Workload:
+    """Threads of 15 steps. The first fetches 30 documents of 3.3 KB; each changes a note."""
+    text, steps = Text(seed), 15
+    documents, notes = [], []
+    for _ in range(turns):
+        documents.append([text.prose(3300) for _ in range(30)])
+        notes.append([text.prose(200) for _ in range(steps)])
+
+    def research(state: Rag) -> dict[str, Any]:
+        topic, step = state["topic"], state["step"]
+        update = {"step": step + 1, "note": notes[topic][step]}
+        return update if step else {**update, "documents": list(documents[topic])}
+
+    script = [Call({"topic": turn, "step": 0}, thread(f"rag-{turn}")) for turn in range(turns)]
+    return Workload(_loop(Rag, research, lambda state: state["step"] == steps), script)
+
+
+class Sensor(TypedDict):
+    x: float
+    y: float
+    z: float
+    count: int
+
+
+class Frames(Sensor):
+    frame: bytes
+
+
+def _sensor(turns: int, seed: int, frame_bytes: int = 0) -> Workload:
+    """Ten readings a turn of three floats and a counter, perhaps with a frame of random bytes."""
+    steps = 10
+
+    def sample(state):
+        rng = random.Random(seed << 32 | state["count"])
+        reading = {
+            "x": rng.gauss(0, 0.3),
+            "y": rng.gauss(0, 0.3),
+            "z": rng.gauss(9.8, 0.3),
+            "count": state["count"] + 1,
+        }
+        return {**reading, "frame": rng.randbytes(frame_bytes)} if frame_bytes else reading
+
+    builder = _loop(
+        Frames if frame_bytes else Sensor, sample, lambda state: state["count"] % steps == 0
+    )
+    script = [Call({"count": turn * steps}, thread("sensor")) for turn in range(turns)]
+    return Workload(builder, script)
+
+
+def _loop(state: type, node: Callable[..., Any], done: Callable[[Any], bool]) -> StateGraph:
+    name = node.__name__
+    builder = StateGraph(state).add_node(name, node).add_edge(START, name)
+    return builder.add_conditional_edges(name, lambda now: END if done(now) else name, [name, END])
+
+
+_BUILDERS: dict[str, Callable[[int, int], Workload]] = {
+    "chat": _chat,
+    "coder": _coder,
+    "rag": _rag,
+    "frames": lambda turns, seed: _sensor(turns, seed, frame_bytes=200_000),
+    "delta_chat": lambda turns, seed: _chat(turns, seed, DeltaChat),
+    "sensor": _sensor,
+}

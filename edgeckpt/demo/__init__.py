@@ -1,0 +1,1 @@
+"""A short tour of edgeckpt on a real LangGraph agent."""

@@ -180,9 +180,7 @@ def _rag(turns: int, seed: int) -> Workload:
 
 
 class Sensor(TypedDict):
-    x: float
-    y: float
-    z: float
+    reading: list[float]
     count: int
 
 
@@ -196,13 +194,8 @@ def _sensor(turns: int, seed: int, frame_bytes: int = 0) -> Workload:
 
     def sample(state):
         rng = random.Random(seed << 32 | state["count"])
-        reading = {
-            "x": rng.gauss(0, 0.3),
-            "y": rng.gauss(0, 0.3),
-            "z": rng.gauss(9.8, 0.3),
-            "count": state["count"] + 1,
-        }
-        return {**reading, "frame": rng.randbytes(frame_bytes)} if frame_bytes else reading
+        update = {"reading": [rng.gauss(0, 1) for _ in range(3)], "count": state["count"] + 1}
+        return {**update, "frame": rng.randbytes(frame_bytes)} if frame_bytes else update
 
     builder = _loop(
         Frames if frame_bytes else Sensor, sample, lambda state: state["count"] % steps == 0

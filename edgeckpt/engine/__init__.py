@@ -1,0 +1,1 @@
+"""Transactions, commits and files. The only package that imports lmdb."""

@@ -1,0 +1,143 @@
+"""One open database, shared by everything in this process that names its directory."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+from edgeckpt.codec import Codec
+from edgeckpt.engine import commit, files, header
+from edgeckpt.engine.environment import Environment, Snapshot
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.engine.writer import Call, Writer
+from edgeckpt.errors import BusyError, EdgeError
+
+T = TypeVar("T")
+
+
+class Engine:
+    """Get one from `registry.acquire`."""
+
+    def __init__(self, path: str, codec: Codec, key_check: bytes | None) -> None:
+        self.path = path
+        self.codec = codec
+        self.key_check = key_check
+        self.env = Environment(path, writable=False)
+        self.writer = Writer(self.env, codec)
+
+    def enable_writing(self) -> None:
+        if self.env.writable:
+            return
+        with self.env.quiet():
+            self.env.unmap()
+            self.env.writable = True
+        try:
+            self.read(lambda txn: None)
+            with files.explained(self.path):
+                self.writer.lock.prepare()
+                files.remove_draft(self.path)  # of a compaction that was cut short
+            self.writer.start()
+        except BaseException:
+            self.env.writable = False
+            raise
+
+    def read(self, function: Callable[[Transaction], T]) -> T:
+        """Run `function` on one consistent view. It may run again, and must not call the engine."""
+        return self.writer.view(function)  # type: ignore[no-any-return]
+
+    def write(self, call: Call) -> Any:
+        done = threading.Lock()
+        done.acquire()
+        call.finished, call.error = done.release, None
+        # Only the main thread gets KeyboardInterrupt, so it is kept out of the writer's insides.
+        if threading.current_thread() is threading.main_thread():
+            self.writer.post(call)
+        else:
+            self.writer.stage(call)
+        done.acquire()
+        return _outcome(call)
+
+    async def awrite(self, call: Call) -> Any:
+        """If the task is cancelled, the call still happens, whole."""
+        loop = asyncio.get_running_loop()
+        done = loop.create_future()
+
+        def finished() -> None:
+            with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
+                loop.call_soon_threadsafe(lambda: done.done() or done.set_result(None))
+
+        call.finished, call.error = finished, None
+        self.writer.post(call)
+        await done
+        return _outcome(call)
+
+    def flush(self) -> None:
+        """Commit all pending calls, and raise any failure that nobody has been told of."""
+        earlier = self.writer.take_unreported()
+        self.commit_pending()
+        if earlier:
+            raise earlier
+
+    def commit_pending(self) -> None:
+        if self.writer.pending:
+            self.write(Call(lambda txn: None))
+
+    def usage(self) -> commit.Usage:
+        return commit.usage(self.env)
+
+    def compact(self, patience: float) -> None:
+        """Replace the file with a tightly packed copy. Writers wait; readers go on."""
+
+        def replace(_: object) -> None:
+            if not self.env.presence.be_alone(patience):
+                raise BusyError(
+                    f"{self.path} is open in another process, so its file cannot be replaced. "
+                    "Stop that process, or call compact() from it."
+                )
+            try:
+                with files.explained(self.path):
+                    self.env.read(lambda snapshot: self._write_draft(snapshot, self.path))
+                    with self.env.quiet():
+                        self.env.unmap()
+                        files.publish_draft(self.path)
+                        self.env.read(lambda snapshot: None)
+            finally:
+                self.env.presence.take(shared=True)
+
+        self.write(Call(replace, alone=True))
+
+    def backup(self, destination: str) -> None:
+        with files.explained(destination):
+            files.make_directory(destination)
+            made = not set(os.listdir(destination)) - {files.DRAFT_FILE} and files.create(
+                destination,
+                lambda: self.env.read(lambda snapshot: self._write_draft(snapshot, destination)),
+            )
+        if not made:
+            raise EdgeError(f"{destination} is not empty. Give a new directory for the backup.")
+
+    def _write_draft(self, snapshot: Snapshot, directory: str) -> None:
+        marker = header.marker(self.key_check)
+        files.write_draft(directory, marker, lambda table: snapshot.rows(table).copy())
+
+    def close(self) -> None:
+        try:
+            self.writer.close()
+        finally:
+            self.env.close()
+        if error := self.writer.take_unreported():
+            raise error
+
+    def after_fork_in_child(self) -> None:
+        """The parent keeps its locks, threads and pending calls. The child starts afresh."""
+        self.writer.lock.close()
+        self.env.after_fork_in_child()
+        self.writer = Writer(self.env, self.codec)
+
+
+def _outcome(call: Call) -> Any:
+    if call.error is not None:
+        raise call.error
+    return call.result

@@ -1,0 +1,169 @@
+"""Making a data file, so that a power cut leaves either all of it or none."""
+
+import errno
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+
+import lmdb
+
+from edgeckpt.engine import header, rows
+from edgeckpt.engine.locks import Presence
+from edgeckpt.engine.tables import TABLES, Table
+from edgeckpt.errors import EdgeError, StorageFullError
+
+DRAFT_FILE = "data.mdb.draft"
+_COMMIT_BYTES = 8 << 20  # bounds the memory that a copy needs
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+Content = Callable[[Table], Iterable[tuple[bytes, bytes]]]
+
+
+@contextmanager
+def explained(path: str) -> Iterator[None]:
+    """Turn the operating system's errors into ours."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in _NO_ROOM:
+            raise no_room(path, error.strerror) from error
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            raise EdgeError(
+                f"{path} is a file, or lies under one, and a database is a directory. "
+                "Choose another path; `edgeckpt import` reads a SQLite file."
+            ) from error
+        raise EdgeError(
+            f"{path} cannot be used: {error.strerror}. Check that it is there and writable, "
+            "or open it with readonly=True."
+        ) from error
+
+
+def no_room(path: str, cause: object) -> StorageFullError:
+    return StorageFullError(
+        f"{path}: the disk is full or refuses writes ({cause}). Free some space or delete "
+        "threads; writing then resumes."
+    )
+
+
+def make_directory(path: str) -> None:
+    """Create `path` and its parents, each private and known to the disk."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        make_directory(parent)
+        try:
+            os.mkdir(path, 0o700)
+        except FileExistsError:
+            if not os.path.isdir(path):
+                raise
+        sync_directory(parent)
+
+
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def exists(directory: str) -> bool:
+    try:
+        os.stat(os.path.join(directory, header.DATA_FILE))
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def create(directory: str, draft: Callable[[], None]) -> bool:
+    """Publish what `draft` writes, unless `directory` has a database by then."""
+    presence = Presence(directory)
+    try:
+        while not exists(directory):
+            if not presence.take(wait=False):
+                time.sleep(0.005)
+            elif not exists(directory):
+                draft()
+                publish_draft(directory)
+                return True
+        return False
+    finally:
+        presence.close()
+
+
+def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
+    return [(rows.SENTINEL, rows.sentinel(table))] if table.linked else []
+
+
+def write_draft(directory: str, marker: bytes, content: Content) -> None:
+    """Build a whole file under a temporary name. The caller has the directory to itself.
+
+    Rows are written one by one, since LMDB's own copy carries over traces of deleted keys.
+    """
+    draft = os.path.join(directory, DRAFT_FILE)
+    remove_draft(directory)
+    try:
+        _open_draft(draft).close()
+        with open(draft, "r+b") as file:
+            pages = header.with_small_pages(file.read(header.PAGE_SIZE))
+            file.seek(0)
+            file.write(pages)
+            file.truncate()
+        with _open_draft(draft) as env:
+            with _writing(directory), env.begin(write=True) as txn:
+                txn.put(header.MARKER_KEY, marker)
+                handles = [env.open_db(table.name.encode(), txn=txn) for table in TABLES]
+            for chunk in _chunks(content):
+                with _writing(directory):
+                    _append(env, handles, chunk)
+    except BaseException:
+        remove_draft(directory)
+        raise
+
+
+def publish_draft(directory: str) -> None:
+    os.rename(os.path.join(directory, DRAFT_FILE), os.path.join(directory, header.DATA_FILE))
+    sync_directory(directory)
+
+
+def remove_draft(directory: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(os.path.join(directory, DRAFT_FILE))
+
+
+def _open_draft(draft: str) -> lmdb.Environment:
+    os.close(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600))  # for the system's own error
+    with _writing(os.path.dirname(draft)):
+        return lmdb.open(draft, subdir=False, lock=False, max_dbs=len(TABLES), lib_version=1)
+
+
+@contextmanager
+def _writing(directory: str) -> Iterator[None]:
+    try:
+        yield
+    except lmdb.Error as error:
+        raise no_room(directory, error) from error
+
+
+def _chunks(content: Content) -> Iterator[list[tuple[int, bytes, bytes]]]:
+    chunk, size = [], 0
+    for index, table in enumerate(TABLES):
+        for key, value in content(table):
+            chunk.append((index, key, value))
+            size += len(key) + len(value) + 100
+            if size > _COMMIT_BYTES:
+                yield chunk
+                chunk, size = [], 0
+    yield chunk
+
+
+def _append(
+    env: lmdb.Environment, handles: list["lmdb._Database"], chunk: list[tuple[int, bytes, bytes]]
+) -> None:
+    needed = sum(2 * (len(key) + len(value)) + 64 for _, key, value in chunk)
+    env.set_mapsize((env.info()["last_pgno"] + 1024) * header.PAGE_SIZE + 2 * needed)
+    with env.begin(write=True) as txn:
+        for index, key, value in chunk:
+            # Appending packs the pages full. It fails only for a key that is out of order.
+            if not txn.put(key, value, append=True, db=handles[index]):
+                txn.put(key, value, db=handles[index])

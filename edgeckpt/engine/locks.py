@@ -1,0 +1,104 @@
+"""Locks between processes. They are flocks: the kernel drops them when a process dies."""
+
+import fcntl
+import os
+import time
+
+from edgeckpt.engine.header import LOCK_FILE
+
+
+class FileLock:
+    """An flock on a file or a directory, which is opened on first use."""
+
+    def __init__(self, path: str, flags: int) -> None:
+        self._path, self._flags = path, flags
+        self._descriptor: int | None = None
+
+    def open(self) -> int:
+        if self._descriptor is None:
+            self._descriptor = os.open(self._path, self._flags, 0o600)
+        return self._descriptor
+
+    def take(self, *, shared: bool = False, wait: bool = True) -> bool:
+        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(self.open(), mode if wait else mode | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def release(self) -> None:
+        if self._descriptor is not None:
+            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+
+    def close(self) -> None:
+        """In a forked child this leaves the parent's lock in place, which `release` would not."""
+        descriptor, self._descriptor = self._descriptor, None
+        if descriptor is not None:
+            os.close(descriptor)
+
+
+class Presence(FileLock):
+    """Shared by every process that has the database open, so that none has its file replaced."""
+
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory, os.O_RDONLY | os.O_DIRECTORY)
+
+    def join(self) -> None:
+        """Take the shared lock, unless we have it or the exclusive one already."""
+        if self._descriptor is None:
+            self.take(shared=True)
+
+    def be_alone(self, patience: float) -> bool:
+        """Wait for the other processes to leave. `take(shared=True)` lets them back in."""
+        self.join()
+        deadline = time.monotonic() + patience
+        while not self.take(wait=False):
+            self.take(shared=True)  # a failed conversion may have dropped the shared lock
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+
+class WriterLock:
+    """The right to write, held from a call's first read to its commit.
+
+    A process waits for it while holding a second lock, the queue. That shows the holder that
+    someone is waiting, and keeps the holder from taking the right straight back.
+    """
+
+    def __init__(self, directory: str) -> None:
+        flags = os.O_RDWR | os.O_CREAT
+        self._right = FileLock(os.path.join(directory, LOCK_FILE), flags)
+        self._queue = FileLock(os.path.join(directory, "queue.lock"), flags)
+        self.held = False
+
+    def take(self) -> None:
+        self._queue.take()
+        try:
+            self._right.take()
+            self.held = True
+        finally:
+            self._queue.release()
+
+    def release(self) -> None:
+        if self.held:
+            self.held = False
+            self._right.release()
+
+    def is_wanted(self) -> bool:
+        free = self._queue.take(wait=False)
+        if free:
+            self._queue.release()
+        return not free
+
+    def prepare(self) -> None:
+        """Create the files now, while the disk has room for them."""
+        for lock in (self._right, self._queue):
+            lock.open()
+
+    def close(self) -> None:
+        self.held = False
+        self._right.close()
+        self._queue.close()

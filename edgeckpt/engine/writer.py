@@ -1,0 +1,354 @@
+"""Shared and deferred commits.
+
+A call is *staged* first: its function runs against the file and all pending changes, one call at
+a time, and what it changed joins a batch. A thread of its own commits the batches in order, while
+the next calls are being staged. A durable call returns when its batch is on disk, and a deferred
+call as soon as it is staged. Deferred batches always come before durable ones, so a crash leaves
+a prefix of the calls, and readers see only what has been acknowledged.
+"""
+
+import queue
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from edgeckpt.codec import Codec
+from edgeckpt.engine import commit, files
+from edgeckpt.engine.cache import Cache
+from edgeckpt.engine.environment import Environment, Snapshot, closed
+from edgeckpt.engine.layer import Changes, Layer, weigh
+from edgeckpt.engine.locks import WriterLock
+from edgeckpt.engine.transaction import Transaction
+
+MAX_PENDING = 8_000_000  # bytes in a deferred batch; the call that would pass it waits for the disk
+
+
+@dataclass(slots=True)
+class Call:
+    """A function to run in a transaction. It may be run again, so it changes nothing else."""
+
+    function: Callable[[Transaction], Any]
+    finished: Callable[[], object] = lambda: None  # called once, from any thread
+    defer: float = 0.0  # seconds by which its commit may follow its return
+    frees: bool = False  # it removes data, so it may use the pages reserved for that
+    patient: bool = False  # another call usually follows, and may share its commit
+    alone: bool = False  # it runs with nothing pending, and is given no transaction
+    result: Any = None
+    error: BaseException | None = None
+
+
+@dataclass(slots=True)
+class _Batch:
+    deferred: bool
+    due: float
+    room: int = 0
+    layer: Layer = field(default_factory=Layer)
+    calls: list[Call] = field(default_factory=list)  # the durable ones, which are waiting
+    open: bool = True
+    failed: bool = False
+
+
+class Writer:
+    def __init__(self, env: Environment, codec: Codec) -> None:
+        self._env, self._codec = env, codec
+        self.lock = WriterLock(env.path)
+        self.cache = Cache()
+        self.commits = 0
+        self._mutex = threading.Lock()
+        self._turn = threading.Condition(self._mutex)  # callers wait here
+        self._work = threading.Condition(self._mutex)  # the committer waits here
+        self._batches: tuple[_Batch, ...] = ()
+        self._version = 0  # changes when batches leave; odd while readers must wait
+        self._staging = False
+        self._draining = False  # no call is staged until all batches have been committed
+        self._unreported: BaseException | None = None
+        self._closed = self._inbox_closed = False
+        self._commit_seconds = 0.0
+        self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
+
+    def start(self) -> None:
+        with self._mutex:
+            if not self._threads:
+                for name, target in (("stage", self._stage_inbox), ("commit", self._commit_all)):
+                    thread = threading.Thread(target=target, name=f"edgeckpt-{name}", daemon=True)
+                    thread.start()
+                    self._threads.append(thread)
+
+    @property
+    def pending(self) -> bool:
+        """Whether any call has returned without being on disk."""
+        return any(batch.deferred for batch in self._batches)
+
+    def view(self, use: Callable[[Transaction], Any]) -> Any:
+        """Call `use` with a transaction that shows every acknowledged call."""
+        stale = object()
+
+        def attempt(snapshot: Snapshot) -> Any:
+            layers = [batch.layer.frozen() for batch in self._batches[::-1] if batch.deferred]
+            if version != self._version or version % 2:
+                return stale  # a batch moved into the file after the snapshot was taken
+            return use(Transaction(snapshot, layers, self._codec, self.cache))
+
+        while True:
+            version = self._version
+            if (result := self._env.read(attempt)) is not stale:
+                return result
+            time.sleep(0.001 * (version % 2))
+
+    def post(self, call: Call) -> None:
+        """Have `call` staged on our own thread, where no signal or event loop is in the way."""
+        if not self._threads:
+            self.start()
+        with self._mutex:
+            if self._inbox_closed:
+                raise closed(self._env.path)
+            self._inbox.put(call)
+
+    def stage(self, call: Call) -> None:
+        """Stage `call` on this thread. It reports through `call.finished`, never by raising."""
+        if not self._threads:
+            self.start()
+        waiting = False
+        try:
+            self._take_turn(call)
+            try:
+                waiting = self._stage(call)
+            finally:
+                self._end_turn()
+        except BaseException as error:
+            call.error = error
+        if not waiting:
+            call.finished()
+
+    def close(self) -> None:
+        """Finish the calls that have been made, and drop a batch that cannot be committed."""
+        with self._mutex:
+            self._inbox_closed = True
+            self._inbox.put(None)
+        for stager in self._threads[:1]:
+            stager.join()
+        with self._mutex:
+            self._closed = True
+            self._work.notify()
+            self._turn.notify_all()
+        for committer in self._threads[1:]:
+            committer.join()
+        self.lock.close()
+
+    def take_unreported(self) -> BaseException | None:
+        """The failure of a background commit, if no caller has been given it yet."""
+        if self._unreported is None:
+            return None
+        with self._mutex:
+            error, self._unreported = self._unreported, None
+        return error
+
+    # Staging.
+
+    def _stage_inbox(self) -> None:
+        while (call := self._inbox.get()) is not None:
+            self.stage(call)
+            del call  # it may hold the last reference to a saver
+
+    def _take_turn(self, call: Call) -> None:
+        with self._mutex:
+            while True:
+                if self._closed:
+                    raise closed(self._env.path)
+                stuck = bool(self._batches) and self._batches[0].failed
+                if call.alone and self._batches and not stuck:
+                    self._draining = True
+                    self._hurry()
+                if not self._staging and (stuck or not self._draining):
+                    self._staging = True
+                    return
+                self._turn.wait()
+
+    def _end_turn(self) -> None:
+        with self._mutex:
+            self._staging = False
+            self._release_if_idle()
+            self._turn.notify_all()
+            if self._closed:
+                self._work.notify()
+
+    def _release_if_idle(self) -> None:
+        if not self._batches:
+            self._draining = False
+            if not self._staging:
+                self.lock.release()
+
+    def _stage(self, call: Call) -> bool:
+        """Run the call and queue its changes. True if it now waits for a commit."""
+        if not self.lock.held:
+            with files.explained(self._env.path):
+                self.lock.take()
+        if call.alone:
+            if self._batches:
+                raise files.no_room(self._env.path, "earlier calls are still not stored")
+            call.result = call.function(None)  # type: ignore[arg-type]
+            return False
+        changes = self._run(call, self._batches)
+        weight = weigh(changes)
+        room = 0
+        while True:
+            with self._mutex:
+                last = self._batches[-1] if self._batches else None
+                if not changes and (last is None or (call.defer and last.deferred)):
+                    return False
+                joinable = last if last and last.open else None
+                if not call.defer or (last and not (last.deferred and not self._batches[0].failed)):
+                    return self._queue_durable(call, changes, joinable)
+                if joinable or room:
+                    batch = joinable or _Batch(deferred=True, due=float("inf"), room=room)
+                    if batch.layer.size + weight > batch.room:
+                        return self._queue_durable(call, changes, None)
+                    return self._queue_deferred(call, changes, batch)
+                ahead = sum(batch.layer.size for batch in self._batches)
+            with files.explained(self._env.path):
+                room = min(MAX_PENDING, commit.sure_room(self._env) - ahead) or -1
+
+    def _run(self, call: Call, batches: Sequence[_Batch]) -> Changes:
+        layers = [batch.layer for batch in reversed(batches)]
+
+        def run(snapshot: Snapshot) -> Changes:
+            txn = Transaction(snapshot, layers, self._codec, self.cache)
+            try:
+                call.result = call.function(txn)
+            except BaseException:
+                if txn.changes:  # the cache may describe them
+                    self.cache = Cache()
+                raise
+            return txn.changes
+
+        return self._env.read(run)
+
+    def _queue_deferred(self, call: Call, changes: Changes, batch: _Batch) -> bool:
+        batch.layer.add(changes)
+        if not self._batches or batch is not self._batches[-1]:
+            self._batches += (batch,)
+        due = 0.0 if self._draining else time.monotonic() + call.defer
+        if due < batch.due:
+            batch.due = due
+            self._work.notify()
+        return False
+
+    def _queue_durable(self, call: Call, changes: Changes, batch: _Batch | None) -> bool:
+        if batch is None or batch.deferred:
+            self._hurry()
+            batch = _Batch(deferred=False, due=0.0)
+            self._batches += (batch,)
+        batch.layer.add(changes)
+        batch.calls.append(call)
+        self._work.notify()
+        return True
+
+    def _hurry(self) -> None:
+        for batch in self._batches:
+            batch.due = 0.0
+        self._work.notify()
+
+    # Committing.
+
+    def _commit_all(self) -> None:
+        while batch := self._next_batch():
+            started = time.monotonic()
+            try:
+                if batch.layer.keys:
+                    frees = not batch.deferred and all(call.frees for call in batch.calls)
+                    self._commit(batch.layer, privileged=frees)
+            except BaseException as error:
+                self._recover(batch, error)
+            else:
+                self._commit_seconds += (time.monotonic() - started - self._commit_seconds) / 8
+                with self._mutex:
+                    self._drop(self._batches[1:])
+                for call in batch.calls:
+                    call.finished()
+            batch = call = None  # type: ignore[assignment]
+
+    def _commit(self, layer: Layer, *, privileged: bool) -> None:
+        commit.commit(self._env, self._codec, layer, privileged=privileged)
+        self.commits += 1
+
+    def _next_batch(self) -> _Batch | None:
+        """Wait until the first batch is due, and close it. None once the writer is closed."""
+        with self._mutex:
+            hold_until = None
+            while True:
+                batch = self._batches[0] if self._batches else None
+                hopeless = batch is None or (batch.failed and batch.due)
+                if self._closed and not self._staging and hopeless:
+                    return None
+                if batch is None:
+                    self._work.wait()
+                    continue
+                now = time.monotonic()
+                due = now if self._closed else batch.due
+                if batch.calls and all(call.patient for call in batch.calls):
+                    due = hold_until = hold_until or now + self._hold()
+                if due <= now:
+                    break
+                self._work.wait(min(due - now, threading.TIMEOUT_MAX))
+            batch.open = False
+            self._draining = self._draining or self.lock.is_wanted()
+            return batch
+
+    def _hold(self) -> float:
+        """How long a patient call waits for company: a share of the commit that it could save."""
+        return min(self._commit_seconds / 2, 0.002)
+
+    def _drop(self, remaining: tuple[_Batch, ...]) -> None:
+        self._version += 2
+        self._batches = remaining
+        self._release_if_idle()
+        self._turn.notify_all()
+
+    def _recover(self, failed: _Batch, error: BaseException) -> None:
+        """After a failed commit: keep what was acknowledged, and retry each waiting call alone."""
+        with self._mutex:
+            while self._staging:
+                self._turn.wait()
+            self._staging = True
+            calls = [call for batch in self._batches for call in batch.calls]
+            kept = tuple(batch for batch in self._batches if batch.deferred)
+            if failed.deferred:
+                if not failed.failed and all(call.frees for call in calls):
+                    self._unreported = error
+                failed.failed, failed.due = True, time.monotonic() + 1
+            self._drop(kept)
+        hopeless = not failed.deferred and len(failed.calls) == 1
+        for call in calls:
+            self.cache = Cache()
+            try:
+                if (hopeless and call is calls[0]) or (self._batches and not call.frees):
+                    raise error
+                self._commit_alone(call)
+            except BaseException as own_error:
+                call.error = own_error
+        self.cache = Cache()
+        self._end_turn()
+        for call in calls:
+            call.finished()
+
+    def _commit_alone(self, call: Call) -> None:
+        changes = self._run(call, self._batches)
+        layer = Layer()
+        # A deletion may overtake the calls that are stuck for lack of room, if it is independent.
+        together = any(key in batch.layer.changes for batch in self._batches for key in changes)
+        if together:
+            for batch in self._batches:
+                layer.add(batch.layer.changes)
+        layer.add(changes)
+        self._version += together
+        try:
+            if layer.keys:
+                self._commit(layer, privileged=call.frees)
+            if together:
+                with self._mutex:
+                    self._drop(())
+        finally:
+            self._version += self._version % 2

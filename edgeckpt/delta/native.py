@@ -15,7 +15,7 @@ _FAILURES: dict[int, tuple[type[Exception], str]] = {
     _lib.DELTA_OUT_OF_BOUNDS: (ValueError, pieces.OUT_OF_BOUNDS),
     _lib.DELTA_WRONG_SIZE: (ValueError, pieces.WRONG_SIZE),
     _lib.DELTA_BAD_SEGMENTS: (ValueError, pieces.BAD_SEGMENTS),
-    _lib.DELTA_TOO_LARGE: (ValueError, "a delta's target must be under 4 GiB"),
+    _lib.DELTA_TOO_LARGE: (ValueError, "a delta takes under 4 GiB of target, 32 GiB of sources"),
 }
 
 # The vector paths that this processor can run, by name, the fastest first.
@@ -58,11 +58,11 @@ def decode(delta: bytes, segments: Sequence[tuple[int, bytes]], size: int) -> by
         raise ValueError(pieces.WRONG_SIZE)
     source = _ffi.from_buffer(delta)
     _check(_lib.delta_decode(source, len(source), table, len(held), _ffi.NULL, size))
-    # Large zeroed bytes come untouched from calloc, and nothing else refers to these yet, so they
-    # are filled in place as a C extension would fill them. Only b"" is shared, and it has no room.
-    value = bytes(size)
+    # Nothing else refers to new bytes, so C fills them in place as any extension would, which saves
+    # a copy. The exception is the shortest bytes objects, which the interpreter may share.
+    value = bytes(size) if size > 1 else _ffi.new("char[]", size)
     _check(_lib.delta_decode(source, len(source), table, len(held), value, size))
-    return value
+    return value if size > 1 else _ffi.unpack(value, size)  # type: ignore[no-any-return]
 
 
 def _check(status: int) -> None:

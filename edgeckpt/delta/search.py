@@ -142,7 +142,9 @@ def _follow(pair: _Pair) -> Iterator[Match]:
             offset = source.find(needle, max(0, offset - skip - reach), offset + reach)
         if offset >= 0 and (match := pair.grow(position, offset, SETTLED)):
             yield match
-            shift, skip = match.shift, 32
+            # Past the source's end start again at its front, where repetitive data has most room.
+            shift = match.shift if match.end + match.shift < len(source) else -match.end
+            skip = 32
         else:
             skip = 2 * skip + 32
 
@@ -238,10 +240,8 @@ def _fewest(matches: list[Match]) -> list[Match]:
             # The last one was trimmed to begin where this one can begin too.
             start = chosen.pop().start
         elif chosen and start < chosen[-1].end:
-            last = chosen[-1]
-            start = min(last.end, match.end - MIN_COPY)
-            if start - last.start < MIN_COPY:
+            start = chosen[-1].end
+            if match.end - start < MIN_COPY:
                 continue
-            chosen[-1] = last._replace(end=start)
         chosen.append(match if start == match.start else match._replace(start=start))
     return chosen

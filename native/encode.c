@@ -1,0 +1,128 @@
+/* Writes the copies that the search found, and the literals between them, as msgpack. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "delta.h"
+#include "search.h"
+
+/* With `data` NULL it only counts, so the same code sizes the delta and then writes it. */
+typedef struct {
+    char *data;
+    uint64_t size;
+} writer;
+
+static void put_bytes(writer *out, const void *bytes, size_t count)
+{
+    if (out->data)
+        memcpy(out->data + out->size, bytes, count);
+    out->size += count;
+}
+
+static void put_tagged(writer *out, unsigned tag, uint64_t value, unsigned width)
+{
+    unsigned char bytes[9] = {(unsigned char)tag};
+    for (unsigned at = width; at; at--, value >>= 8)
+        bytes[at] = (unsigned char)value;
+    put_bytes(out, bytes, 1 + width);
+}
+
+/* msgpack gives consecutive tags to the 1, 2, 4 and 8 byte forms of one kind. */
+static void put_narrowest(writer *out, unsigned first_tag, uint64_t value)
+{
+    unsigned form = (unsigned)((value > UINT8_MAX) + (value > UINT16_MAX) + (value > UINT32_MAX));
+    put_tagged(out, first_tag + form, value, 1u << form);
+}
+
+static void put_number(writer *out, uint64_t value)
+{
+    if (value < 0x80)
+        put_tagged(out, (unsigned)value, 0, 0);
+    else
+        put_narrowest(out, 0xCC, value);
+}
+
+static void put_array(writer *out, size_t count)
+{
+    if (count < 16)
+        put_tagged(out, 0x90 + (unsigned)count, 0, 0);
+    else if (count <= UINT16_MAX)
+        put_tagged(out, 0xDC, count, 2);
+    else
+        put_tagged(out, 0xDD, count, 4);
+}
+
+static void put_literal(writer *out, delta_span target, size_t start, size_t end)
+{
+    if (start < end) {
+        put_narrowest(out, 0xC4, end - start);
+        put_bytes(out, target.data + start, end - start);
+    }
+}
+
+static void put_delta(writer *out, delta_span target, copy_list copies,
+                      const delta_segment *segments)
+{
+    size_t pieces = copies.count, done = 0;
+    for (size_t at = 0; at < copies.count; done = copies.items[at++].end)
+        pieces += copies.items[at].start > done;
+    put_array(out, pieces + (target.size > done));
+
+    done = 0;
+    for (size_t at = 0; at < copies.count; done = copies.items[at++].end) {
+        copy piece = copies.items[at];
+        put_literal(out, target, done, piece.start);
+        put_array(out, 2);
+        put_number(out, segments[piece.source].address + piece.offset);
+        put_number(out, piece.end - piece.start);
+    }
+    put_literal(out, target, done, target.size);
+}
+
+static delta_status write_checked(delta_span target, copy_list copies,
+                                  const delta_segment *segments, size_t count, delta_span *delta)
+{
+    writer out = {0};
+    put_delta(&out, target, copies, segments);
+    if (out.size > PTRDIFF_MAX)
+        return DELTA_NO_MEMORY;
+    out = (writer){malloc((size_t)out.size), 0};
+    if (!out.data)
+        return DELTA_NO_MEMORY;
+    put_delta(&out, target, copies, segments);
+
+    if (delta_verify(out.data, (size_t)out.size, segments, count, target.data, target.size)) {
+        free(out.data);
+        return DELTA_NOT_RECONSTRUCTED;
+    }
+    *delta = (delta_span){out.data, (size_t)out.size};
+    return DELTA_OK;
+}
+
+delta_status delta_encode(int path, const char *target, size_t size, const delta_span *sources,
+                          size_t source_count, delta_span *delta)
+{
+    *delta = (delta_span){0};
+    if ((uint64_t)size >> 32) /* more than a msgpack bin holds */
+        return DELTA_TOO_LARGE;
+    delta_segment *segments = calloc(source_count + 1, sizeof *segments);
+    if (!segments)
+        return DELTA_NO_MEMORY;
+    uint64_t address = 0;
+    for (size_t at = 0; at < source_count; address += sources[at++].size)
+        segments[at] = (delta_segment){address, sources[at].data, sources[at].size};
+
+    delta_span whole = {target, size};
+    copy_list copies;
+    delta_status status = find_copies(comparer_for(path), whole, sources, source_count, &copies);
+    if (!status)
+        status = write_checked(whole, copies, segments, source_count, delta);
+    free(copies.items);
+    free(segments);
+    return status;
+}
+
+void delta_free(delta_span *delta)
+{
+    free((void *)delta->data);
+    *delta = (delta_span){0};
+}

@@ -1,19 +1,40 @@
-"""Values to and from bytes, through the serializer that the user chose."""
+"""Values to and from bytes, through the serializer that the user chose.
 
+The stock `JsonPlusSerializer` is run through `stock`, which gives the same bytes and equal objects
+faster, and bounds nesting. Any other serializer is called as it is.
+"""
+
+from functools import cache
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from ormsgpack import OPT_NON_STR_KEYS, unpackb
 
 from edgeckpt.errors import InputError
+from edgeckpt.langgraph_names import dumps_unchanged, stock_ext_hook
 from edgeckpt.limits import MAX_VALUE_BYTES
+from edgeckpt.serde import selfcheck, stock
 
 __all__ = ["dumps", "loads"]
+
+_shortcuts = cache(selfcheck.trusted)
 
 
 def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     """Return what `serde.dumps_typed(value)` does, as immutable bytes, or raise `InputError`."""
     try:
-        type_, data = serde.dumps_typed(value)
+        if value is None or not dumps_unchanged(serde) or (shortcuts := _shortcuts()) is None:
+            type_, data = serde.dumps_typed(value)
+        elif type(serde) is not JsonPlusSerializer:
+            type_, data = _bounded_dumps()(serde, value)
+        else:
+            type_, data = shortcuts.dumps(serde, value)
+    except stock.NestingError as error:
+        raise InputError(
+            f"cannot serialize a value of type {type(value).__name__}: {error}, "
+            "or it contains itself. Flatten it"
+        ) from error
     except Exception as error:
         raise InputError(
             f"cannot serialize a value of type {type(value).__name__}: {error}. "
@@ -21,9 +42,17 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
         ) from error
     if len(data) > MAX_VALUE_BYTES:
         raise InputError(f"a value of {len(data):,} bytes is over the limit of 1 GiB; split it")
-    return type_, bytes(data)
+    return type_, data if type(data) is bytes else bytes(data)
 
 
-def loads(serde: SerializerProtocol, type_: str, data: bytes) -> Any:
-    """Return fresh objects equal to `serde.loads_typed((type_, data))`."""
+def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> Any:
+    """Return fresh objects equal to `serde.loads_typed((type_, data))`, with no tie to `data`."""
+    if type_ == "msgpack" and (hook := stock_ext_hook(serde)) and (shortcuts := _shortcuts()):
+        return unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
     return serde.loads_typed((type_, bytes(data)))
+
+
+@cache
+def _bounded_dumps() -> stock.Dumps:
+    """For a subclass that inherits `dumps_typed`: the bound on nesting, with no shortcut."""
+    return stock.dumper(())

@@ -1,0 +1,151 @@
+"""Hold our shortcuts against the installed LangChain and LangGraph, and keep those that agree.
+
+An upgrade that changes a message class or the stock serializer costs speed, never data.
+"""
+
+import logging
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from ormsgpack import OPT_NON_STR_KEYS, unpackb
+from pydantic import BaseModel
+
+from edgeckpt import langgraph_names
+from edgeckpt.langgraph_names import ExtHook
+from edgeckpt.serde import stock
+from edgeckpt.serde.messages import KINDS, Kind
+
+logger = logging.getLogger("edgeckpt")
+
+_BLOCKS = [" a ", {"type": "text", "text": "é\n", "extras": {"z": None, "a": [1.0, b"\0", True]}}]
+_TOTALS = {"input_tokens": 1, "output_tokens": 0, "total_tokens": 7}
+_DETAILS = {
+    "input_token_details": {"audio": 0, "cache_creation": 2, "cache_read": 3, "other": 4},
+    "output_token_details": {"audio": 5, "reasoning": 6},
+}
+_CALL = {"name": " f ", "args": {"b": [1], "a": None}, "id": None, "type": "tool_call"}
+
+# For each class, a bare message and one with every field in use.
+_BARE = {"content": " Text\r\n", "id": None}
+_FULL = {
+    "content": _BLOCKS,
+    "additional_kwargs": {"z": 1, "a": None},
+    "response_metadata": {"model_name": "m"},
+    "name": " A b ",
+    "id": "lc_1",
+}
+_OWN_FIELDS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+    "HumanMessage": ({}, {}),
+    "SystemMessage": ({}, {}),
+    "AIMessage": (
+        {"usage_metadata": _TOTALS},
+        {"tool_calls": [_CALL], "usage_metadata": _TOTALS | _DETAILS},
+    ),
+    "ToolMessage": (
+        {"tool_call_id": ""},
+        {"tool_call_id": " 1", "artifact": _BLOCKS, "status": "error"},
+    ),
+}
+
+
+class Shortcuts(NamedTuple):
+    kinds: Sequence[Kind]
+    dumps: stock.Dumps
+    hook_for: Callable[[ExtHook], ExtHook]
+
+
+def trusted() -> Shortcuts | None:
+    """The shortcuts that agree with the stock serializer, or `None` if it must be used as it is."""
+    kinds = [kind for kind in KINDS if _holds(_declared_as_known, kind)]
+    try:
+        shortcuts = _shortcuts(kinds)
+        if not _holds(_agrees, shortcuts):
+            shortcuts = _shortcuts([kind for kind in kinds if _holds(_agrees, _shortcuts([kind]))])
+            if not _agrees(shortcuts):
+                raise ValueError("its bytes or its objects differ from ours")
+    except Exception as error:
+        logger.info("no fast path: the stock serializer is not as expected: %r", error)
+        return None
+    for kind in KINDS:
+        if kind not in shortcuts.kinds:
+            logger.info("no fast path for %s: it is not as expected", kind.cls.__name__)
+    return shortcuts
+
+
+def _shortcuts(kinds: Sequence[Kind]) -> Shortcuts:
+    return Shortcuts(kinds, stock.dumper(kinds), stock.hooks(kinds))
+
+
+def _holds(check: Callable[[Any], bool], subject: object) -> bool:
+    try:
+        return check(subject)
+    except Exception:
+        return False
+
+
+def _declared_as_known(kind: Kind) -> bool:
+    """Samples cannot show a rule that acts only on other values, but the declarations do."""
+    cls = kind.cls
+    decorators = cls.__pydantic_decorators__
+    return (
+        tuple(cls.model_fields) == kind.fields
+        and cls.model_config == {"extra": "allow"}
+        and tuple(decorators.model_validators) == kind.validators
+        and cls.model_dump is BaseModel.model_dump
+        and not (
+            decorators.validators
+            or decorators.root_validators
+            or decorators.field_validators
+            or decorators.field_serializers
+            or decorators.model_serializers
+            or decorators.computed_fields
+            or cls.__private_attributes__
+            or cls.__pydantic_post_init__
+        )
+        and not any(
+            field.validation_alias
+            or field.serialization_alias
+            or field.exclude
+            or getattr(field, "exclude_if", None)
+            # The id turns numbers into strings, and we decline an id that is a number.
+            or len(field.metadata) > (name == "id")
+            for name, field in cls.model_fields.items()
+        )
+    )
+
+
+def _agrees(shortcuts: Shortcuts) -> bool:
+    # The strictest allowlist: a class that it lets through is let through by every other.
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    hook = langgraph_names.stock_ext_hook(serde)
+    samples = [
+        kind.cls(**common, **own)
+        for kind in shortcuts.kinds
+        for common, own in zip((_BARE, _FULL), _OWN_FIELDS[kind.cls.__name__], strict=True)
+    ]
+    others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
+    value = [langgraph_names.DeltaSnapshot(samples), others]
+    type_, data = serde.dumps_typed(value)
+    if hook is None or type_ != "msgpack" or shortcuts.dumps(serde, value) != (type_, data):
+        return False
+    loaded = unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
+    return _state(loaded) == _state(serde.loads_typed((type_, data)))
+
+
+def _state(loaded: Any) -> object:
+    """All that can be told about a loaded sample. Unlike `==`, `repr` sees order and types."""
+    snapshot, others = loaded
+    return (
+        type(snapshot),
+        repr(others),
+        [
+            (
+                type(message),
+                repr((vars(message), message.__pydantic_extra__, message.__pydantic_private__)),
+                message.model_fields_set,
+            )
+            for message in snapshot.value
+        ],
+    )

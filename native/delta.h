@@ -11,6 +11,9 @@
 #define DELTA_MIN_COPY 96
 
 /* cffi: begin */
+/* The headers of the array and of one literal. Any other header is paid for by a copy. */
+#define DELTA_OVERHEAD 10
+
 typedef enum {
     DELTA_OK,
     DELTA_NO_MEMORY,
@@ -37,11 +40,10 @@ typedef struct {
 int delta_path_count(void);
 const char *delta_path_name(int path);
 
-/* Addresses are offsets in the sources laid end to end. On success `delta` has been checked
- * against the target, and the caller passes it to delta_free. */
+/* Addresses are offsets in the sources laid end to end. `delta` has room for `size` and
+ * DELTA_OVERHEAD bytes. On success it holds `delta_size` of them, checked against the target. */
 delta_status delta_encode(int path, const char *target, size_t size, const delta_span *sources,
-                          size_t source_count, delta_span *delta);
-void delta_free(delta_span *delta);
+                          size_t source_count, char *delta, size_t *delta_size);
 
 /* Writes at most `size` bytes to `out`. With `out` NULL it only checks that it would succeed. */
 delta_status delta_decode(const char *delta, size_t delta_size, const delta_segment *segments,

@@ -5,16 +5,14 @@
 #include "delta.h"
 #include "search.h"
 
-/* With `data` NULL it only counts, so the same code sizes the delta and then writes it. */
 typedef struct {
     char *data;
-    uint64_t size;
+    size_t size;
 } writer;
 
 static void put_bytes(writer *out, const void *bytes, size_t count)
 {
-    if (out->data)
-        memcpy(out->data + out->size, bytes, count);
+    memcpy(out->data + out->size, bytes, count);
     out->size += count;
 }
 
@@ -78,30 +76,9 @@ static void put_delta(writer *out, delta_span target, copy_list copies,
     put_literal(out, target, done, target.size);
 }
 
-static delta_status write_checked(delta_span target, copy_list copies,
-                                  const delta_segment *segments, size_t count, delta_span *delta)
-{
-    writer out = {0};
-    put_delta(&out, target, copies, segments);
-    if (out.size > PTRDIFF_MAX)
-        return DELTA_NO_MEMORY;
-    out = (writer){malloc((size_t)out.size), 0};
-    if (!out.data)
-        return DELTA_NO_MEMORY;
-    put_delta(&out, target, copies, segments);
-
-    if (delta_verify(out.data, (size_t)out.size, segments, count, target.data, target.size)) {
-        free(out.data);
-        return DELTA_NOT_RECONSTRUCTED;
-    }
-    *delta = (delta_span){out.data, (size_t)out.size};
-    return DELTA_OK;
-}
-
 delta_status delta_encode(int path, const char *target, size_t size, const delta_span *sources,
-                          size_t source_count, delta_span *delta)
+                          size_t source_count, char *delta, size_t *delta_size)
 {
-    *delta = (delta_span){0};
     if ((uint64_t)size >> 32) /* more than a msgpack bin holds */
         return DELTA_TOO_LARGE;
     delta_segment *segments = calloc(source_count + 1, sizeof *segments);
@@ -114,15 +91,14 @@ delta_status delta_encode(int path, const char *target, size_t size, const delta
     delta_span whole = {target, size};
     copy_list copies;
     delta_status status = find_copies(comparer_for(path), whole, sources, source_count, &copies);
-    if (!status)
-        status = write_checked(whole, copies, segments, source_count, delta);
+    if (!status) {
+        writer out = {delta, 0};
+        put_delta(&out, whole, copies, segments);
+        *delta_size = out.size;
+        if (delta_verify(delta, out.size, segments, source_count, target, size))
+            status = DELTA_NOT_RECONSTRUCTED;
+    }
     free(copies.items);
     free(segments);
     return status;
-}
-
-void delta_free(delta_span *delta)
-{
-    free((void *)delta->data);
-    *delta = (delta_span){0};
 }

@@ -5,19 +5,25 @@
 /* 32 GiB of sources. It keeps every table's size within a 32-bit size_t. */
 #define MAX_BLOCKS (UINT32_C(1) << 28)
 
-static size_t blocks_in(size_t size)
+static size_t blocks_in(region part)
 {
-    return size < DELTA_MIN_COPY ? 0 : (size - DELTA_MIN_COPY) / BLOCK + 1;
+    return part.size < DELTA_MIN_COPY ? 0 : (part.size - DELTA_MIN_COPY) / part.stride + 1;
+}
+
+static size_t window_of(region part, uint32_t number)
+{
+    return part.start + number * part.stride + WINDOW_OFFSET;
 }
 
 /* Inserts from the back, so that a bucket lists the earliest block first. */
-static void insert_source(source_index index, const char *data, uint32_t first, uint32_t count)
+static void insert_region(source_index index, const char *source, region part)
 {
     uint64_t following = 0;
+    uint32_t count = (uint32_t)blocks_in(part);
     for (uint32_t number = count; number--;) {
-        uint64_t hash = hash_window(data + (size_t)number * BLOCK + WINDOW_OFFSET);
+        uint64_t hash = hash_window(source + window_of(part, number));
         size_t bucket = (size_t)(hash >> index.bucket_shift);
-        uint32_t block = first + number;
+        uint32_t block = part.first_block + number;
         /* Of equal blocks in a row keep only the first, which has the longest match ahead. */
         bool repeats = hash == following && number + 1 < count;
         index.next[block] = repeats ? index.next[block + 1] : index.heads[bucket];
@@ -27,20 +33,17 @@ static void insert_source(source_index index, const char *data, uint32_t first, 
     }
 }
 
-delta_status index_build(source_index *index, const delta_span *sources, size_t source_count)
+delta_status index_build(source_index *index, const delta_span *sources, region *regions,
+                         size_t region_count)
 {
-    *index = (source_index){.source_count = source_count};
-    uint32_t *first = index->first_block = calloc(source_count + 1, sizeof *first);
-    if (!first)
-        return DELTA_NO_MEMORY;
-    for (size_t source = 0; source < source_count; source++) {
-        size_t blocks = blocks_in(sources[source].size);
-        if (blocks > MAX_BLOCKS - first[source])
+    *index = (source_index){.regions = regions, .region_count = region_count};
+    size_t blocks = 0, buckets = 256;
+    for (size_t at = 0; at < region_count; blocks += blocks_in(regions[at++])) {
+        if (blocks_in(regions[at]) > MAX_BLOCKS - blocks)
             return DELTA_TOO_LARGE;
-        first[source + 1] = first[source] + (uint32_t)blocks;
+        regions[at].first_block = (uint32_t)blocks;
     }
 
-    size_t blocks = first[source_count], buckets = 256;
     for (index->bucket_shift = 64 - 8; buckets < blocks; index->bucket_shift--)
         buckets *= 2;
     index->heads = malloc(buckets * sizeof *index->heads);
@@ -50,15 +53,13 @@ delta_status index_build(source_index *index, const delta_span *sources, size_t 
         return DELTA_NO_MEMORY;
     memset(index->heads, 0xFF, buckets * sizeof *index->heads); /* NO_BLOCK */
 
-    for (size_t source = source_count; source--;)
-        insert_source(*index, sources[source].data, first[source],
-                      first[source + 1] - first[source]);
+    for (size_t at = region_count; at--;)
+        insert_region(*index, sources[regions[at].source].data, regions[at]);
     return DELTA_OK;
 }
 
 void index_free(source_index *index)
 {
-    free(index->first_block);
     free(index->heads);
     free(index->next);
     free(index->filter);
@@ -66,14 +67,15 @@ void index_free(source_index *index)
 
 size_t index_locate(const source_index *index, uint32_t block, size_t *offset)
 {
-    size_t low = 0, high = index->source_count;
+    size_t low = 0, high = index->region_count;
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
-        if (index->first_block[middle] <= block)
+        if (index->regions[middle].first_block <= block)
             low = middle;
         else
             high = middle;
     }
-    *offset = (size_t)(block - index->first_block[low]) * BLOCK + WINDOW_OFFSET;
-    return low;
+    region part = index->regions[low];
+    *offset = window_of(part, block - part.first_block);
+    return part.source;
 }

@@ -19,9 +19,15 @@ enum {
 
 #define NO_BLOCK UINT32_MAX
 
+/* A part of a source, with a block every `stride` bytes: BLOCK, or a multiple for a thin index. */
 typedef struct {
-    size_t source_count;
-    uint32_t *first_block; /* of each source, and then the number of all blocks */
+    size_t source, start, size, stride;
+    uint32_t first_block; /* set by index_build */
+} region;
+
+typedef struct {
+    const region *regions;
+    size_t region_count;
     uint32_t *heads;       /* the earliest block of each bucket */
     uint32_t *next;        /* the following block of the same bucket */
     uint64_t *filter;      /* a Bloom filter, which turns most lookups away from within the cache */
@@ -29,7 +35,8 @@ typedef struct {
 } source_index;
 
 /* Call index_free afterwards, whatever the result. */
-delta_status index_build(source_index *index, const delta_span *sources, size_t source_count);
+delta_status index_build(source_index *index, const delta_span *sources, region *regions,
+                         size_t region_count);
 void index_free(source_index *index);
 
 /* The source that holds `block`, and the offset in it of the block's window. */

@@ -11,12 +11,25 @@ enum {
      * It grows only with the bytes covered, which keeps the search linear. */
     CREDIT_PER_BYTE = 4,
     CANDIDATE_COST = 32,
+    /* An append also changes the header of its list or string: within this many bytes of the front,
+     * and in length by at most HEADER_GROWTH. */
+    HEADER_REACH = 256,
+    HEADER_GROWTH = 4,
+    /* What the target shares with the first source at its two ends gets at most one block for this
+     * many other bytes of the target, so that the index of an append grows only with the append. */
+    BYTES_PER_THIN_BLOCK = 4,
+    /* After PATIENCE bytes without a copy, the data is probably new. The scan then leaps a share of
+     * the distance after each BLOCK positions, and may miss runs not much longer than the leap. */
+    PATIENCE = 8192,
+    LEAP_SHARE = 32,
+    MAX_LEAP = 4096,
 };
 
 typedef struct {
     const comparer *compare;
     delta_span target;
     const delta_span *sources;
+    size_t source_count;
     source_index index;
     copy_list *copies;
     size_t covered; /* the end of the last copy */
@@ -144,31 +157,126 @@ static void try_position(search *s, size_t position, uint64_t hash)
             return;
         size_t offset, number = index_locate(&s->index, block, &offset);
         try_candidate(s, position, number, offset);
+        /* Near misses are paid for, or every run just short of a copy would try a full bucket. */
+        if (position >= s->covered) {
+            spend(s, CANDIDATE_COST);
+            if (!s->credit)
+                return;
+        }
         block = s->index.next[block];
     }
 }
 
-/* Tries each position from `start` until a copy is taken, and returns the next position to try.
- * Another source's window for the same run lies within one block, so that much more is tried. */
-static size_t scan(search *s, size_t start)
+/* Tries each position from `start` until a copy is taken or `stop` is reached, and returns the next
+ * position to try. Another source's window for the same run lies within one block, so that much
+ * more is tried after a copy. */
+static size_t scan(search *s, size_t start, size_t stop)
 {
     const source_index index = s->index;
     const char *target = s->target.data;
-    size_t covered = s->covered, stop = s->target.size - WINDOW + 1, position;
-    uint64_t lanes[8];
+    size_t covered = s->covered, position;
+    uint64_t lanes[8]; /* the hashes of the next eight positions */
+    for (position = start; position < smaller(start + 8, stop); position++)
+        lanes[position % 8] = hash_window(target + position);
     for (position = start; position < stop; position++) {
-        uint64_t *hash = &lanes[position % 8];
-        *hash = position - start < 8 ? hash_window(target + position)
-                                     : hash_roll(*hash, target + position);
-        if (__builtin_expect(!index_may_hold(&index, *hash), 1))
+        uint64_t hash = lanes[position % 8];
+        if (position + 8 < stop)
+            lanes[position % 8] = hash_roll(hash, target + position + 8);
+        if (__builtin_expect(!index_may_hold(&index, hash), 1))
             continue;
-        try_position(s, position, *hash);
+        try_position(s, position, hash);
         if (s->status)
             break;
         if (s->covered != covered)
-            stop = position + smaller(stop - position, index.source_count > 1 ? BLOCK : 1);
+            stop = position + smaller(stop - position, s->source_count > 1 ? BLOCK : 1);
     }
     return position;
+}
+
+/* Looks up the windows that start before `stop`. */
+static void scan_all(search *s, size_t stop)
+{
+    for (size_t position = 0; !s->status;) {
+        /* Go on with the first window that reaches past the last copy. */
+        if (position + WINDOW <= s->covered)
+            position = s->covered - WINDOW + 1;
+        size_t missed = position - smaller(position, s->covered), stretch = PATIENCE;
+        if (missed >= PATIENCE) {
+            position += smaller(missed / LEAP_SHARE, MAX_LEAP);
+            stretch = BLOCK;
+        }
+        if (position >= stop)
+            return;
+        position = scan(s, position, position + smaller(stop - position, stretch));
+    }
+}
+
+/* Takes what the target shares with the first source at the front, past a changed header. */
+static void match_head(search *s)
+{
+    size_t shorter = smaller(s->target.size, s->sources[0].size);
+    if (shorter < DELTA_MIN_COPY)
+        return;
+    try_candidate(s, 0, 0, 0);
+    if (shorter < HEADER_REACH + HEADER_GROWTH + DELTA_MIN_COPY)
+        return;
+    for (size_t position = 32; position <= HEADER_REACH; position += 32)
+        for (size_t growth = 0; growth <= HEADER_GROWTH && position >= s->covered; growth++) {
+            try_candidate(s, position, 0, position - growth);
+            if (growth)
+                try_candidate(s, position, 0, position + growth);
+        }
+}
+
+/* What the target shares with the first source at the back: empty if too short for a copy. */
+static copy match_tail(const search *s)
+{
+    delta_span target = s->target, source = s->sources[0];
+    size_t room = smaller(target.size - s->covered, source.size), same = 0;
+    if (room >= DELTA_MIN_COPY)
+        same = s->compare->behind(target.data + target.size, source.data + source.size, room);
+    if (same < DELTA_MIN_COPY)
+        same = 0;
+    return (copy){target.size - same, target.size, 0, source.size - same};
+}
+
+/* Indexes every source in full, but for the two ends of the first that are matched already. Those
+ * get a few blocks where the bytes in between are enough to be a long repeat of them, else none. */
+static size_t choose_regions(const search *s, copy tail, region *regions)
+{
+    size_t size = s->sources[0].size, head = 0, count = 0;
+    if (s->copies->count) {
+        copy last = s->copies->items[s->copies->count - 1];
+        head = smaller(last.offset + last.end - last.start, tail.offset);
+    }
+    size_t matched = head + size - tail.offset, unmatched = tail.start - s->covered;
+    size_t stride = (matched / (unmatched / BYTES_PER_THIN_BLOCK + 1) / BLOCK + 1) * BLOCK;
+    if (stride == BLOCK) {
+        regions[count++] = (region){0, 0, size, BLOCK, 0};
+    } else {
+        if (stride <= unmatched)
+            regions[count++] = (region){0, 0, head, stride, 0};
+        regions[count++] = (region){0, head, tail.offset - head, BLOCK, 0};
+        if (stride <= unmatched)
+            regions[count++] = (region){0, tail.offset, size - tail.offset, stride, 0};
+    }
+    for (size_t source = 1; source < s->source_count; source++)
+        regions[count++] = (region){source, 0, s->sources[source].size, BLOCK, 0};
+    return count;
+}
+
+static void match_middle(search *s, copy tail)
+{
+    region *regions = calloc(s->source_count + 2, sizeof *regions);
+    if (!regions) {
+        s->status = DELTA_NO_MEMORY;
+        return;
+    }
+    s->status = index_build(&s->index, s->sources, regions, choose_regions(s, tail, regions));
+    /* One block into the tail, to meet a source that holds the middle and the tail in one run. */
+    scan_all(s, smaller(tail.start + BLOCK, s->target.size - WINDOW + 1));
+    index_free(&s->index);
+    free(regions);
 }
 
 delta_status find_copies(const comparer *compare, delta_span target, const delta_span *sources,
@@ -178,20 +286,14 @@ delta_status find_copies(const comparer *compare, delta_span target, const delta
     if (target.size < DELTA_MIN_COPY || !source_count)
         return DELTA_OK;
 
-    search s = {.compare = compare, .target = target, .sources = sources, .copies = copies};
+    search s = {compare, target, sources, source_count, .copies = copies};
     s.credit = (uint64_t)CREDIT_PER_BYTE * target.size;
-    if (sources[0].size >= DELTA_MIN_COPY)
-        try_candidate(&s, 0, 0, 0);
+    match_head(&s);
     if (s.covered == target.size || s.status)
         return s.status;
-
-    s.status = index_build(&s.index, sources, source_count);
-    for (size_t position = 0; !s.status && position <= target.size - WINDOW;) {
-        position = scan(&s, position);
-        /* Go on with the first window that reaches past the last copy. */
-        if (position + WINDOW <= s.covered)
-            position = s.covered - WINDOW + 1;
-    }
-    index_free(&s.index);
+    copy tail = match_tail(&s);
+    match_middle(&s, tail);
+    if (!s.status && tail.start < tail.end)
+        offer(&s, tail);
     return s.status;
 }

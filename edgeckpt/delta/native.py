@@ -7,6 +7,10 @@ from edgeckpt.delta import pieces
 
 _module = import_module("edgeckpt.delta._native")
 _ffi, _lib = _module.ffi, _module.lib
+_BYTES, _SIZE = _ffi.typeof("char[]"), _ffi.typeof("size_t *")
+# Most of the room for a delta is never touched, so it costs nothing unless it is cleared.
+_uncleared = _ffi.new_allocator(should_clear_after_alloc=False)
+_ONE_SHORT_LITERAL = b"\x91\xc4%c%b"
 
 _FAILURES: dict[int, tuple[type[Exception], str]] = {
     _lib.DELTA_NO_MEMORY: (MemoryError, "no memory left to encode a delta"),
@@ -28,6 +32,8 @@ ENCODER = f"C ({next(iter(PATHS))})"
 
 def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
     """Describe `target` by literals and by copies out of `sources`, laid end to end."""
+    if 0 < len(target) < pieces.MIN_COPY:  # Not worth giving up the GIL for.
+        return _ONE_SHORT_LITERAL % (len(target), target)
     return encode_on(0, target, sources)
 
 
@@ -35,12 +41,10 @@ def encode_on(path: int, target: bytes, sources: Sequence[bytes]) -> bytes:
     """Encode on one of PATHS. All of them give the same delta."""
     buffers = list(map(_ffi.from_buffer, sources))  # Keeps the memory alive during the call.
     spans = [(buffer, len(buffer)) for buffer in buffers]
-    delta = _ffi.new("delta_span *")
-    _check(_lib.delta_encode(path, target, len(target), spans, len(spans), delta))
-    try:
-        encoded: bytes = _ffi.unpack(delta.data, delta.size)
-    finally:
-        _lib.delta_free(delta)
+    delta = _uncleared(_BYTES, len(target) + _lib.DELTA_OVERHEAD)
+    size = _ffi.new(_SIZE)
+    _check(_lib.delta_encode(path, target, len(target), spans, len(spans), delta, size))
+    encoded: bytes = _ffi.unpack(delta, size[0])
     return encoded
 
 
@@ -60,7 +64,7 @@ def decode(delta: bytes, segments: Sequence[tuple[int, bytes]], size: int) -> by
     _check(_lib.delta_decode(source, len(source), table, len(held), _ffi.NULL, size))
     # Nothing else refers to new bytes, so C fills them in place as any extension would, which saves
     # a copy. The exception is the shortest bytes objects, which the interpreter may share.
-    value = bytes(size) if size > 1 else _ffi.new("char[]", size)
+    value = bytes(size) if size > 1 else _ffi.new(_BYTES, size)
     _check(_lib.delta_decode(source, len(source), table, len(held), value, size))
     return value if size > 1 else _ffi.unpack(value, size)  # type: ignore[no-any-return]
 

@@ -23,9 +23,13 @@ SETTLED = 256
 # within them, and only longer runs are sure to be found.
 MAX_GAP_SAMPLES = 1 << 17
 MAX_SOURCE_SAMPLES = 1 << 20
+# What the walk has matched gets at most one sample for this many bytes of the gaps, so that the
+# samples for an append grow only with the append.
+BYTES_PER_THIN_SAMPLE = 4
 
 _BATCH = 64
 _Gap = tuple[int, int]
+_Region = tuple[int, int, int]  # The start and end of a part of a source, and its stride.
 
 
 class Match(NamedTuple):
@@ -41,18 +45,20 @@ def find_copies(target: bytes, sources: Sequence[bytes]) -> list[Match]:
     """Return ascending, disjoint matches of at least MIN_COPY bytes."""
     if len(target) < MIN_COPY or not sources:
         return []
-    matches = list(_whole_sources(target, sources))
-    matches += _follow(_Pair(target, sources[0], 0))
+    followed = list(_follow(_Pair(target, sources[0], 0)))
+    matches = [*_whole_sources(target, sources), *followed]
     gaps = _gaps(matches, len(target))
     if gaps:
-        gap_stride, source_stride = _strides(
-            sum(end - start for start, end in gaps), sum(map(len, sources))
-        )
+        gap_bytes = sum(end - start for start, end in gaps)
+        gap_stride, source_stride = _strides(gap_bytes, sum(map(len, sources)))
         wanted: set[bytes] = set()
         for start, end in gaps:
             wanted.update(_gap_windows(target, start, end, gap_stride))
         for number, source in enumerate(sources):
-            if shared := _shared_windows(source, source_stride, wanted):
+            regions = [(0, len(source), source_stride)]
+            if number == 0:
+                regions = _thinned(regions[0], followed, gap_bytes, gap_stride)
+            if shared := _shared_windows(source, regions, wanted):
                 matches += _probe(_Pair(target, source, number), gaps, gap_stride, shared)
                 if not (gaps := _gaps(matches, len(target))):
                     break
@@ -174,6 +180,19 @@ def _strides(gap_bytes: int, source_bytes: int) -> tuple[int, int]:
     return gap_stride, source_stride
 
 
+def _thinned(
+    whole: _Region, followed: list[Match], gap_bytes: int, gap_stride: int
+) -> list[_Region]:
+    """Sample the followed source thinly where it is matched already, and fully elsewhere."""
+    _, size, stride = whole
+    thin = size * BYTES_PER_THIN_SAMPLE // gap_bytes // gap_stride * gap_stride + 1
+    if thin <= stride:
+        return [whole]
+    used = [Match(start + shift, end + shift, 0, 0) for start, end, _, shift in followed]
+    regions = [(start, end, stride) for start, end in _gaps(used, size)]
+    return [*regions, (0, size, thin)] if thin <= gap_bytes else regions
+
+
 @lru_cache(maxsize=64)
 def _cutter(stride: int) -> Struct:
     return Struct(f"{WINDOW}s{stride - WINDOW}x" * _BATCH)
@@ -203,14 +222,15 @@ def _gap_windows(target: bytes, start: int, end: int, stride: int) -> Iterable[b
     return chain.from_iterable(_windows(target, first, end, wide) for first in firsts)
 
 
-def _shared_windows(source: bytes, stride: int, wanted: set[bytes]) -> dict[bytes, int]:
+def _shared_windows(source: bytes, regions: list[_Region], wanted: set[bytes]) -> dict[bytes, int]:
     """Map each wanted window that is among the source's samples to an early offset of it."""
     shared: dict[bytes, int] = {}
-    firsts, wide = _phases(0, stride)
-    for first in firsts:
-        hits = map(wanted.__contains__, _windows(source, first, len(source), wide))
-        for offset in compress(count(first, wide), hits):
-            shared.setdefault(source[offset : offset + WINDOW], offset)
+    for start, end, stride in regions:
+        firsts, wide = _phases(start, stride)
+        for first in firsts:
+            hits = map(wanted.__contains__, _windows(source, first, end, wide))
+            for offset in compress(count(first, wide), hits):
+                shared.setdefault(source[offset : offset + WINDOW], offset)
     return shared
 
 

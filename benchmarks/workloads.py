@@ -49,10 +49,10 @@ class Workload:
         """The arguments of each invoke: copies, since a graph may change its input."""
         return deepcopy(self.script)
 
-    def run(self, saver: BaseCheckpointSaver) -> CompiledStateGraph:
+    def run(self, saver: BaseCheckpointSaver, **options: Any) -> CompiledStateGraph:
         graph = self.compile(saver)
         for call in self.calls():
-            graph.invoke(*call)
+            graph.invoke(*call, **options)
         return graph
 
 
@@ -124,6 +124,22 @@ def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
     builder.add_edge(START, "model").add_edge("tools", "model")
     builder.add_conditional_edges("model", route, ["tools", END])
     return Workload(builder, script)
+
+
+def trimmed_chat(turns: int, window: int, *, nested: bool = False) -> Workload:
+    """`chat` with only its last `window` messages kept, perhaps as a subgraph of a single node."""
+
+    def add_and_trim(old: list[AnyMessage], new: list[AnyMessage]) -> list[AnyMessage]:
+        return add_messages(old, new)[-window:]
+
+    class Trimmed(TypedDict):
+        messages: Annotated[list[AnyMessage], add_and_trim]
+
+    chat = _chat(turns, 0, Trimmed)
+    if not nested:
+        return chat
+    outer = StateGraph(Trimmed).add_node("agent", chat.builder.compile())
+    return Workload(outer.add_edge(START, "agent"), chat.script)
 
 
 class Coder(TypedDict):

@@ -59,17 +59,20 @@ class _Stream:
         self._rest = ""
 
     def take(self, size: int) -> str:
-        while len(self._rest) < size:
+        parts, length = [self._rest], len(self._rest)
+        while length < size:
             paragraph = next(self._paragraphs, None)
             if paragraph is None:
                 raise EdgeError(
                     f"{sysconfig.get_path('stdlib')} holds too little {self._kind} for this run. "
                     "Ask for fewer turns, or use a Python that ships its library as source."
                 )
-            if paragraph not in self._seen:
-                self._seen.add(paragraph)
-                self._rest += paragraph + "\n\n"
-        piece, self._rest = self._rest[:size], self._rest[size:]
+            if paragraph.strip() not in self._seen:
+                self._seen.add(paragraph.strip())
+                parts.append(paragraph + "\n\n")
+                length += len(parts[-1])
+        text = "".join(parts)
+        piece, self._rest = text[:size], text[size:]
         return piece
 
 

@@ -1,0 +1,72 @@
+"""Results as Markdown."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from benchmarks.results import Row, Section
+
+_UNITS = {
+    "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
+    "bytes": [(1e9, "GB"), (1e6, "MB"), (1e3, "KB"), (1, "B")],
+    "rate": [(1e9, "GB/s"), (1e6, "MB/s")],
+    "count": [(1, "")],
+}
+
+
+def markdown(setup: Mapping[str, Any], sections: Iterable[Section]) -> str:
+    blocks = ["# Benchmark results", "\n".join(f"- {k}: {v}" for k, v in setup.items())]
+    if setup["scale"] != 1:
+        blocks.append("The targets are set for scale 1, so these verdicts are only a hint.")
+    blocks.append(
+        '"Survives a power cut" says whether a call that has returned does, going by the '
+        "backend's documented settings. A target's backend is edgeckpt."
+    )
+    for section in sections:
+        if section.rows or section.skipped or section.failed:
+            blocks += _section(section)
+    return "\n\n".join(blocks) + "\n"
+
+
+def _section(section: Section) -> list[str]:
+    blocks = [f"## {section.title}", section.method]
+    for headings in section.tables:
+        if rows := [row for row in section.rows if not headings.keys().isdisjoint(row.medians)]:
+            blocks.append(_figures(headings, rows))
+    if section.targets:
+        lines = [
+            [t.what, _number(t.measured), f"{t.relation} {t.bound:g}", "met" if t.met else "MISSED"]
+            for t in section.targets
+        ]
+        blocks.append(_table(["target", "measured", "wanted", "verdict"], lines))
+    blocks += (f"Skipped {reason}." for reason in section.skipped)
+    blocks += (f"FAILED {reason}" for reason in section.failed)
+    return blocks
+
+
+def _figures(headings: Mapping[str, str], rows: Sequence[Row]) -> str:
+    columns = {"case": [row.case for row in rows], "backend": [row.backend for row in rows]}
+    if any(row.durable is not None for row in rows):
+        columns["survives a power cut"] = ["yes" if row.durable else "no" for row in rows]
+    for name, heading in headings.items():
+        columns[heading] = [_quantity(name, row.medians.get(name)) for row in rows]
+    return _table(list(columns), list(zip(*columns.values(), strict=True)))
+
+
+def _quantity(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    units = _UNITS[name.rpartition("_")[2]]
+    size, unit = next((step for step in units if abs(value) >= step[0]), units[-1])
+    return f"{_number(value / size)} {unit}".strip()
+
+
+def _number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip(headings, *lines, strict=True)]
+    rule = ["-" * width for width in widths]
+    return "\n".join(
+        "| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in [headings, rule, *lines]
+    )

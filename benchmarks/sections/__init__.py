@@ -1,0 +1,35 @@
+"""The parts of the benchmark, in the order that they run.
+
+Each module has a `TITLE`, the `TABLES` of figures to print, and `run(bench, section)`, which
+measures and judges. Its docstring is printed as the method.
+"""
+
+from benchmarks.sections import (
+    bounded,
+    concurrency,
+    encoders,
+    encryption,
+    flush_interval,
+    growth,
+    memory,
+    opening,
+    retention,
+    savers,
+    slow_flush,
+    store,
+)
+
+SECTIONS = {
+    "savers": savers,
+    "concurrency": concurrency,
+    "growth": growth,
+    "slow_flush": slow_flush,
+    "flush_interval": flush_interval,
+    "encryption": encryption,
+    "memory": memory,
+    "opening": opening,
+    "encoders": encoders,
+    "retention": retention,
+    "bounded": bounded,
+    "store": store,
+}

@@ -1,1 +1,54 @@
 """A short tour of edgeckpt on a real LangGraph agent."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from edgeckpt.database import absolute
+from edgeckpt.engine.files import explained
+from edgeckpt.errors import EdgeError
+
+__all__ = ["run"]
+
+_EXTRA_MODULES = ("langgraph.graph", "langgraph.prebuilt", "langgraph.checkpoint.sqlite")
+
+
+def run(path: str | None = None) -> None:
+    """Print the tour. Its database is kept only if `path`, a new or empty directory, is given.
+
+    Raises `EdgeError` if anything that the tour claims turns out not to be so.
+    """
+    _require_extra()
+    from edgeckpt.demo import tour
+
+    with _directory(path) as directory:
+        tour.show(directory, kept=path is not None)
+
+
+def _require_extra() -> None:
+    for name in _EXTRA_MODULES:
+        try:
+            import_module(name)
+        except ModuleNotFoundError as error:
+            raise EdgeError(
+                f"The demo needs {error.name}, which is not installed. Install the demo extra: "
+                "pip install 'edgeckpt[demo]', or pip install '.[demo]' in a checkout."
+            ) from error
+
+
+@contextmanager
+def _directory(path: str | None) -> Iterator[Path]:
+    if path is None:
+        with TemporaryDirectory(prefix="edgeckpt-demo-") as name:
+            yield Path(name)
+        return
+    directory = Path(absolute(path))
+    with explained(str(directory)):
+        if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
+            raise EdgeError(
+                f"{directory} already holds data, which the demo leaves alone. "
+                "Give a new or empty directory, or no path at all."
+            )
+    yield directory

@@ -66,7 +66,7 @@ def decode(delta: bytes, segments: Sequence[tuple[int, bytes]], size: int) -> by
     # a copy. The exception is the shortest bytes objects, which the interpreter may share.
     value = bytes(size) if size > 1 else _ffi.new(_BYTES, size)
     _check(_lib.delta_decode(source, len(source), table, len(held), value, size))
-    return value if size > 1 else _ffi.unpack(value, size)  # type: ignore[no-any-return]
+    return value if size > 1 else _ffi.unpack(value, size)
 
 
 def _check(status: int) -> None:

@@ -1,0 +1,1 @@
+"""The store's records and indexes. docs/store.md gives their layout."""

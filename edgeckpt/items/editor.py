@@ -1,0 +1,205 @@
+"""Changing items, with every index that refers to them."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Self
+
+from edgeckpt import clock, keys, timeline
+from edgeckpt.engine.tables import BLOBS, ITEMS
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import InputError
+from edgeckpt.items import layout, reading, sketches
+from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
+
+_PLAIN_BYTES = 400  # below this, zstd saves a few dozen bytes and doubles the cost of decoding
+_INLINE_BYTES = 800  # a larger body goes to a blob, so that a page of rows holds several
+
+
+def other_dimensions(path: str, stored: int, given: int) -> InputError:
+    return InputError(
+        f"{path} holds vectors of {stored} dimensions, not {given}. Use the index that they were "
+        "made with, or embed everything anew with EdgeStore(path).reindex(new_index)."
+    )
+
+
+class Editor:
+    """A context manager. Records that many items share are written once, as it ends.
+
+    It only looks rows up, because a scan costs more with each change that a transaction holds.
+    """
+
+    def __init__(self, txn: Transaction) -> None:
+        self._txn = txn
+        self._state = self._first_state = layout.read_state(txn)
+        self._summaries: dict[bytes, Summary] = {}
+        self._pages: dict[bytes, bytes] = {}
+        self._has_vectors = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error: object, *_: object) -> None:
+        if error is not None:
+            return
+        txn = self._txn
+        for key, page in self._pages.items():
+            if page:
+                txn.put(ITEMS, key, sketches.seal(txn, page))
+            else:
+                txn.delete(ITEMS, key)
+        for stem, summary in self._summaries.items():
+            if summary.items:
+                txn.put(ITEMS, layout.NAMESPACE + stem, keys.pack(summary))
+            else:
+                txn.delete(ITEMS, layout.NAMESPACE + stem)
+        if self._state != self._first_state:
+            txn.put(ITEMS, layout.STATE, keys.pack(self._state))
+
+    @cached_property
+    def _age(self) -> float:
+        """Recorded, because an expiry that is set from it must mean the same after a reboot."""
+        moment = timeline.now(self._txn)
+        timeline.record(self._txn, moment)
+        return moment.age
+
+    def put(
+        self,
+        namespace: Namespace,
+        key: str,
+        old: Row | None,
+        body: Body,
+        vectors: Sequence[bytes],
+        ttl: float | None,
+        *,
+        dates: tuple[int, int] | None = None,
+        order: int | None = None,
+        life: float | None = None,
+    ) -> None:
+        """Store an item in place of `old`: as written now, or with given dates, order and life."""
+        txn, stem = self._txn, layout.stem_of(namespace)
+        now = max(0, int(clock.wall() * 1e6))
+        created, updated = dates or ((old.created, max(now, old.updated)) if old else (now, now))
+        if order is None:
+            order = max(now, self._state.order + 1)
+        else:
+            while reading.row_if_any(txn, stem, order):
+                order += 1
+        if order > self._state.order:
+            self._state = self._state._replace(order=order)
+        if old:
+            self.remove(old)
+
+        expires = None
+        if ttl is not None:
+            expires = layout.milliseconds(self._age + (ttl * 60 if life is None else life))
+        record = keys.pack(body)
+        plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
+        if not plain:
+            record = txn.codec.pack(record)
+        inline = body if plain else bytes(record) if len(record) <= _INLINE_BYTES else None
+        row = Row(stem, order, key, created, updated, ttl, expires, 0, len(record), 0, inline)
+        if inline is None:
+            txn.put(BLOBS, layout.blob_key(layout.VALUE, row), record)
+        if expires is not None:
+            txn.put(ITEMS, layout.expiry_key(row), b"")
+        txn.put(ITEMS, layout.name_key(stem, key), order.to_bytes(8))
+        summary = self._summary(stem)
+        self._summaries[stem] = summary._replace(
+            newest=max(summary.newest, order),
+            items=summary.items + 1,
+            size=summary.size + row.value_bytes,
+            labels=namespace if layout.is_clipped(stem) else None,
+        )
+        self._write(self._add_vectors(row, vectors))
+
+    def remove(self, row: Row) -> None:
+        txn = self._txn
+        self._drop_vectors(row)
+        txn.delete(ITEMS, ITEM + row.address)
+        txn.delete(ITEMS, layout.name_key(row.stem, row.key))
+        if row.expires is not None:
+            txn.delete(ITEMS, layout.expiry_key(row))
+        if row.body is None:
+            txn.delete(BLOBS, layout.blob_key(layout.VALUE, row))
+        summary = self._summary(row.stem)
+        if not summary.items:
+            raise txn.damage("one of the store's namespaces has lost its record")
+        self._summaries[row.stem] = summary._replace(
+            items=summary.items - 1, size=summary.size - row.value_bytes
+        )
+
+    def extend_life(self, row: Row, expires: int) -> None:
+        if row.expires is not None and row.expires < expires:
+            _ = self._age
+            self._txn.delete(ITEMS, layout.expiry_key(row))
+            row = row._replace(expires=expires)
+            self._txn.put(ITEMS, layout.expiry_key(row), b"")
+            self._write(row)
+
+    def replace_vectors(self, row: Row, vectors: Sequence[bytes]) -> None:
+        if row.page or vectors:
+            self._write(self._add_vectors(self._drop_vectors(row), vectors))
+
+    def set_dimensions(self, dims: int) -> None:
+        """From now on only vectors of this length are taken, whatever is stored."""
+        self._state = self._state._replace(dims=dims)
+
+    def _write(self, row: Row) -> None:
+        self._txn.put(ITEMS, ITEM + row.address, keys.pack(row[2:]))
+
+    def _summary(self, stem: bytes) -> Summary:
+        return self._summaries.get(stem) or reading.summary_of(self._txn, stem) or Summary()
+
+    def _page(self, key: bytes) -> bytes:
+        if key in self._pages:
+            return self._pages[key]
+        record = self._txn.get(ITEMS, key)
+        return b"" if record is None else sketches.unseal(self._txn, record)
+
+    def _require_dimensions(self, dims: int) -> None:
+        if dims != self._state.dims:
+            if self._has_vectors or reading.dimensions(self._txn):
+                raise other_dimensions(self._txn.codec.path, self._state.dims, dims)
+            self.set_dimensions(dims)
+        self._has_vectors = True
+
+    def _add_vectors(self, row: Row, vectors: Sequence[bytes]) -> Row:
+        """All of an item's sketches go to one page, be it larger than the others."""
+        if not vectors:
+            return row
+        for vector in vectors:
+            self._require_dimensions(len(vector) // 4)
+        added = b"".join(sketches.sketch(row.order, vector) for vector in vectors)
+        empty, summary = sketches.empty_page(self._state.dims), self._summary(row.stem)
+        for number in filter(None, (summary.roomy_page, summary.last_page)):
+            page = self._page(layout.page_key(row.stem, number)) or empty
+            fits = page.startswith(empty) and len(page) + len(added) <= sketches.PAGE_BYTES
+            if fits or page == empty:
+                break
+        else:
+            number, page = summary.last_page + 1, empty
+        self._pages[layout.page_key(row.stem, number)] = page + added
+        blob = keys.pack(vectors)
+        self._txn.put(BLOBS, layout.blob_key(layout.VECTORS, row), blob)
+        row = row._replace(page=number, vector_bytes=len(blob) + len(added))
+        self._summaries[row.stem] = summary._replace(
+            size=summary.size + row.vector_bytes,
+            last_page=max(summary.last_page, number),
+            roomy_page=number,
+        )
+        return row
+
+    def _drop_vectors(self, row: Row) -> Row:
+        if not row.page:
+            return row
+        key = layout.page_key(row.stem, row.page)
+        page = self._page(key)
+        if not page:
+            raise self._txn.damage("a page of the store's vector index is missing")
+        self._pages[key] = sketches.without(page, row.order)
+        self._txn.delete(BLOBS, layout.blob_key(layout.VECTORS, row))
+        summary = self._summary(row.stem)
+        self._summaries[row.stem] = summary._replace(
+            size=summary.size - row.vector_bytes, roomy_page=row.page
+        )
+        return row._replace(page=0, vector_bytes=0)

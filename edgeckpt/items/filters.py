@@ -1,0 +1,83 @@
+"""Search filters. A filter is checked whole before any item is read, and no item makes it fail."""
+
+import operator
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from edgeckpt.errors import InputError
+
+Test = Callable[[Any], bool]
+
+_ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
+
+
+def compile_filter(conditions: object, path: str) -> Test:
+    if not isinstance(conditions, Mapping):
+        raise InputError(f"{path}: the filter is {conditions!r}. Give a dict of fields.")
+    tests = []
+    for name, wanted in conditions.items():
+        if _is_operator(name):
+            raise _unknown(name, path)
+        tests.append((name, _condition(wanted, path)))
+    return lambda value: (
+        isinstance(value, Mapping) and all(test(_field(value, name)) for name, test in tests)
+    )
+
+
+def _is_operator(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("$")
+
+
+def _condition(wanted: Any, path: str) -> Test:
+    if not isinstance(wanted, Mapping):
+        return _comparison("$eq", wanted, path)
+    if not any(map(_is_operator, wanted)):
+        return compile_filter(wanted, path)
+    tests = [_comparison(name, operand, path) for name, operand in wanted.items()]
+    return lambda value: all(test(value) for test in tests)
+
+
+def _comparison(name: str, operand: Any, path: str) -> Test:
+    if name == "$eq":
+        return lambda value: _equal(value, operand)
+    if name == "$ne":
+        return lambda value: not _equal(value, operand)
+    if name not in _ORDERINGS:
+        raise _unknown(name, path)
+    if operand is None or isinstance(operand, Mapping | list | tuple | set):
+        raise InputError(f"{path}: {name} cannot compare with {operand!r}. Give a number or text.")
+    ordering = _ORDERINGS[name]
+    return lambda value: _holds(ordering, value, operand)
+
+
+def _unknown(name: object, path: str) -> InputError:
+    return InputError(
+        f"{path}: unsupported operator {name!r} in a filter. "
+        "Under a field's name, use $eq, $ne, $gt, $gte, $lt or $lte."
+    )
+
+
+def _field(value: Any, name: Any) -> Any:
+    """The field of that very name, or else of that dotted path. A missing field is None."""
+    if not isinstance(value, Mapping):
+        return None
+    if name in value or not isinstance(name, str) or "." not in name:
+        return value.get(name)
+    first, rest = name.split(".", 1)
+    return _field(value.get(first), rest)
+
+
+def _equal(a: Any, b: Any) -> bool:
+    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+        return len(a) == len(b) and all(map(_equal, a, b))
+    if isinstance(a, Mapping) and isinstance(b, Mapping):
+        return a.keys() == b.keys() and all(_equal(a[name], b[name]) for name in a)
+    return _holds(operator.eq, a, b)
+
+
+def _holds(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
+    """Python compares integers with floats exactly. As in JSON, a boolean is not a number."""
+    try:
+        return isinstance(a, bool) == isinstance(b, bool) and bool(relation(a, b))
+    except (TypeError, ValueError, ArithmeticError):  # unlike kinds; an array; a decimal NaN
+        return False

@@ -1,0 +1,146 @@
+"""The keys and records of the store.
+
+An item's row lies at its namespace's *stem* and its *order*, so a namespace's newest items are
+neighbours. Every put gives a new order, which makes it the item's version as well.
+"""
+
+from hashlib import blake2b
+from typing import Literal, NamedTuple
+
+from edgeckpt import keys
+from edgeckpt.engine.tables import ITEMS
+from edgeckpt.engine.transaction import Transaction
+
+Namespace = tuple[str, ...]
+Serialized = tuple[str, bytes]
+IndexChoice = tuple[str, ...] | Literal[False] | None  # these fields, none, or the index's own
+Body = tuple[str, bytes, IndexChoice]  # a serialized value and its index choice: the secret part
+
+# The first byte of a key in ITEMS. Pages are large, so they come last, where no scan meets them.
+EXPIRY, ITEM, KEY, STATE, NAMESPACE, PAGE = b"e", b"i", b"k", b"m", b"n", b"v"
+# The first byte of a key in BLOBS.
+VALUE, VECTORS = b"d", b"f"
+
+CLIP = 200  # bytes of a name that a key spells out; two clipped names fit in LMDB's 511
+DATES = range(-62_135_596_800_000_000, 253_402_300_800_000_000)  # what a datetime can hold
+_CLIPPED = b"\xff"  # never part of UTF-8
+_LAST_MILLISECOND = (1 << 63) - 1
+
+
+class Row(NamedTuple):
+    """An item. The stem and the order are its row's key, and the other fields its record."""
+
+    stem: bytes
+    order: int
+    key: str
+    created: int  # microseconds since 1970
+    updated: int
+    ttl: float | None  # minutes
+    expires: int | None  # milliseconds of the database's age
+    page: int  # the page with its sketches; 0 if it has no vectors
+    value_bytes: int
+    vector_bytes: int
+    body: Body | bytes | None  # as it is, packed, or in a blob
+
+    @property
+    def address(self) -> bytes:
+        return self.stem + self.order.to_bytes(8)
+
+    @property
+    def size(self) -> int:
+        return self.value_bytes + self.vector_bytes
+
+
+class Summary(NamedTuple):
+    """The record of a namespace that holds items."""
+
+    newest: int = 0  # no item's order is higher
+    items: int = 0
+    size: int = 0
+    last_page: int = 0
+    roomy_page: int = 0  # where a sketch was last removed, and the next may fit
+    labels: Namespace | None = None  # only where the stem is clipped
+
+
+class State(NamedTuple):
+    order: int = 0  # the highest that has been handed out
+    dims: int = 0  # of the vectors; it binds only while there are any
+
+
+def read_state(txn: Transaction) -> State:
+    record = txn.get(ITEMS, STATE)
+    return State() if record is None else State(*keys.unpack(record))
+
+
+def decode_row(stem: bytes, order: int, record: bytes) -> Row:
+    return tuple.__new__(Row, (stem, order, *keys.unpack(record)))
+
+
+def split_address(address: bytes) -> tuple[bytes, int]:
+    return address[:-8], int.from_bytes(address[-8:])
+
+
+def _clip(name: bytes) -> bytes:
+    if len(name) <= CLIP:
+        return name
+    return name[:CLIP] + _CLIPPED + blake2b(name, digest_size=16).digest()
+
+
+def _path(namespace: Namespace) -> bytes:
+    return keys.text("\0".join(namespace) + "\0") if namespace else b""
+
+
+def stem_of(namespace: Namespace) -> bytes:
+    """Labels are neither empty nor hold NUL, so no stem is the start of another."""
+    return _clip(_path(namespace)) + b"\0"
+
+
+def span_of(prefix: Namespace) -> bytes:
+    """What the stems under `prefix` start with. If it is clipped, others may start so too."""
+    return _path(prefix)[:CLIP]
+
+
+def is_clipped(stem: bytes) -> bool:
+    return len(stem) > CLIP + 1
+
+
+def labels_of(stem: bytes) -> Namespace:
+    """The namespace of a stem that is not clipped."""
+    return tuple(keys.from_text(stem[:-2]).split("\0"))
+
+
+def name_key(stem: bytes, key: str) -> bytes:
+    return KEY + stem + _clip(keys.text(key))
+
+
+def stem_in(name: bytes) -> bytes:
+    """The stem in the result of `name_key`."""
+    end = name.find(b"\0\0", 1, CLIP + 2)
+    return name[1 : CLIP + 19 if end < 0 else end + 2]
+
+
+def page_key(stem: bytes, page: int) -> bytes:
+    return PAGE + stem + page.to_bytes(4)
+
+
+def expiry_key(row: Row) -> bytes:
+    return EXPIRY + (row.expires or 0).to_bytes(8) + row.address
+
+
+def blob_key(kind: bytes, row: Row) -> bytes:
+    """The order comes first, so that new blobs are appended and fill their pages."""
+    return kind + row.order.to_bytes(8) + row.stem
+
+
+def milliseconds(age: float) -> int:
+    return int(max(0, min(age * 1000, _LAST_MILLISECOND)))
+
+
+def label_fault(namespace: object) -> str | None:
+    """Why this is no namespace or prefix, if it is none. These are LangGraph's rules."""
+    if not isinstance(namespace, tuple | list):
+        return "it must be a tuple of strings"
+    for label in namespace:
+        if not isinstance(label, str) or not label or "." in label or "\0" in label:
+            return f"a label must be a non-empty string with no period or NUL, unlike {label!r}"
+    return None

@@ -1,0 +1,115 @@
+"""Exact cosine search. This is the only module that needs numpy.
+
+The sketches give each item a ceiling on its score. Items are then scored exactly, highest ceiling
+first, until no ceiling that is left could reach the results.
+"""
+
+import heapq
+from bisect import bisect_right
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from edgeckpt.engine.tables import ITEMS
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import InputError
+from edgeckpt.items import layout, reading, sketches
+from edgeckpt.items.layout import Namespace, Row
+
+_CHUNK_BYTES = 96_000  # of sketches multiplied at once; as floats they still fit a core's cache
+_WINDOW = 50_000  # ceilings held at once, which bounds the heap however many items there are
+
+
+class _Query:
+    def __init__(self, vector: bytes) -> None:
+        exact = np.frombuffer(vector, "<f4").astype(np.float64)
+        self.dims = len(exact)
+        self._unit = exact / (np.sqrt(exact @ exact) or 1.0)
+        # Zeros over a sketch's head let whole pages be multiplied as they lie.
+        head = np.zeros(sketches.SKETCH_HEAD.size)
+        self.padded = np.concatenate([head, self._unit]).astype(np.float32)
+        # In steps: each byte is off by half of one at most, and float32 sums round as well.
+        self.margin = float(np.abs(self._unit).sum()) * (0.501 + 127 * self.dims * 2.0**-23)
+
+    def score(self, vectors: tuple[bytes, ...]) -> float:
+        best = -1.0
+        for vector in vectors:
+            exact = np.frombuffer(vector, "<f4").astype(np.float64)
+            length = float(exact @ exact) ** 0.5
+            best = max(best, float(exact @ self._unit) / length if length else 0.0)
+        return min(best, 1.0)
+
+
+class _Window:
+    """The ceilings of a run of pages."""
+
+    def __init__(self, query: _Query) -> None:
+        self.count = 0
+        self._query = query
+        self._width = len(query.padded)
+        self._stems: list[bytes] = []
+        self._ends: list[int] = []  # the count after each page
+        self._chunk = bytearray()
+        self._products: list[np.ndarray] = []
+        self._heads: list[bytes] = []
+
+    def add(self, stem: bytes, page: bytes) -> None:
+        self.count += (len(page) - sketches.PAGE_HEAD.size) // self._width
+        self._stems.append(stem)
+        self._ends.append(self.count)
+        self._chunk += memoryview(page)[sketches.PAGE_HEAD.size :]
+        if len(self._chunk) >= _CHUNK_BYTES:
+            self._multiply()
+
+    def _multiply(self) -> None:
+        matrix = np.frombuffer(self._chunk, np.int8).reshape(-1, self._width)
+        self._products.append(matrix.astype(np.float32) @ self._query.padded)
+        self._heads.append(matrix[:, : sketches.SKETCH_HEAD.size].tobytes())
+        self._chunk = bytearray()
+
+    def candidates(self) -> Iterator[tuple[float, bytes, int]]:
+        """Each item once, as its ceiling, stem and order, highest ceiling first."""
+        self._multiply()
+        heads = np.frombuffer(b"".join(self._heads), [("order", "<u8"), ("step", "<f4")])
+        ceilings = (np.concatenate(self._products) + self._query.margin) * heads["step"]
+        orders, seen = heads["order"], set()
+        for position in np.argsort(-ceilings):
+            item = self._stems[bisect_right(self._ends, int(position))], int(orders[position])
+            if item not in seen:
+                seen.add(item)
+                yield float(ceilings[position]), *item
+
+
+def _windows(txn: Transaction, prefix: Namespace, query: _Query) -> Iterator[_Window]:
+    window, head = _Window(query), sketches.empty_page(query.dims)
+    for key, record in txn.scan(ITEMS, layout.PAGE + layout.span_of(prefix)):
+        stem = key[1:-4]
+        if reading.is_under(txn, stem, prefix):
+            page = sketches.unseal(txn, record)
+            if not page.startswith(head):
+                raise InputError(
+                    f"{txn.codec.path} holds vectors of {sketches.dims_of(page)} dimensions, and "
+                    f"the index has {query.dims}. Run reindex() to its end."
+                )
+            window.add(stem, page)
+            if window.count >= _WINDOW:
+                yield window
+                window = _Window(query)
+    yield window
+
+
+def nearest(
+    txn: Transaction, prefix: Namespace, vector: bytes, count: int, admit: Callable[[Row], bool]
+) -> list[tuple[float, Row]]:
+    """The best `count` (one or more) admitted items. Of equal scores, the newer comes first."""
+    query = _Query(vector)
+    best: list[tuple[float, int, bytes, Row]] = []
+    for window in _windows(txn, prefix, query):
+        for ceiling, stem, order in window.candidates():
+            if len(best) == count and ceiling < best[0][0]:
+                break
+            row = reading.row_at(txn, stem, order)
+            if admit(row):
+                scored = query.score(reading.vectors_of(txn, row)), order, stem, row
+                (heapq.heappushpop if len(best) == count else heapq.heappush)(best, scored)
+    return [(score, row) for score, _, _, row in sorted(best, reverse=True)]

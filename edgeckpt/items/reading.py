@@ -1,0 +1,128 @@
+"""Finding items and namespaces. Whatever one row promises and is not there is damage."""
+
+import heapq
+from collections.abc import Iterator
+from itertools import groupby
+from typing import Any
+
+from edgeckpt import keys
+from edgeckpt.engine.tables import BLOBS, ITEMS
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.items import layout
+from edgeckpt.items.layout import ITEM, KEY, NAMESPACE, Body, Namespace, Row, Summary
+
+
+def find(txn: Transaction, stem: bytes, key: str) -> Row | None:
+    order = txn.get(ITEMS, layout.name_key(stem, key))
+    return None if order is None else row_at(txn, stem, int.from_bytes(order))
+
+
+def row_if_any(txn: Transaction, stem: bytes, order: int) -> Row | None:
+    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8))
+    return None if record is None else layout.decode_row(stem, order, record)
+
+
+def row_at(txn: Transaction, stem: bytes, order: int) -> Row:
+    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8))
+    if record is None:
+        raise txn.damage("an item that the store's index names is missing")
+    return layout.decode_row(stem, order, record)
+
+
+def body_of(txn: Transaction, row: Row) -> Body:
+    body = row.body
+    if isinstance(body, tuple):
+        return body
+    plain = _blob(txn, layout.VALUE, row) if body is None else txn.codec.unpack(body)
+    return keys.unpack(plain)  # type: ignore[no-any-return]
+
+
+def vectors_of(txn: Transaction, row: Row) -> tuple[bytes, ...]:
+    return keys.unpack(_blob(txn, layout.VECTORS, row)) if row.page else ()
+
+
+def _blob(txn: Transaction, kind: bytes, row: Row) -> bytes:
+    blob = txn.get(BLOBS, layout.blob_key(kind, row))
+    if blob is None:
+        part = "value" if kind == layout.VALUE else "embedding"
+        raise txn.damage(f"the {part} of store item {row.key[:80]!r} is missing")
+    return blob
+
+
+def summary_of(txn: Transaction, stem: bytes) -> Summary | None:
+    record = txn.get(ITEMS, NAMESPACE + stem)
+    return None if record is None else Summary(*keys.unpack(record))
+
+
+def namespace_of(txn: Transaction, stem: bytes) -> Namespace:
+    if not layout.is_clipped(stem):
+        return layout.labels_of(stem)
+    summary = summary_of(txn, stem)
+    if summary is None or summary.labels is None:
+        raise txn.damage("the name of one of the store's namespaces is missing")
+    return summary.labels
+
+
+def is_under(txn: Transaction, stem: bytes, prefix: Namespace) -> bool:
+    """For a stem that starts with the prefix's span."""
+    return not layout.is_clipped(stem) or namespace_of(txn, stem)[: len(prefix)] == prefix
+
+
+def _summaries(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
+    for key, record in txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix)):
+        stem, summary = key[1:], Summary(*keys.unpack(record))
+        namespace = summary.labels or layout.labels_of(stem)
+        if namespace[: len(prefix)] == prefix:
+            yield namespace, stem, summary
+
+
+def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
+    """The namespaces under `prefix` in sorted order, with their stems and summaries."""
+    # Stems that were clipped to the same bytes lie in the order of their digests.
+    for _, alike in groupby(_summaries(txn, prefix), key=lambda found: found[1][: layout.CLIP]):
+        yield from sorted(alike)
+
+
+def newest_in(txn: Transaction, stem: bytes) -> Iterator[Row]:
+    for key, record in txn.scan_back(ITEMS, ITEM + stem):
+        yield layout.decode_row(stem, int.from_bytes(key[-8:]), record)
+
+
+def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
+    """The items under `prefix`, last written first. A namespace is opened when its turn comes."""
+    heap: list[tuple[int, bytes, Namespace, Any, Row | None]] = [
+        (-summary.newest, stem, namespace, None, None)
+        for namespace, stem, summary in _summaries(txn, prefix)
+    ]
+    heapq.heapify(heap)
+    while heap:
+        _, stem, namespace, rows, waiting = heapq.heappop(heap)
+        if waiting is None:
+            rows = newest_in(txn, stem)
+        else:
+            yield namespace, waiting
+        for row in rows:
+            if heap and (-row.order, stem) > heap[0][:2]:
+                heapq.heappush(heap, (-row.order, stem, namespace, rows, row))
+                break
+            yield namespace, row
+
+
+def by_key(txn: Transaction, prefix: Namespace, after: bytes | None) -> Iterator[tuple[bytes, Row]]:
+    """The items under `prefix` in an order that writes do not change, each with its position."""
+    start = None if after is None else after + b"\0"
+    for name, order in txn.scan(ITEMS, KEY + layout.span_of(prefix), start=start):
+        stem = layout.stem_in(name)
+        if is_under(txn, stem, prefix):
+            yield name, row_at(txn, stem, int.from_bytes(order))
+
+
+def by_expiry(txn: Transaction) -> Iterator[Row]:
+    """The items that have a TTL, first to expire first."""
+    for key, _ in txn.scan(ITEMS, layout.EXPIRY):
+        yield row_at(txn, *layout.split_address(key[9:]))
+
+
+def dimensions(txn: Transaction) -> int | None:
+    """The length of the stored vectors, or None if there are none."""
+    return layout.read_state(txn).dims if any(txn.scan(ITEMS, layout.PAGE)) else None

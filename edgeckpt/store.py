@@ -1,0 +1,281 @@
+"""`EdgeStore`: LangGraph's long-term memory, in the same directory as the checkpoints."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, Literal
+
+from langchain_core.embeddings import Embeddings
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+from langgraph.store.base import (
+    NOT_PROVIDED,
+    BaseStore,
+    IndexConfig,
+    Item,
+    NotProvided,
+    Op,
+    PutOp,
+    Result,
+    TTLConfig,
+)
+
+from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import BusyError
+from edgeckpt.items import raw, reading
+from edgeckpt.items.editor import other_dimensions
+from edgeckpt.items.layout import Namespace
+from edgeckpt.resource import Resource
+from edgeckpt.serializer import Serializer, cipher_of
+from edgeckpt.store_batch import Batch, NamespaceError, checked_prefix, checked_target
+from edgeckpt.store_index import Index
+from edgeckpt.store_reads import Reader
+from edgeckpt.store_reindex import PROBE, Reindexing
+from edgeckpt.store_sweeper import Sweeper
+from edgeckpt.store_ttl import Lifetimes, checked_config, minutes, remove_in_steps
+from edgeckpt.store_view import StoreView
+
+Value = dict[str, Any] | None
+Fields = Literal[False] | list[str] | None
+
+# Each lost round is another writer's success, so this is reached only if `fn` is far slower than
+# a writer that never pauses, or if it writes the item itself.
+_UPDATE_ROUNDS = 1000
+
+
+class EdgeStore(Resource, BaseStore):
+    """A `BaseStore` in the directory `path`, which a saver may share. See docs/store.md."""
+
+    supports_ttl = True
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        index: IndexConfig | None = None,
+        ttl: TTLConfig | None = None,
+        serde: SerializerProtocol | None = None,
+        flush_interval: float = 0.0,
+        readonly: bool = False,
+    ) -> None:
+        path = absolute(path)
+        self._index = None if index is None else Index(index, path)
+        self.ttl_config = checked_config(ttl, path)
+        self._ttl: TTLConfig = self.ttl_config or {}
+        self._omit_expired = bool(self._ttl.get("omit_expired"))
+        cipher = cipher_of(serde)
+        self._serializer = Serializer(serde or JsonPlusSerializer(), path, cipher)
+        self._db = Database(path, cipher=cipher, flush_interval=flush_interval, readonly=readonly)
+        self._lifetimes = Lifetimes(self._db)
+        self._sweeper = Sweeper(self._lifetimes)
+        try:
+            stored = self._index and self._db.read(reading.dimensions)
+            if self._index and stored and stored != self._index.dims:
+                raise other_dimensions(path, stored, self._index.dims)
+            if self._ttl.get("sweep_interval_minutes") and not readonly:
+                self.start_ttl_sweeper()
+        except BaseException:
+            self._db.close()
+            raise
+
+    @property
+    def index_config(self) -> IndexConfig | None:
+        return self._index.config if self._index else None
+
+    @property
+    def embeddings(self) -> Embeddings | None:
+        return self._index.embeddings if self._index else None
+
+    def flush(self) -> None:
+        try:
+            self._lifetimes.flush()
+        finally:
+            super().flush()
+
+    def close(self) -> None:
+        self._sweeper.stop()
+        try:
+            if not self._db.closed:
+                self._lifetimes.flush()
+        finally:
+            super().close()
+
+    # BaseStore. Its other methods call `batch` and `abatch`.
+
+    def get(
+        self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
+    ) -> Item | None:
+        """Spelled out, because making a batch of one would cost more than the lookup."""
+        labels = checked_prefix(namespace, self._db.path)
+        refresh = self._ttl.get("refresh_on_read", True) if refresh_ttl is None else refresh_ttl
+        return self._db.read(lambda txn: self._reader(txn).get(labels, str(key), refresh))
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = self._batch(ops)
+        batch.embed()
+        results: list[Result] = self._read(batch) if batch.has_reads else [None] * len(batch)
+        if batch.writes:
+            self._db.write(partial(self._write, batch), frees=batch.only_removes)
+        return results
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        batch = self._batch(ops)
+        await batch.aembed()
+        results: list[Result] = [None] * len(batch)
+        if batch.has_reads:
+            results = await asyncio.to_thread(self._read, batch)
+        if batch.writes:
+            await self._db.awrite(partial(self._write, batch), frees=batch.only_removes)
+        return results
+
+    def _batch(self, ops: Iterable[Op]) -> Batch:
+        batch = Batch(ops, self._db.path, self._serializer, self._index)
+        if batch.writes:
+            self._db.require_writable()
+            self._sweeper.resume_after_fork()
+        return batch
+
+    def _reader(self, txn: Transaction) -> Reader:
+        return Reader(txn, self._serializer, self._lifetimes, self._omit_expired)
+
+    def _read(self, batch: Batch) -> list[Result]:
+        return self._db.read(lambda txn: batch.read(self._reader(txn)))
+
+    def _write(self, batch: Batch, txn: Transaction) -> None:
+        batch.write(txn, self._reader(txn))
+
+    # Beyond BaseStore.
+
+    def update(
+        self,
+        namespace: Namespace,
+        key: str,
+        fn: Callable[[Value], Value],
+        *,
+        index: Fields | NotProvided = NOT_PROVIDED,
+        ttl: float | NotProvided | None = NOT_PROVIDED,
+    ) -> Value:
+        """Replace an item's value with `fn(value)` atomically, and return the new value.
+
+        None stands for no item, both ways. `fn` runs outside any lock, and again if another writer
+        came first. The item keeps its `index` and `ttl` unless they are given.
+        """
+        for _ in range(_UPDATE_ROUNDS):
+            version, old = self._current(namespace, key, index, ttl)
+            value = fn(old.value)  # type: ignore[arg-type]
+            batch = self._batch([old._replace(value=value)])
+            batch.embed()
+            if self._db.write(partial(self._swap, batch, version), frees=value is None):
+                return value
+        raise self._contended(key)
+
+    async def aupdate(
+        self,
+        namespace: Namespace,
+        key: str,
+        fn: Callable[[Value], Value | Awaitable[Value]],
+        *,
+        index: Fields | NotProvided = NOT_PROVIDED,
+        ttl: float | NotProvided | None = NOT_PROVIDED,
+    ) -> Value:
+        """Like `update`. `fn` may be a coroutine function."""
+        for _ in range(_UPDATE_ROUNDS):
+            version, old = await asyncio.to_thread(self._current, namespace, key, index, ttl)
+            result = fn(old.value)  # type: ignore[arg-type]
+            value = await result if inspect.isawaitable(result) else result
+            batch = self._batch([old._replace(value=value)])
+            await batch.aembed()
+            if await self._db.awrite(partial(self._swap, batch, version), frees=value is None):
+                return value
+        raise self._contended(key)
+
+    def _current(
+        self, namespace: Namespace, key: str, index: Any, ttl: Any
+    ) -> tuple[int | None, PutOp]:
+        """An item's version, and the put that would store it again."""
+        self._db.require_writable()
+        op = PutOp(checked_target(namespace, self.path), str(key), None)
+
+        def read(txn: Transaction) -> tuple[int | None, PutOp]:
+            row = self._reader(txn).find(op.namespace, op.key)
+            if row is None:
+                return None, op._replace(ttl=self._ttl.get("default_ttl"))
+            type_, data, fields = reading.body_of(txn, row)
+            value = self._serializer.loads((type_, data))
+            return row.order, op._replace(value=value, index=fields, ttl=row.ttl)  # type: ignore[arg-type]
+
+        version, old = self._db.read(read)
+        given = {"index": index, "ttl": ttl}
+        return version, old._replace(**{k: v for k, v in given.items() if v is not NOT_PROVIDED})
+
+    def _swap(self, batch: Batch, version: int | None, txn: Transaction) -> bool:
+        reader = self._reader(txn)
+        row = reader.find(*next(iter(batch.writes)))
+        if (row and row.order) != version:
+            return False
+        batch.write(txn, reader)
+        return True
+
+    def _contended(self, key: str) -> BusyError:
+        return BusyError(
+            f"{self.path}: item {key!r} changed {_UPDATE_ROUNDS} times in a row while `fn` ran. "
+            "Make `fn` quicker, and do not write the item from inside it."
+        )
+
+    def delete_namespace(self, prefix: Namespace) -> int:
+        """Remove every item under `prefix`, in several commits, and return how many."""
+        labels = checked_prefix(prefix, self.path)
+        if not labels:
+            raise NamespaceError(f"{self.path}: an empty prefix would delete every item. Name one.")
+        return remove_in_steps(self._db, lambda txn, limit: raw.delete_some(txn, labels, limit))
+
+    async def adelete_namespace(self, prefix: Namespace) -> int:
+        return await asyncio.to_thread(self.delete_namespace, prefix)
+
+    def reindex(self, index: IndexConfig | None = None) -> int:
+        """Embed every item anew, and return how many have vectors.
+
+        A given `index` becomes this store's own, and may have other dimensions.
+        """
+        job = Reindexing(self._db, self._serializer, self._index, index)
+        job.index.embed(PROBE)
+        job.begin()
+        self._index = job.index
+        while (texts := job.read_page()) is not None:
+            job.write_page(job.index.embed(texts))
+        return job.count
+
+    async def areindex(self, index: IndexConfig | None = None) -> int:
+        job = Reindexing(self._db, self._serializer, self._index, index)
+        await job.index.aembed(PROBE)
+        await asyncio.to_thread(job.begin)
+        self._index = job.index
+        while (texts := await asyncio.to_thread(job.read_page)) is not None:
+            await asyncio.to_thread(job.write_page, await job.index.aembed(texts))
+        return job.count
+
+    def with_readonly(self, prefix: Namespace, *more: Namespace) -> StoreView:
+        """A view that refuses writes under these prefixes, in which `*` is any one label."""
+        return StoreView(self, (prefix, *more))
+
+    # Time to live, under SqliteStore's names.
+
+    def sweep_ttl(self) -> int:
+        """Remove the items that have expired, and return how many."""
+        return self._lifetimes.sweep()
+
+    async def asweep_ttl(self) -> int:
+        return await asyncio.to_thread(self.sweep_ttl)
+
+    def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
+        """Sweep in the background. The future ends when that stops; cancelling it stops it."""
+        self._db.require_writable()
+        given = minutes(sweep_interval_minutes, "sweep_interval_minutes", self.path)
+        return self._sweeper.start(60 * (given or self._ttl.get("sweep_interval_minutes") or 5))
+
+    def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
+        """False if a sweep was still running after `timeout` seconds."""
+        return self._sweeper.stop(timeout)

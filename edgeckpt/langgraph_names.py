@@ -77,7 +77,7 @@ def ext_hook_with(hook: Any, nested: ExtHook) -> ExtHook:
     return _copy(hook, hook.__globals__, tuple(cells))
 
 
-def _copy(function: Any, names: dict[str, Any], cells: tuple[CellType, ...] | None) -> Any:
+def _copy(function: Any, names: dict[str, Any], cells: tuple[CellType, ...] | None) -> FunctionType:
     copy = FunctionType(function.__code__, names, None, function.__defaults__, cells)
     copy.__kwdefaults__ = function.__kwdefaults__
     return copy

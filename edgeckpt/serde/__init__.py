@@ -18,41 +18,58 @@ from edgeckpt.serde import selfcheck, stock
 
 __all__ = ["dumps", "loads"]
 
+# These hold nothing, so there is nothing to bound or to shorten.
+_SCALARS = frozenset({type(None), bool, int, float, str, bytes})
+# No message packs into so few bytes.
+_TINY_BYTES = 128
+
 _shortcuts = cache(selfcheck.trusted)
 
 
 def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     """Return what `serde.dumps_typed(value)` does, as immutable bytes, or raise `InputError`."""
+    kind = type(value)
+    if kind is str and len(value) > MAX_VALUE_BYTES:
+        raise _too_large(len(value))
     try:
-        if value is None or not dumps_unchanged(serde) or (shortcuts := _shortcuts()) is None:
+        if kind in _SCALARS or not dumps_unchanged(serde) or (shortcuts := _shortcuts()) is None:
             type_, data = serde.dumps_typed(value)
-        elif type(serde) is not JsonPlusSerializer:
-            type_, data = _bounded_dumps()(serde, value)
-        else:
+        elif type(serde) is JsonPlusSerializer:
             type_, data = shortcuts.dumps(serde, value)
+        else:
+            type_, data = _bounded_dumps()(serde, value)
     except stock.NestingError as error:
         raise InputError(
-            f"cannot serialize a value of type {type(value).__name__}: {error}, "
+            f"cannot serialize a value of type {kind.__name__}: {error}, "
             "or it contains itself. Flatten it"
         ) from error
     except Exception as error:
         raise InputError(
-            f"cannot serialize a value of type {type(value).__name__}: {error}. "
+            f"cannot serialize a value of type {kind.__name__}: {error}. "
             "Store plain data instead, or pass a serde that can serialize it"
         ) from error
     if len(data) > MAX_VALUE_BYTES:
-        raise InputError(f"a value of {len(data):,} bytes is over the limit of 1 GiB; split it")
+        raise _too_large(len(data))
     return type_, data if type(data) is bytes else bytes(data)
 
 
 def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> Any:
     """Return fresh objects equal to `serde.loads_typed((type_, data))`, with no tie to `data`."""
-    if type_ == "msgpack" and (hook := stock_ext_hook(serde)) and (shortcuts := _shortcuts()):
+    if (
+        len(data) > _TINY_BYTES
+        and type_ == "msgpack"
+        and (hook := stock_ext_hook(serde)) is not None
+        and (shortcuts := _shortcuts()) is not None
+    ):
         return unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
-    return serde.loads_typed((type_, bytes(data)))
+    return serde.loads_typed((type_, data if type(data) is bytes else bytes(data)))
 
 
 @cache
 def _bounded_dumps() -> stock.Dumps:
     """For a subclass that inherits `dumps_typed`: the bound on nesting, with no shortcut."""
     return stock.dumper(())
+
+
+def _too_large(size: int) -> InputError:
+    return InputError(f"a value of {size:,} bytes is over the limit of 1 GiB; split it")

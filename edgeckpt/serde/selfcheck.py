@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from edgeckpt import langgraph_names
 from edgeckpt.langgraph_names import ExtHook
 from edgeckpt.serde import stock
-from edgeckpt.serde.messages import KINDS, Kind
+from edgeckpt.serde.messages import KINDS, Fields, Kind
 
 logger = logging.getLogger("edgeckpt")
 
@@ -28,15 +28,15 @@ _DETAILS = {
 _CALL = {"name": " f ", "args": {"b": [1], "a": None}, "id": None, "type": "tool_call"}
 
 # For each class, a bare message and one with every field in use.
-_BARE = {"content": " Text\r\n", "id": None}
-_FULL = {
+_BARE: Fields = {"content": " Text\r\n", "id": None}
+_FULL: Fields = {
     "content": _BLOCKS,
     "additional_kwargs": {"z": 1, "a": None},
     "response_metadata": {"model_name": "m"},
     "name": " A b ",
     "id": "lc_1",
 }
-_OWN_FIELDS: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {
+_OWN_FIELDS: dict[str, tuple[Fields, Fields]] = {
     "HumanMessage": ({}, {}),
     "SystemMessage": ({}, {}),
     "AIMessage": (
@@ -121,7 +121,7 @@ def _agrees(shortcuts: Shortcuts) -> bool:
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)
     hook = langgraph_names.stock_ext_hook(serde)
     samples = [
-        kind.cls(**common, **own)
+        _sample(kind, common | own)
         for kind in shortcuts.kinds
         for common, own in zip((_BARE, _FULL), _OWN_FIELDS[kind.cls.__name__], strict=True)
     ]
@@ -132,6 +132,13 @@ def _agrees(shortcuts: Shortcuts) -> bool:
         return False
     loaded = unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
     return _state(loaded) == _state(serde.loads_typed((type_, data)))
+
+
+def _sample(kind: Kind, fields: Fields) -> BaseModel:
+    message = kind.cls(**fields)
+    # Undo what the constructor may have changed, so that loading shows the change again.
+    vars(message).update(fields)
+    return message
 
 
 def _state(loaded: Any) -> object:

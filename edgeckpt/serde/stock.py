@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NoReturn
 
 from ormsgpack import Ext, MsgpackEncodeError, packb
 
@@ -53,23 +53,23 @@ def _encoder(
         try:
             return packb(value, default, options)
         except MsgpackEncodeError as error:
-            raise _explain(vars(_hidden).pop("error", error)) from None
+            cause = vars(_hidden).pop("error", error)
+        _raise_clearly(cause)
 
     return encode
 
 
-def _explain(cause: BaseException) -> BaseException:
+def _raise_clearly(cause: BaseException) -> NoReturn:
     if not isinstance(cause, Exception):
-        return cause  # Ctrl-C is no fault of the value.
-    if str(cause) == "Recursion limit reached" or "Circular reference" in str(cause):
-        return NestingError(
+        raise cause  # Ctrl-C is no fault of the value.
+    # ormsgpack's words, and pydantic's.
+    if str(cause) == "Recursion limit reached" or "Circular reference detected" in str(cause):
+        raise NestingError(
             f"lists and dicts are nested over the limit of {MAX_CONTAINER_DEPTH} deep"
-        )
+        ) from cause
     if isinstance(cause, MsgpackEncodeError):
-        return cause
-    error = MsgpackEncodeError(f"{type(cause).__name__}: {cause}")
-    error.__context__ = cause
-    return error
+        raise cause
+    raise MsgpackEncodeError(f"{type(cause).__name__}: {cause}") from cause
 
 
 def hooks(kinds: Sequence[messages.Kind]) -> Callable[[ExtHook], ExtHook]:

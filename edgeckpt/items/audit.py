@@ -1,6 +1,5 @@
 """Checking that the store's rows, blobs and indexes agree, and that nothing is left over."""
 
-import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from edgeckpt import keys
 from edgeckpt.engine.tables import BLOBS, ITEMS, Table
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
-from edgeckpt.items import layout, reading, sketches
+from edgeckpt.items import layout, pages, reading, sketches
 from edgeckpt.items.layout import Namespace, Row, Summary
 
 PAGE_ROWS = 500
@@ -78,8 +77,10 @@ def lost_item(txn: Transaction, name: bytes, order: bytes) -> list[Problem]:
 
 def _check(txn: Transaction, table: Table, key: bytes, record: bytes) -> list[Problem]:
     kind = key[:1]
-    if table is BLOBS and kind in (layout.VALUE, layout.VECTORS):
-        return _collect(txn, key[9:], None, lambda: _blob(txn, key))
+    if (table, kind) in (pages.SKETCHES, pages.VECTORS):
+        return _collect(txn, key[1:-4], None, lambda: _page(txn, pages.Kind(table, kind), key))
+    if table is BLOBS and kind == layout.VALUE:
+        return _collect(txn, key[1:-8], None, lambda: _value(txn, key))
     if table is ITEMS:
         if kind == layout.ITEM:
             row = layout.decode_row(*layout.split_address(key[1:]), record)
@@ -90,8 +91,6 @@ def _check(txn: Transaction, table: Table, key: bytes, record: bytes) -> list[Pr
             return _collect(txn, key[9:-8], None, lambda: _expiry(txn, key))
         if kind == layout.NAMESPACE:
             return _collect(txn, key[1:], None, lambda: _namespace(txn, key[1:], record))
-        if kind == layout.PAGE:
-            return _collect(txn, key[1:-4], None, lambda: _page(txn, key, record))
         if key == layout.STATE:
             return []
     return [Problem(None, None, f"row {key[:24].hex()} of {table.name} is of no known kind")]
@@ -112,26 +111,22 @@ def _item(txn: Transaction, row: Row) -> Iterator[str]:
     if txn.get(ITEMS, layout.name_key(row.stem, row.key)) != row.order.to_bytes(8):
         yield "its key does not lead to it"
     summary = reading.summary_of(txn, row.stem)
-    if summary is None or summary.newest < row.order or summary.last_page < row.page:
+    if (
+        summary is None
+        or summary.newest < row.order
+        or summary.sketch_ends[1] < row.sketch_page
+        or summary.vector_ends[1] < row.vector_page
+    ):
         yield "its namespace does not list it"
     if row.order > layout.read_state(txn).order:
         yield "it is newer than the store's last write"
     if row.expires is not None and txn.get(ITEMS, layout.expiry_key(row)) is None:
         yield "it would never be swept"
-    if row.page:
-        record = txn.get(ITEMS, layout.page_key(row.stem, row.page))
-        page = sketches.split(sketches.unseal(txn, record)) if record else ()
-        stored = [one for order, one in page if order == row.order]
-        expected = [sketches.sketch(row.order, v) for v in reading.vectors_of(txn, row)]
-        if len(stored) != len(expected) or not all(map(_alike, stored, expected)):
+    if vectors := reading.vectors_of(txn, row):
+        page = pages.SKETCHES.read(txn, pages.SKETCHES.key(row.stem, row.sketch_page))
+        stored = pages.entries_of(page, row.order)
+        if len(stored) != len(vectors) or not all(map(sketches.is_sketch_of, stored, vectors)):
             yield "the vector index does not match its vectors"
-
-
-def _alike(a: bytes, b: bytes) -> bool:
-    """Another machine may round a vector's length differently."""
-    head = sketches.SKETCH_HEAD
-    steps = head.unpack_from(a)[1], head.unpack_from(b)[1]
-    return a[head.size :] == b[head.size :] and math.isclose(*steps, rel_tol=1e-6)
 
 
 def _expiry(txn: Transaction, key: bytes) -> Iterator[str]:
@@ -149,15 +144,15 @@ def _namespace(txn: Transaction, stem: bytes, record: bytes) -> Iterator[str]:
         yield f"it counts {summary.items} items of {summary.size} bytes, and has {items} of {size}"
 
 
-def _page(txn: Transaction, key: bytes, record: bytes) -> Iterator[str]:
+def _page(txn: Transaction, kind: pages.Kind, key: bytes) -> Iterator[str]:
     stem, number = key[1:-4], int.from_bytes(key[-4:])
-    orders = {order for order, _ in sketches.split(sketches.unseal(txn, record))}
-    rows = [reading.row_if_any(txn, stem, order) for order in orders]
-    if not rows or not all(row and row.page == number for row in rows):
-        yield "the vector index has an entry that belongs to no item"
+    for order in set(pages.owners(kind.read(txn, key))):
+        row = reading.row_if_any(txn, stem, order)
+        if not row or number != (row.vector_page if kind == pages.VECTORS else row.sketch_page):
+            yield "a vector belongs to no item"
 
 
-def _blob(txn: Transaction, key: bytes) -> Iterator[str]:
-    row = reading.row_if_any(txn, key[9:], int.from_bytes(key[1:9]))
-    if row is None or not (row.body is None if key.startswith(layout.VALUE) else row.page):
-        yield "a stored value or vector belongs to no item"
+def _value(txn: Transaction, key: bytes) -> Iterator[str]:
+    row = reading.row_if_any(txn, *layout.split_address(key[1:]))
+    if row is None or row.body is not None:
+        yield "a stored value belongs to no item"

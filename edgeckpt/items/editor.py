@@ -8,7 +8,7 @@ from edgeckpt import clock, keys, timeline
 from edgeckpt.engine.tables import BLOBS, ITEMS
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
-from edgeckpt.items import layout, reading, sketches
+from edgeckpt.items import layout, pages, reading, sketches
 from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
 
 _PLAIN_BYTES = 400  # below this, zstd saves a few dozen bytes and doubles the cost of decoding
@@ -32,7 +32,8 @@ class Editor:
         self._txn = txn
         self._state = self._first_state = layout.read_state(txn)
         self._summaries: dict[bytes, Summary] = {}
-        self._pages: dict[bytes, bytes] = {}
+        self._sketches = pages.Pages(txn, pages.SKETCHES)
+        self._vectors = pages.Pages(txn, pages.VECTORS)
         self._has_vectors = False
 
     def __enter__(self) -> Self:
@@ -42,11 +43,8 @@ class Editor:
         if error is not None:
             return
         txn = self._txn
-        for key, page in self._pages.items():
-            if page:
-                txn.put(ITEMS, key, sketches.seal(txn, page))
-            else:
-                txn.delete(ITEMS, key)
+        self._sketches.write()
+        self._vectors.write()
         for stem, summary in self._summaries.items():
             if summary.items:
                 txn.put(ITEMS, layout.NAMESPACE + stem, keys.pack(summary))
@@ -97,9 +95,9 @@ class Editor:
         if not plain:
             record = txn.codec.pack(record)
         inline = body if plain else bytes(record) if len(record) <= _INLINE_BYTES else None
-        row = Row(stem, order, key, created, updated, ttl, expires, 0, len(record), 0, inline)
+        row = Row(stem, order, key, created, updated, ttl, expires, 0, 0, len(record), 0, inline)
         if inline is None:
-            txn.put(BLOBS, layout.blob_key(layout.VALUE, row), record)
+            txn.put(BLOBS, layout.value_key(row), record)
         if expires is not None:
             txn.put(ITEMS, layout.expiry_key(row), b"")
         txn.put(ITEMS, layout.name_key(stem, key), order.to_bytes(8))
@@ -120,7 +118,7 @@ class Editor:
         if row.expires is not None:
             txn.delete(ITEMS, layout.expiry_key(row))
         if row.body is None:
-            txn.delete(BLOBS, layout.blob_key(layout.VALUE, row))
+            txn.delete(BLOBS, layout.value_key(row))
         summary = self._summary(row.stem)
         if not summary.items:
             raise txn.damage("one of the store's namespaces has lost its record")
@@ -137,7 +135,7 @@ class Editor:
             self._write(row)
 
     def replace_vectors(self, row: Row, vectors: Sequence[bytes]) -> None:
-        if row.page or vectors:
+        if row.vector_page or vectors:
             self._write(self._add_vectors(self._drop_vectors(row), vectors))
 
     def set_dimensions(self, dims: int) -> None:
@@ -150,12 +148,6 @@ class Editor:
     def _summary(self, stem: bytes) -> Summary:
         return self._summaries.get(stem) or reading.summary_of(self._txn, stem) or Summary()
 
-    def _page(self, key: bytes) -> bytes:
-        if key in self._pages:
-            return self._pages[key]
-        record = self._txn.get(ITEMS, key)
-        return b"" if record is None else sketches.unseal(self._txn, record)
-
     def _require_dimensions(self, dims: int) -> None:
         if dims != self._state.dims:
             if self._has_vectors or reading.dimensions(self._txn):
@@ -164,42 +156,32 @@ class Editor:
         self._has_vectors = True
 
     def _add_vectors(self, row: Row, vectors: Sequence[bytes]) -> Row:
-        """All of an item's sketches go to one page, be it larger than the others."""
         if not vectors:
             return row
         for vector in vectors:
             self._require_dimensions(len(vector) // 4)
-        added = b"".join(sketches.sketch(row.order, vector) for vector in vectors)
-        empty, summary = sketches.empty_page(self._state.dims), self._summary(row.stem)
-        for number in filter(None, (summary.roomy_page, summary.last_page)):
-            page = self._page(layout.page_key(row.stem, number)) or empty
-            fits = page.startswith(empty) and len(page) + len(added) <= sketches.PAGE_BYTES
-            if fits or page == empty:
-                break
-        else:
-            number, page = summary.last_page + 1, empty
-        self._pages[layout.page_key(row.stem, number)] = page + added
-        blob = keys.pack(vectors)
-        self._txn.put(BLOBS, layout.blob_key(layout.VECTORS, row), blob)
-        row = row._replace(page=number, vector_bytes=len(blob) + len(added))
-        self._summaries[row.stem] = summary._replace(
-            size=summary.size + row.vector_bytes,
-            last_page=max(summary.last_page, number),
-            roomy_page=number,
+        summary, rough = self._summary(row.stem), list(map(sketches.sketch, vectors))
+        size = sum(map(len, (*rough, *vectors)))
+        self._summaries[row.stem] = summary = summary._replace(
+            size=summary.size + size,
+            sketch_ends=self._sketches.add(row.stem, row.order, rough, summary.sketch_ends),
+            vector_ends=self._vectors.add(row.stem, row.order, list(vectors), summary.vector_ends),
         )
-        return row
+        return row._replace(
+            sketch_page=summary.sketch_ends[0],
+            vector_page=summary.vector_ends[0],
+            vector_bytes=size,
+        )
 
     def _drop_vectors(self, row: Row) -> Row:
-        if not row.page:
+        if not row.vector_page:
             return row
-        key = layout.page_key(row.stem, row.page)
-        page = self._page(key)
-        if not page:
-            raise self._txn.damage("a page of the store's vector index is missing")
-        self._pages[key] = sketches.without(page, row.order)
-        self._txn.delete(BLOBS, layout.blob_key(layout.VECTORS, row))
+        self._sketches.remove(row.stem, row.order, row.sketch_page)
+        self._vectors.remove(row.stem, row.order, row.vector_page)
         summary = self._summary(row.stem)
         self._summaries[row.stem] = summary._replace(
-            size=summary.size - row.vector_bytes, roomy_page=row.page
+            size=summary.size - row.vector_bytes,
+            sketch_ends=(row.sketch_page, summary.sketch_ends[1]),
+            vector_ends=(row.vector_page, summary.vector_ends[1]),
         )
-        return row._replace(page=0, vector_bytes=0)
+        return row._replace(sketch_page=0, vector_page=0, vector_bytes=0)

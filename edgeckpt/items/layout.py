@@ -15,9 +15,10 @@ Namespace = tuple[str, ...]
 Serialized = tuple[str, bytes]
 IndexChoice = tuple[str, ...] | Literal[False] | None  # these fields, none, or the index's own
 Body = tuple[str, bytes, IndexChoice]  # a serialized value and its index choice: the secret part
+Ends = tuple[int, int]  # of a namespace's pages, the one likeliest to have room, and the last
 
-# The first byte of a key in ITEMS. Pages are large, so they come last, where no scan meets them.
-EXPIRY, ITEM, KEY, STATE, NAMESPACE, PAGE = b"e", b"i", b"k", b"m", b"n", b"v"
+# The first byte of a key in ITEMS. Sketches are large, so they come last, out of scans' way.
+EXPIRY, ITEM, KEY, STATE, NAMESPACE, SKETCHES = b"e", b"i", b"k", b"m", b"n", b"v"
 # The first byte of a key in BLOBS.
 VALUE, VECTORS = b"d", b"f"
 
@@ -37,7 +38,8 @@ class Row(NamedTuple):
     updated: int
     ttl: float | None  # minutes
     expires: int | None  # milliseconds of the database's age
-    page: int  # the page with its sketches; 0 if it has no vectors
+    sketch_page: int  # 0 if it has no vectors
+    vector_page: int
     value_bytes: int
     vector_bytes: int
     body: Body | bytes | None  # as it is, packed, or in a blob
@@ -57,8 +59,8 @@ class Summary(NamedTuple):
     newest: int = 0  # no item's order is higher
     items: int = 0
     size: int = 0
-    last_page: int = 0
-    roomy_page: int = 0  # where a sketch was last removed, and the next may fit
+    sketch_ends: Ends = (0, 0)
+    vector_ends: Ends = (0, 0)
     labels: Namespace | None = None  # only where the stem is clipped
 
 
@@ -119,17 +121,12 @@ def stem_in(name: bytes) -> bytes:
     return name[1 : CLIP + 19 if end < 0 else end + 2]
 
 
-def page_key(stem: bytes, page: int) -> bytes:
-    return PAGE + stem + page.to_bytes(4)
-
-
 def expiry_key(row: Row) -> bytes:
     return EXPIRY + (row.expires or 0).to_bytes(8) + row.address
 
 
-def blob_key(kind: bytes, row: Row) -> bytes:
-    """The order comes first, so that new blobs are appended and fill their pages."""
-    return kind + row.order.to_bytes(8) + row.stem
+def value_key(row: Row) -> bytes:
+    return VALUE + row.address
 
 
 def milliseconds(age: float) -> int:

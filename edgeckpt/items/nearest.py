@@ -13,11 +13,13 @@ import numpy as np
 from edgeckpt.engine.tables import ITEMS
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
-from edgeckpt.items import layout, reading, sketches
+from edgeckpt.items import layout, pages, reading
 from edgeckpt.items.layout import Namespace, Row
 
 _CHUNK_BYTES = 96_000  # of sketches multiplied at once; as floats they still fit a core's cache
 _WINDOW = 50_000  # ceilings held at once, which bounds the heap however many items there are
+_FIRST = 100  # ceilings sorted before the rest, which a search seldom gets to
+_HEAD = np.dtype([("order", "<u8"), ("step", "<f4")])  # of an entry in a page of sketches
 
 
 class _Query:
@@ -26,7 +28,7 @@ class _Query:
         self.dims = len(exact)
         self._unit = exact / (np.sqrt(exact @ exact) or 1.0)
         # Zeros over a sketch's head let whole pages be multiplied as they lie.
-        head = np.zeros(sketches.SKETCH_HEAD.size)
+        head = np.zeros(_HEAD.itemsize)
         self.padded = np.concatenate([head, self._unit]).astype(np.float32)
         # In steps: each byte is off by half of one at most, and float32 sums round as well.
         self.margin = float(np.abs(self._unit).sum()) * (0.501 + 127 * self.dims * 2.0**-23)
@@ -46,56 +48,69 @@ class _Window:
     def __init__(self, query: _Query) -> None:
         self.count = 0
         self._query = query
-        self._width = len(query.padded)
+        self._width = width = len(query.padded)
         self._stems: list[bytes] = []
         self._ends: list[int] = []  # the count after each page
-        self._chunk = bytearray()
+        self._chunk: list[memoryview] = []
+        self._multiplied = 0
+        self._rows = max(1, _CHUNK_BYTES // width)
+        # Reused, because the allocator would get memory of this size from the kernel each time.
+        self._floats = np.empty((self._rows + pages.PAGE_BYTES // width, width), np.float32)
         self._products: list[np.ndarray] = []
         self._heads: list[bytes] = []
 
     def add(self, stem: bytes, page: bytes) -> None:
-        self.count += (len(page) - sketches.PAGE_HEAD.size) // self._width
+        entries = memoryview(page)[pages.HEAD.size :]
+        self.count += len(entries) // self._width
         self._stems.append(stem)
         self._ends.append(self.count)
-        self._chunk += memoryview(page)[sketches.PAGE_HEAD.size :]
-        if len(self._chunk) >= _CHUNK_BYTES:
+        self._chunk.append(entries)
+        if self.count - self._multiplied >= self._rows:
             self._multiply()
 
     def _multiply(self) -> None:
-        matrix = np.frombuffer(self._chunk, np.int8).reshape(-1, self._width)
-        self._products.append(matrix.astype(np.float32) @ self._query.padded)
-        self._heads.append(matrix[:, : sketches.SKETCH_HEAD.size].tobytes())
-        self._chunk = bytearray()
+        matrix = np.frombuffer(b"".join(self._chunk), np.int8).reshape(-1, self._width)
+        for start in range(0, len(matrix), len(self._floats)):
+            part = matrix[start : start + len(self._floats)]
+            floats = self._floats[: len(part)]
+            np.copyto(floats, part)
+            self._products.append(floats @ self._query.padded)
+        self._heads.append(matrix[:, : _HEAD.itemsize].tobytes())
+        self._chunk, self._multiplied = [], self.count
 
     def candidates(self) -> Iterator[tuple[float, bytes, int]]:
         """Each item once, as its ceiling, stem and order, highest ceiling first."""
         self._multiply()
-        heads = np.frombuffer(b"".join(self._heads), [("order", "<u8"), ("step", "<f4")])
+        heads = np.frombuffer(b"".join(self._heads), _HEAD)
         ceilings = (np.concatenate(self._products) + self._query.margin) * heads["step"]
         orders, seen = heads["order"], set()
-        for position in np.argsort(-ceilings):
-            item = self._stems[bisect_right(self._ends, int(position))], int(orders[position])
-            if item not in seen:
-                seen.add(item)
-                yield float(ceilings[position]), *item
+        positions = np.argpartition(-ceilings, _FIRST if self.count > _FIRST else -1)
+        for some in positions[:_FIRST], positions[_FIRST:]:
+            for position in some[np.argsort(-ceilings[some])]:
+                item = self._stems[bisect_right(self._ends, int(position))], int(orders[position])
+                if item not in seen:
+                    seen.add(item)
+                    yield float(ceilings[position]), *item
 
 
 def _windows(txn: Transaction, prefix: Namespace, query: _Query) -> Iterator[_Window]:
-    window, head = _Window(query), sketches.empty_page(query.dims)
-    for key, record in txn.scan(ITEMS, layout.PAGE + layout.span_of(prefix)):
+    window, head = _Window(query), pages.HEAD.pack(len(query.padded))
+    for key, record in txn.scan(ITEMS, layout.SKETCHES + layout.span_of(prefix)):
         stem = key[1:-4]
         if reading.is_under(txn, stem, prefix):
-            page = sketches.unseal(txn, record)
+            page = pages.unseal(txn, record)
             if not page.startswith(head):
                 raise InputError(
-                    f"{txn.codec.path} holds vectors of {sketches.dims_of(page)} dimensions, and "
-                    f"the index has {query.dims}. Run reindex() to its end."
+                    f"{txn.codec.path} holds vectors of {pages.width_of(page) - _HEAD.itemsize} "
+                    f"dimensions, and the index has {query.dims}. If a reindex() was cut short, "
+                    "run it again; if one has changed the index, open the store with that."
                 )
             window.add(stem, page)
             if window.count >= _WINDOW:
                 yield window
                 window = _Window(query)
-    yield window
+    if window.count:
+        yield window
 
 
 def nearest(

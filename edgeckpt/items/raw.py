@@ -164,7 +164,7 @@ def _rescue(
     txn: Transaction, row: Row, age: float | None, problems: list[Problem]
 ) -> RawItem | None:
     try:
-        item = _whole(txn, row._replace(page=0), age)
+        item = _whole(txn, row._replace(vector_page=0), age)
     except CorruptionError:
         problems.append(audit.about(txn, row.stem, row.key, "its value or name is damaged"))
         return None

@@ -2,14 +2,16 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import groupby
-from typing import Any
+from itertools import groupby, repeat
 
 from edgeckpt import keys
 from edgeckpt.engine.tables import BLOBS, ITEMS
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.items import layout
+from edgeckpt.items import layout, pages
 from edgeckpt.items.layout import ITEM, KEY, NAMESPACE, Body, Namespace, Row, Summary
+
+# A namespace in a merge: minus its next order, its stem and labels, its open scan and next row.
+_Source = tuple[int, bytes, Namespace | None, Iterator[Row] | None, Row | None]
 
 
 def find(txn: Transaction, stem: bytes, key: str) -> Row | None:
@@ -33,20 +35,19 @@ def body_of(txn: Transaction, row: Row) -> Body:
     body = row.body
     if isinstance(body, tuple):
         return body
-    plain = _blob(txn, layout.VALUE, row) if body is None else txn.codec.unpack(body)
+    plain = txn.get(BLOBS, layout.value_key(row)) if body is None else txn.codec.unpack(body)
+    if plain is None:
+        raise txn.damage(f"the value of store item {row.key[:80]!r} is missing")
     return keys.unpack(plain)  # type: ignore[no-any-return]
 
 
 def vectors_of(txn: Transaction, row: Row) -> tuple[bytes, ...]:
-    return keys.unpack(_blob(txn, layout.VECTORS, row)) if row.page else ()
-
-
-def _blob(txn: Transaction, kind: bytes, row: Row) -> bytes:
-    blob = txn.get(BLOBS, layout.blob_key(kind, row))
-    if blob is None:
-        part = "value" if kind == layout.VALUE else "embedding"
-        raise txn.damage(f"the {part} of store item {row.key[:80]!r} is missing")
-    return blob
+    if not row.vector_page:
+        return ()
+    page = pages.VECTORS.read(txn, pages.VECTORS.key(row.stem, row.vector_page))
+    if vectors := pages.entries_of(page, row.order):
+        return vectors
+    raise txn.damage(f"the vectors of store item {row.key[:80]!r} are missing")
 
 
 def summary_of(txn: Transaction, stem: bytes) -> Summary | None:
@@ -68,19 +69,18 @@ def is_under(txn: Transaction, stem: bytes, prefix: Namespace) -> bool:
     return not layout.is_clipped(stem) or namespace_of(txn, stem)[: len(prefix)] == prefix
 
 
-def _summaries(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
-    for key, record in txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix)):
-        stem, summary = key[1:], Summary(*keys.unpack(record))
-        namespace = summary.labels or layout.labels_of(stem)
-        if namespace[: len(prefix)] == prefix:
-            yield namespace, stem, summary
-
-
 def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
     """The namespaces under `prefix` in sorted order, with their stems and summaries."""
+    rows = txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix))
     # Stems that were clipped to the same bytes lie in the order of their digests.
-    for _, alike in groupby(_summaries(txn, prefix), key=lambda found: found[1][: layout.CLIP]):
-        yield from sorted(alike)
+    for _, alike in groupby(rows, key=lambda row: row[0][: 1 + layout.CLIP]):
+        found = []
+        for key, record in alike:
+            summary = Summary(*keys.unpack(record))
+            namespace = summary.labels or layout.labels_of(key[1:])
+            if namespace[: len(prefix)] == prefix:
+                found.append((namespace, key[1:], summary))
+        yield from sorted(found)
 
 
 def newest_in(txn: Transaction, stem: bytes) -> Iterator[Row]:
@@ -89,18 +89,27 @@ def newest_in(txn: Transaction, stem: bytes) -> Iterator[Row]:
 
 
 def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
-    """The items under `prefix`, last written first. A namespace is opened when its turn comes."""
-    heap: list[tuple[int, bytes, Namespace, Any, Row | None]] = [
-        (-summary.newest, stem, namespace, None, None)
-        for namespace, stem, summary in _summaries(txn, prefix)
-    ]
+    """The items under `prefix`, last written first."""
+    heap: list[_Source] = []
+    for key, record in txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix)):
+        newest, *_, labels = keys.unpack(record)
+        if labels is None or labels[: len(prefix)] == prefix:
+            heap.append((-newest, key[1:], labels, None, None))
+    if len(heap) != 1:
+        return _merged(txn, heap)
+    _, stem, labels, _, _ = heap[0]
+    return zip(repeat(labels or layout.labels_of(stem)), newest_in(txn, stem))
+
+
+def _merged(txn: Transaction, heap: list[_Source]) -> Iterator[tuple[Namespace, Row]]:
+    """A namespace is opened only when its turn comes."""
     heapq.heapify(heap)
     while heap:
-        _, stem, namespace, rows, waiting = heapq.heappop(heap)
-        if waiting is None:
-            rows = newest_in(txn, stem)
-        else:
+        _, stem, labels, rows, waiting = heapq.heappop(heap)
+        namespace = labels or layout.labels_of(stem)
+        if waiting is not None:
             yield namespace, waiting
+        rows = rows or newest_in(txn, stem)
         for row in rows:
             if heap and (-row.order, stem) > heap[0][:2]:
                 heapq.heappush(heap, (-row.order, stem, namespace, rows, row))
@@ -125,4 +134,4 @@ def by_expiry(txn: Transaction) -> Iterator[Row]:
 
 def dimensions(txn: Transaction) -> int | None:
     """The length of the stored vectors, or None if there are none."""
-    return layout.read_state(txn).dims if any(txn.scan(ITEMS, layout.PAGE)) else None
+    return layout.read_state(txn).dims if any(txn.scan(ITEMS, layout.SKETCHES)) else None

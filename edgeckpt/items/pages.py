@@ -1,0 +1,111 @@
+"""Pages of vectors, and of their sketches. A page holds those of several items of one namespace.
+
+It is the width of its entries, then the entries, each of which starts with its item's order.
+One row for each vector would cost a search a call each, and leave LMDB's pages half empty.
+"""
+
+from collections.abc import Iterator
+from hashlib import blake2b
+from struct import Struct
+from typing import NamedTuple
+
+from edgeckpt.engine.tables import BLOBS, ITEMS, Table
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.items import layout
+
+PAGE_BYTES = 16_300  # four of LMDB's pages: what a put rewrites, and a search gets for one call
+HEAD = Struct("<I")
+OWNER = Struct("<Q")
+
+
+class Kind(NamedTuple):
+    table: Table
+    tag: bytes
+
+    def key(self, stem: bytes, number: int) -> bytes:
+        return self.tag + stem + number.to_bytes(4)
+
+    def read(self, txn: Transaction, key: bytes) -> bytes:
+        """Empty if there is no such page."""
+        record = txn.get(self.table, key)
+        return b"" if record is None else record if self.table.packed else unseal(txn, record)
+
+
+# Sketches are scanned, so they need the linked table's proof that none is missing.
+SKETCHES = Kind(ITEMS, layout.SKETCHES)
+VECTORS = Kind(BLOBS, layout.VECTORS)
+
+
+def unseal(txn: Transaction, record: bytes) -> bytes:
+    """Undoing zstd takes longer than the search, so sketches are packed only to hide them."""
+    if txn.codec.cipher is None:
+        return record
+    name = "sketches", blake2b(record, digest_size=16).digest()
+    page: bytes | None = txn.cache.get(name)
+    if page is None:
+        page = txn.codec.unpack(record)
+        txn.cache.put(name, page, len(page))
+    return page
+
+
+def width_of(page: bytes) -> int:
+    return HEAD.unpack_from(page)[0]  # type: ignore[no-any-return]
+
+
+def _starts(page: bytes) -> range:
+    return range(HEAD.size, len(page), width_of(page)) if page else range(0)
+
+
+def owners(page: bytes) -> Iterator[int]:
+    return (OWNER.unpack_from(page, start)[0] for start in _starts(page))
+
+
+def entries_of(page: bytes, order: int) -> tuple[bytes, ...]:
+    owner, starts = OWNER.pack(order), _starts(page)
+    return tuple(
+        [page[at + OWNER.size : at + starts.step] for at in starts if page.startswith(owner, at)]
+    )
+
+
+class Pages:
+    """The pages of one kind that a transaction is changing."""
+
+    def __init__(self, txn: Transaction, kind: Kind) -> None:
+        self._txn, self._kind = txn, kind
+        self._changed: dict[bytes, bytes] = {}
+
+    def add(self, stem: bytes, order: int, entries: list[bytes], ends: layout.Ends) -> layout.Ends:
+        """All of an item's entries go to one page, however large, which becomes the roomy one."""
+        owner, head = OWNER.pack(order), HEAD.pack(OWNER.size + len(entries[0]))
+        added = b"".join(owner + entry for entry in entries)
+        roomy, last = ends
+        for number in filter(None, dict.fromkeys((roomy, last))):
+            page = self._read(self._kind.key(stem, number)) or head
+            if page == head or (page.startswith(head) and len(page) + len(added) <= PAGE_BYTES):
+                break
+        else:
+            number, page = last + 1, head
+        self._changed[self._kind.key(stem, number)] = page + added
+        return number, max(number, last)
+
+    def remove(self, stem: bytes, order: int, number: int) -> None:
+        key = self._kind.key(stem, number)
+        page, owner = self._read(key), OWNER.pack(order)
+        if not page:
+            raise self._txn.damage("a page of the store's vectors is missing")
+        starts = _starts(page)
+        kept = [page[at : at + starts.step] for at in starts if not page.startswith(owner, at)]
+        self._changed[key] = b"".join([page[: HEAD.size], *kept]) if kept else b""
+
+    def write(self) -> None:
+        txn, table = self._txn, self._kind.table
+        for key, page in self._changed.items():
+            if not page:
+                txn.delete(table, key)
+            elif table.packed or txn.codec.cipher is None:
+                txn.put(table, key, page)
+            else:
+                txn.put(table, key, bytes(txn.codec.pack(page)))
+
+    def _read(self, key: bytes) -> bytes:
+        return self._changed[key] if key in self._changed else self._kind.read(self._txn, key)

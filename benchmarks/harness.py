@@ -63,7 +63,7 @@ class Bench:
         return max(least, round(count * self.scale))
 
     def turns(self, workload: str) -> int:
-        return self.scaled(TURNS[workload])
+        return self.scaled(TURNS[workload], least=2)
 
     def chosen_workloads(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if name in self.workloads]

@@ -17,7 +17,9 @@ _COLOURS = dict(zip(PRODUCTS, _PALETTE, strict=True))
 
 
 def draw(rows: Sequence[Row], directory: Path) -> None:
-    _plot(rows, "turn_disk_bytes", _megabytes, "disk, MB", directory / "disk.png", log=True)
+    _plot(
+        rows, "turn_disk_bytes", _megabytes, "disk while open, MB", directory / "disk.png", log=True
+    )
     _plot(rows, "turn_seconds", _smooth_ms, "one turn, ms", directory / "latency.png", log=False)
 
 

@@ -13,9 +13,12 @@ logger = logging.getLogger("edgeckpt")
 class Periodic:
     """Calls a bound method every `seconds`, until stopped or until its object is collected."""
 
-    def __init__(self, method: Callable[[], Any], seconds: float, name: str) -> None:
+    def __init__(
+        self, method: Callable[[], Any], seconds: float, name: str, *, first: float | None = None
+    ) -> None:
         self._method = weakref.WeakMethod(method)
         self._seconds = min(seconds, threading.TIMEOUT_MAX)
+        self._first = self._seconds if first is None else min(first, self._seconds)
         self._name = name
         self._stopped = False
         self._pid = 0
@@ -45,7 +48,9 @@ class Periodic:
         return not self._thread.is_alive()
 
     def _run(self) -> None:
-        while not self._wake.wait(self._seconds) and (method := self._method()):
+        pause = self._first
+        while not self._wake.wait(pause) and (method := self._method()):
+            pause = self._seconds
             try:
                 method()
             except Exception:  # nobody is there to catch it, and the next round may well succeed

@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -78,7 +79,8 @@ class Database:
         """`frees` marks a removal, which works when the disk is full. `patient` marks a call
         that is usually followed by another, and may wait a moment to share its commit."""
         call = self._call(function, frees, patient)
-        return self._with_room(lambda: self._engine.write(call))  # type: ignore[no-any-return]
+        attempt: Callable[[], T] = partial(self._engine.write, call)
+        return attempt() if frees else self._with_room(attempt)
 
     async def awrite(
         self, function: Callable[[Transaction], T], *, frees: bool = False, patient: bool = False
@@ -131,8 +133,8 @@ class Database:
         while True:
             try:
                 return attempt()
-            except CapReachedError:
-                cap.make_room(self._engine)
+            except CapReachedError as reached:
+                cap.make_room(self._engine, reached.needed)
 
 
 def _drop(engine: Engine) -> None:

@@ -49,6 +49,10 @@ class Resource:
         """
         maintenance.compact(self._db, timeout)
 
+    def set_max_bytes(self, max_bytes: int | None) -> None:
+        """Store a new size cap in the database, or lift it with None."""
+        maintenance.set_cap(self._db, max_bytes)
+
     def backup(self, destination: StrPath) -> None:
         """Make a consistent, synced copy in a new directory, while writers go on."""
         self._db.flush()

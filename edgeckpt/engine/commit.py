@@ -46,6 +46,8 @@ _DAMAGE = (
 class CapReachedError(StorageFullError):
     """Removing history would make room for this write."""
 
+    needed = 0  # about how many bytes it adds
+
 
 class _NewLimit(Exception):
     """The map must be resized first, which cannot happen inside a transaction."""
@@ -68,6 +70,11 @@ def _headroom(cap: int) -> int:
 
 def live_limit(cap: int) -> int:
     return cap - _OUTSIDE_THE_FILE - _headroom(cap)
+
+
+def file_limit(cap: int) -> int:
+    """The most that the data file may take before it is into the headroom for deleting."""
+    return cap - _OUTSIDE_THE_FILE - _headroom(cap) // 2
 
 
 def _stored_cap(snapshot: Snapshot) -> int | None:
@@ -130,16 +137,20 @@ def _retry_when_pages_are_free(
                 "reused under the size cap. Write again when it has ended."
             ) from error
         if usage(env).cap is None:
-            raise env.explain(lmdb.MemoryError()) from error
-        raise _cap_reached(env) from error
+            raise env.explain(lmdb.MemoryError("map")) from error
+        raise _cap_reached(env, work) from error
     except _DAMAGE as error:
         raise env.explain(error) from error
     except (lmdb.Error, OSError) as error:  # a full disk shows as ENOSPC, EIO or a short write
         raise files.no_room(env.path, error) from error
 
 
-def _cap_reached(env: Environment) -> CapReachedError:
-    return CapReachedError(f"{env.path} has reached its size cap.")
+def _cap_reached(env: Environment, work: list[tuple[Table, list[Change]]]) -> CapReachedError:
+    error = CapReachedError(
+        f"{env.path} has reached its size cap. Delete threads or items, or raise max_bytes."
+    )
+    error.needed = sum(len(value or b"") for _, changes in work for _, value in changes)
+    return error
 
 
 class _Attempt:
@@ -165,7 +176,7 @@ class _Attempt:
         cap = _stored_cap(snapshot)
         limit = None
         if cap is not None:
-            limit = cap - _OUTSIDE_THE_FILE - (0 if self._desperate else _headroom(cap) // 2)
+            limit = cap - _OUTSIDE_THE_FILE if self._desperate else file_limit(cap)
         if limit != self._env.limit:
             raise _NewLimit(limit)
         for table, changes in self._work:
@@ -175,7 +186,7 @@ class _Attempt:
         if not self._privileged:
             live = snapshot.live_pages() * PAGE_SIZE
             if cap is not None and live > live_limit(cap):
-                raise _cap_reached(self._env)
+                raise _cap_reached(self._env, self._work)
             self._allocate(live + _RESERVE)
 
     def _allocate(self, size: int) -> None:

@@ -5,7 +5,8 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
+from weakref import WeakSet
 
 from edgeckpt.codec import Codec
 from edgeckpt.engine import commit, files, header
@@ -17,6 +18,11 @@ from edgeckpt.errors import BusyError, EdgeError
 T = TypeVar("T")
 
 
+class Reclaimer(Protocol):
+    def reclaim(self) -> bool:
+        """Remove what has expired, before the size cap takes anything else. True if any had."""
+
+
 class Engine:
     """Get one from `registry.acquire`."""
 
@@ -26,6 +32,8 @@ class Engine:
         self.key_check = key_check
         self.env = Environment(path, writable=False)
         self.writer = Writer(self.env, codec)
+        self.making_room = threading.RLock()
+        self.reclaimers: WeakSet[Reclaimer] = WeakSet()
 
     def enable_writing(self) -> None:
         if self.env.writable:
@@ -64,9 +72,13 @@ class Engine:
         loop = asyncio.get_running_loop()
         done = loop.create_future()
 
+        def wake() -> None:
+            if not done.done():
+                done.set_result(None)
+
         def finished() -> None:
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
-                loop.call_soon_threadsafe(lambda: done.done() or done.set_result(None))
+                loop.call_soon_threadsafe(wake)
 
         call.finished, call.error = finished, None
         self.writer.post(call)
@@ -135,6 +147,7 @@ class Engine:
         self.writer.lock.close()
         self.env.after_fork_in_child()
         self.writer = Writer(self.env, self.codec)
+        self.making_room = threading.RLock()
 
 
 def _outcome(call: Call) -> Any:

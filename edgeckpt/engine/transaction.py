@@ -7,6 +7,7 @@ from edgeckpt import keys
 from edgeckpt.codec import Codec, Packed, damaged
 from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.environment import Snapshot
+from edgeckpt.engine.header import PAGE_SIZE
 from edgeckpt.engine.layer import Changes, Layer
 from edgeckpt.engine.rows import FIRST_KEY
 from edgeckpt.engine.tables import Table
@@ -86,6 +87,10 @@ class Transaction:
                 yield key, None if value is None else bytes(value)
             else:
                 yield key, self.codec.pack(value) if type(value) is bytes else Packed(value)
+
+    def live_bytes(self) -> int:
+        """The size of the pages that hold committed rows."""
+        return self._snapshot.live_pages() * PAGE_SIZE
 
     def damage(self, what: str) -> CorruptionError:
         """The error to raise when records contradict each other."""

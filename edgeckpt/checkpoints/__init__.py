@@ -1,0 +1,1 @@
+"""Threads, checkpoints, pending writes and transcripts, as serialized values in the tables."""

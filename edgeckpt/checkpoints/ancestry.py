@@ -1,0 +1,92 @@
+"""A DeltaChannel has no value of its own. It is the writes of its ancestors, on top of a seed."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+from edgeckpt.checkpoints import index, writes
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Entry, is_control
+
+_WRITE_MEMORY = 300
+
+
+class Past(NamedTuple):
+    """One channel's history before a checkpoint: Refs when stored, Values when handed out."""
+
+    seed: Any  # the value in the nearest ancestor that has one, or None
+    writes: list[tuple[str, Any]]  # task id and value, from that ancestor on, oldest first
+
+
+class Walk(NamedTuple):
+    pasts: dict[str, Past]
+    stopped: set[str]  # the channels that reached their entry in `stops`
+    settled: bool  # it can only change if the thread's revision does
+
+
+def walk(
+    thread: Thread,
+    namespace: Namespace,
+    entry: Entry,
+    channels: Collection[str],
+    stops: Mapping[str, str],
+) -> Walk:
+    """Follow parent links. `stops` gives a channel the id of a checkpoint whose past is known."""
+    newest_first: dict[str, list[tuple[str, Any]]] = {channel: [] for channel in channels}
+    seeds: dict[str, Any] = {}
+    remaining, stopped, settled = set(channels), set(), True
+    visited = {entry.id}
+    header = index.header(thread, entry)
+    while True:
+        stopped |= {channel for channel in remaining if stops.get(channel) == entry.id}
+        remaining -= stopped
+        if remaining and entry.row.legacy:
+            for channel, past in legacy(thread, entry).items():
+                if channel in remaining:
+                    seeds[channel] = past.seed
+                    newest_first[channel] += reversed(past.writes)
+        if not remaining or entry.row.legacy or header.parent is None:
+            break
+        parent = None if header.parent in visited else index.find(thread, namespace, header.parent)
+        # A missing parent may still arrive, and the head takes writes without a new revision.
+        settled = settled and parent is not None and parent.position != namespace.head
+        if parent is None:
+            break
+        entry, header = parent, index.header(thread, parent)
+        visited.add(entry.id)
+        for write in reversed(writes.of_checkpoint(thread, namespace, entry.id)):
+            if write.channel in remaining:
+                newest_first[write.channel].append((write.task_id, write.value))
+        seeds |= {c: header.values[c] for c in remaining if c in header.values}
+        remaining -= seeds.keys()
+    pasts = {c: Past(seeds.get(c), found[::-1]) for c, found in newest_first.items()}
+    return Walk(pasts, stopped, settled)
+
+
+def legacy(thread: Thread, entry: Entry) -> dict[str, Past]:
+    """What a checkpoint was left by the ancestors that have been collected."""
+    record = thread.read(entry.row.legacy) if entry.row.legacy else {}
+    return {channel: Past(seed, list(found)) for channel, (seed, found) in record.items()}
+
+
+def load(
+    thread: Thread, namespace: Namespace, entry: Entry, channels: Collection[str]
+) -> dict[str, Past]:
+    """Each channel's past, with its values. The last is cached, so only what is new is walked."""
+    cache, heap = thread.txn.cache, thread.heap
+    scope = "past", thread.prefix_of(namespace), thread.record.revision
+    known: dict[str, tuple[str, Past, int]] = {
+        channel: memo for channel in channels if (memo := cache.get((scope, channel)))
+    }
+    found = walk(thread, namespace, entry, channels, {c: memo[0] for c, memo in known.items()})
+    pasts = {}
+    for channel, (seed, refs) in found.pasts.items():
+        past = Past(seed and heap.load(seed), [(task, heap.load(ref)) for task, ref in refs])
+        memory = len(past.seed[1]) if past.seed else 0
+        memory += sum(len(value[1]) + _WRITE_MEMORY for _, value in past.writes)
+        if channel in found.stopped:
+            _, earlier, earlier_memory = known[channel]
+            past, memory = Past(earlier.seed, earlier.writes + past.writes), memory + earlier_memory
+        if found.settled and not is_control(channel):
+            cache.put((scope, channel), (entry.id, past, memory), memory)
+        pasts[channel] = past
+    return pasts

@@ -1,0 +1,239 @@
+"""Threads and namespaces: their names, their numbers, and the order in which they were used."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from typing import Any
+
+from edgeckpt import keys, timeline
+from edgeckpt.checkpoints import growth
+from edgeckpt.checkpoints.records import Position
+from edgeckpt.engine.tables import CATALOG, CHECKPOINTS, WRITES
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import CorruptionError
+from edgeckpt.values.heap import Heap, Ref, Value
+from edgeckpt.values.stream import Span, Stream
+
+THREADS, RECENT = b"t", b"r"
+NAMESPACES, CALLS = b"n", b"c"  # under a thread's own prefix
+_LAST_NUMBER = b"!threads"
+_SETTLED = 1_000_000  # microseconds for which the newest thread keeps its row in RECENT
+_ROW_BYTES = 75  # about what a checkpoint's or a task's row takes, with its key
+_INLINE_METADATA = 2048  # so that listing and filtering need only the log
+
+
+@dataclass(slots=True)
+class ThreadRecord:
+    name: str
+    number: int  # never used again, even after the thread is deleted
+    created: float = 0.0
+    updated: float = 0.0
+    age: float = 0.0  # the database's age at the last write
+    order: int = 0  # its key in RECENT
+    epoch: int = 0  # rises when the clock has gone back
+    revision: int = 0  # rises when the ancestors of a stored checkpoint may have changed
+    generation: int = 0  # rises when bytes are dropped from the streams
+    namespaces: int = 0  # numbers handed out
+    checkpoints: int = 0
+    hidden: int = 0
+    tasks: int = 0  # rows of writes
+    logical_bytes: int = 0  # what its checkpoints would take, each stored whole
+    largest: int = 0  # of its checkpoints
+    has_calls: bool = False
+    has_transcripts: bool = False
+    littered: bool = False  # the streams may hold bytes that nothing needs
+    live_bytes: int = 0  # in the streams, at the last collection
+    new_bytes: int = 0  # appended since
+    log: tuple[int, int] = (0, 0)
+    data: tuple[int, int] = (0, 0)
+
+
+@dataclass(slots=True)
+class Namespace:
+    name: str
+    number: int
+    count: int = 0  # `count`, `head` and `oldest` leave hidden checkpoints out
+    head: Position | None = None
+    oldest: Position | None = None
+    pruned: bool = False  # checkpoints have been removed from it
+    caller: tuple[str, str] | None = None  # set if it serves one task of that checkpoint
+
+
+_thread_fields = attrgetter(*(field.name for field in fields(ThreadRecord)))
+_namespace_fields = attrgetter(*(field.name for field in fields(Namespace)))
+
+
+class Thread:
+    """One thread inside one transaction. Changes to it and its namespaces wait for `save`."""
+
+    __slots__ = ("_loaded", "catalog_prefix", "heap", "key", "log", "prefix", "record", "txn")
+
+    def __init__(self, txn: Transaction, key: bytes, record: ThreadRecord) -> None:
+        self.txn, self.key, self.record = txn, key, record
+        self.prefix = keys.number(record.number)  # of its keys in all tables but the catalog
+        self.catalog_prefix = key + self.prefix
+        self.log = Stream(txn, self.prefix, b"L", *record.log)
+        self.heap = Heap(txn, self.prefix, Stream(txn, self.prefix, b"D", *record.data))
+        self._loaded: dict[str, tuple[Namespace, bytes, bytes | None]] = {}  # with key and row
+
+    @classmethod
+    def find(cls, txn: Transaction, name: str) -> "Thread | None":
+        return cls.at(txn, thread_key(name))
+
+    @classmethod
+    def at(cls, txn: Transaction, key: bytes) -> "Thread | None":
+        row = txn.get(CATALOG, key)
+        return None if row is None else cls(txn, key, ThreadRecord(*keys.unpack(row)))
+
+    @classmethod
+    def find_or_create(cls, txn: Transaction, name: str) -> "Thread":
+        thread = cls.find(txn, name)
+        if thread is None:
+            thread = cls(txn, thread_key(name), ThreadRecord(name, new_number(txn)))
+            # With a first row of its own, no proof about it leans on another thread's rows.
+            for table in (CHECKPOINTS, WRITES):
+                txn.put(table, thread.prefix, b"")
+        return thread
+
+    def namespace(self, name: str) -> Namespace | None:
+        if name not in self._loaded:
+            key = self._namespace_key(name)
+            if (row := self.txn.get(CATALOG, key)) is None:
+                return None
+            self._loaded[name] = Namespace(*keys.unpack(row)), key, row
+        return self._loaded[name][0]
+
+    def ensure_namespace(self, name: str) -> Namespace:
+        namespace = self.namespace(name)
+        if namespace is None:
+            namespace = Namespace(name, self.record.namespaces)
+            self.record.namespaces += 1
+            self._loaded[name] = namespace, self._namespace_key(name), None
+        return namespace
+
+    def namespaces(self) -> list[Namespace]:
+        """All of them, in the order of their first use."""
+        for key, row in self.txn.scan(CATALOG, self.catalog_prefix + NAMESPACES):
+            namespace = Namespace(*keys.unpack(row))
+            self._loaded.setdefault(namespace.name, (namespace, key, row))
+        return sorted((loaded[0] for loaded in self._loaded.values()), key=attrgetter("number"))
+
+    def drop_namespace(self, namespace: Namespace) -> None:
+        self.set_caller(namespace, None)
+        self.txn.delete(CATALOG, self._loaded.pop(namespace.name)[1])
+
+    def prefix_of(self, namespace: Namespace) -> bytes:
+        return self.prefix + keys.number(namespace.number)
+
+    def set_caller(self, namespace: Namespace, caller: tuple[str, str] | None) -> None:
+        if caller != namespace.caller:
+            number = keys.number(namespace.number)
+            if namespace.caller:
+                self.txn.delete(CATALOG, self._calls_prefix(*namespace.caller) + number)
+            if caller:
+                self.txn.put(
+                    CATALOG, self._calls_prefix(*caller) + number, keys.text(namespace.name)
+                )
+                self.record.has_calls = True
+            namespace.caller = caller
+
+    def called_by(self, namespace: Namespace, checkpoint_id: str) -> list[Namespace]:
+        """The namespaces of the subgraph runs that this checkpoint's tasks started."""
+        if not self.record.has_calls:
+            return []
+        rows = self.txn.scan(CATALOG, self._calls_prefix(namespace.name, checkpoint_id))
+        return [found for _, name in rows if (found := self.namespace(keys.from_text(name)))]
+
+    def append(self, record: Any) -> Span:
+        return self.log.append(keys.pack(record))
+
+    def read(self, span: Span) -> Any:
+        return keys.unpack(self.log.read(span))
+
+    def store_metadata(self, value: Value, previous: Ref | None) -> Ref:
+        if len(value[1]) < _INLINE_METADATA:
+            return value
+        return self.heap.store(value, [previous] if previous else ())
+
+    def disk_bytes(self) -> int:
+        """Its compressed streams and its rows, without the free room in their pages."""
+        record = self.record
+        rows = record.checkpoints + record.hidden + record.tasks + 4
+        return self.log.disk_bytes() + self.heap.stream.disk_bytes() + rows * _ROW_BYTES
+
+    def touch(self) -> None:
+        """Note that the thread is being written to now."""
+        txn, record = self.txn, self.record
+        moment = timeline.now(txn)
+        record.created = record.created or moment.wall
+        record.updated, record.age = moment.wall, moment.age
+        microseconds = int(moment.wall * 1e6)
+        newest = record.order and record.order == moment.order
+        if not (newest and 0 <= microseconds - record.order < _SETTLED):
+            if record.order:
+                txn.delete(CATALOG, recent_key(record.order))
+            record.order = max(microseconds, moment.order + 1)
+            txn.put(CATALOG, recent_key(record.order), self.key)
+            timeline.record(txn, moment._replace(order=record.order))
+            growth.sample(txn, moment.wall)
+
+    def save(self) -> None:
+        record, log, data = self.record, self.log, self.heap.stream
+        record.new_bytes += log.end - record.log[0] + data.end - record.data[0]
+        record.log, record.data = (log.end, log.closed_bytes), (data.end, data.closed_bytes)
+        self.txn.put(CATALOG, self.key, keys.pack(_thread_fields(record)))
+        for name, (namespace, key, stored) in self._loaded.items():
+            if (row := keys.pack(_namespace_fields(namespace))) != stored:
+                self.txn.put(CATALOG, key, row)
+                self._loaded[name] = namespace, key, row
+
+    def _namespace_key(self, name: str) -> bytes:
+        return self.catalog_prefix + NAMESPACES + keys.digest(name)
+
+    def _calls_prefix(self, namespace: str, checkpoint_id: str) -> bytes:
+        return self.catalog_prefix + CALLS + keys.digest(f"{namespace}\0{checkpoint_id}")
+
+
+def thread_key(name: str) -> bytes:
+    return THREADS + keys.digest(name)
+
+
+def recent_key(order: int) -> bytes:
+    return RECENT + order.to_bytes(8)
+
+
+def new_number(txn: Transaction) -> int:
+    row = txn.get(CATALOG, _LAST_NUMBER)
+    number: int = 1 if row is None else keys.unpack(row) + 1
+    txn.put(CATALOG, _LAST_NUMBER, keys.pack(number))
+    return number
+
+
+def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Thread]:
+    """The threads whose `order` is above `after`, the longest unused first."""
+    for _, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
+        yield _indexed(txn, key)
+
+
+def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Thread]:
+    below = None if before is None else recent_key(before)
+    for _, key in txn.scan_back(CATALOG, RECENT, below=below):
+        yield _indexed(txn, key)
+
+
+def _indexed(txn: Transaction, key: bytes) -> Thread:
+    thread = Thread.at(txn, key)
+    if thread is None:
+        raise txn.damage("the list of threads names one that is missing")
+    return thread
+
+
+@contextmanager
+def naming(thread: str) -> Iterator[None]:
+    """Add the thread's id to any report of damage."""
+    try:
+        yield
+    except CorruptionError as error:
+        error.args = (f"thread {thread[:100]!r}: {error}",)
+        raise

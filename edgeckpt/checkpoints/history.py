@@ -1,0 +1,137 @@
+"""Listing checkpoints, newest first, across namespaces and threads."""
+
+import heapq
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice
+from operator import attrgetter
+from typing import NamedTuple
+
+from edgeckpt.checkpoints import index
+from edgeckpt.checkpoints.catalog import Namespace, Thread, naming
+from edgeckpt.checkpoints.paging import PAGE, Reader, each_thread
+from edgeckpt.checkpoints.records import Address, Position
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.values.heap import Value
+
+
+class Query(NamedTuple):
+    thread: str | None = None
+    namespace: str | None = None
+    id: str | None = None
+    before: str | None = None  # an id from any namespace, or an unknown one
+
+
+class _Found(NamedTuple):
+    position: Position
+    address: Address
+
+
+class _Start(NamedTuple):
+    """Where the listing of one namespace begins."""
+
+    first: _Found
+    alone: bool  # there is nothing after it
+    below_id: str | None  # set when `before` has no place in the thread's order
+
+
+def addresses(db: Reader, query: Query) -> Iterator[Address]:
+    """No transaction is open while the caller holds the iterator."""
+    if query.thread is None:
+        threads = list(each_thread(db, partial(_starts, query=query)))
+    else:
+        with naming(query.thread):
+            threads = [db.read(lambda txn: _starts(Thread.find(txn, query.thread or ""), query))]
+    in_order = [
+        heapq.merge(*(_follow(db, s) for s in starts), key=attrgetter("position"), reverse=True)
+        for starts in threads
+        if starts
+    ]
+    # Epochs mean nothing between threads, so there the ids decide.
+    for found in heapq.merge(*in_order, key=lambda found: found.position[1], reverse=True):
+        yield found.address
+
+
+def matching(
+    db: Reader, candidates: Iterator[Address], accept: Callable[[Value], bool]
+) -> Iterator[Address]:
+    """Those whose metadata is accepted. No state is read."""
+    size = 4
+    while page := list(islice(candidates, size)):
+        for address, metadata in db.read(partial(_metadata, page=page)):
+            if accept(metadata):
+                yield address
+        size = min(2 * size, PAGE)
+
+
+def _starts(thread: Thread | None, query: Query) -> list[_Start]:
+    if thread is None:
+        return []
+    if query.namespace is None:
+        namespaces = thread.namespaces()
+    else:
+        namespaces = list(filter(None, [thread.namespace(query.namespace)]))
+    below = None if query.before is None else _place(thread, namespaces, query.before)
+    below_id = query.before if below is None else None
+    starts = []
+    for namespace in namespaces:
+        if query.id is not None:
+            entry = index.find(thread, namespace, query.id)
+            if entry and (entry.row.hidden or (below and entry.position >= below)):
+                continue
+        elif below is None:
+            entry = index.latest(thread, namespace)
+        else:
+            older = index.newest_first(thread, namespace, below)
+            entry = next((entry for entry in older if not entry.row.hidden), None)
+        if entry:
+            first = _Found(entry.position, Address(thread.record.name, namespace.name, entry.id))
+            alone = query.id is not None or entry.position == namespace.oldest
+            starts.append(_Start(first, alone, below_id))
+    return starts
+
+
+def _place(thread: Thread, likeliest: list[Namespace], checkpoint_id: str) -> Position | None:
+    if not thread.record.epoch:
+        return 0, checkpoint_id
+    for namespace in (*likeliest, *thread.namespaces()):
+        if entry := index.find(thread, namespace, checkpoint_id):
+            return entry.position
+    return None
+
+
+def _follow(db: Reader, start: _Start) -> Iterator[_Found]:
+    page = [start.first]
+    while page:
+        yield from (f for f in page if start.below_id is None or f.position[1] < start.below_id)
+        if start.alone:
+            return
+        with naming(start.first.address.thread):
+            page = db.read(partial(_older, than=page[-1]))
+
+
+def _older(txn: Transaction, than: _Found) -> list[_Found]:
+    thread = Thread.find(txn, than.address.thread)
+    namespace = thread.namespace(than.address.namespace) if thread else None
+    if thread is None or namespace is None:
+        return []
+    entries = (e for e in index.newest_first(thread, namespace, than.position) if not e.row.hidden)
+    page = [_Found(e.position, than.address._replace(id=e.id)) for e in islice(entries, PAGE)]
+    end = page[-1].position if page else than.position
+    if len(page) < PAGE and namespace.oldest is not None and namespace.oldest < end:
+        raise txn.damage("its oldest checkpoints are missing")
+    return page
+
+
+def _metadata(txn: Transaction, page: list[Address]) -> list[tuple[Address, Value]]:
+    threads: dict[str, Thread | None] = {}
+    found = []
+    for address in page:
+        with naming(address.thread):
+            if address.thread not in threads:
+                threads[address.thread] = Thread.find(txn, address.thread)
+            thread = threads[address.thread]
+            namespace = thread.namespace(address.namespace) if thread else None
+            if thread and namespace and (entry := index.find(thread, namespace, address.id or "")):
+                found.append((address, thread.heap.load(index.header(thread, entry).metadata)))
+    return found

@@ -1,0 +1,98 @@
+"""The checkpoints table: where each checkpoint's header lies, in the order of its namespace.
+
+Ids come from the clock, which may step back. So rows sort by (epoch, id), and the thread's epoch
+rises whenever a new id would not come last. Past epoch 0, a second row leads from id to epoch.
+"""
+
+from collections.abc import Iterator
+
+from edgeckpt import keys
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import MAX_ID_BYTES, Entry, Header, Position, Row
+from edgeckpt.engine.tables import CHECKPOINTS
+
+_BY_ID = b"\x00"  # sorts below every epoch
+
+
+def find(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
+    """The checkpoint with this id, even if it is hidden."""
+    if len(text := keys.text(checkpoint_id)) > MAX_ID_BYTES:
+        return None
+    if namespace.head and namespace.head[1] == checkpoint_id:
+        return at(thread, namespace, namespace.head)
+    prefix = thread.prefix_of(namespace)
+    if thread.record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
+        return at(thread, namespace, (keys.unpack(epoch), checkpoint_id))
+    row = thread.txn.get(CHECKPOINTS, prefix + keys.number(0) + text)
+    return None if row is None else Entry(0, checkpoint_id, Row(*keys.unpack(row)))
+
+
+def at(thread: Thread, namespace: Namespace, position: Position) -> Entry:
+    row = thread.txn.get(CHECKPOINTS, _key(thread, namespace, position))
+    if row is None:
+        raise thread.txn.damage(f"checkpoint {position[1]} is missing")
+    return Entry(*position, Row(*keys.unpack(row)))
+
+
+def latest(thread: Thread, namespace: Namespace) -> Entry | None:
+    """The head, on which the catalog and the table must agree."""
+    if namespace.head is None:
+        return None
+    visible = [e for e in oldest_first(thread, namespace, namespace.head) if not e.row.hidden]
+    if [entry.position for entry in visible] != [namespace.head]:
+        raise thread.txn.damage("its records disagree on which checkpoint is the latest")
+    return visible[0]
+
+
+def header(thread: Thread, entry: Entry) -> Header:
+    return Header(*thread.read(entry.row.header))
+
+
+def oldest_first(
+    thread: Thread, namespace: Namespace, start: Position = (0, "")
+) -> Iterator[Entry]:
+    prefix = thread.prefix_of(namespace)
+    for key, row in thread.txn.scan(CHECKPOINTS, prefix, start=_key(thread, namespace, start)):
+        yield _entry(key[len(prefix) :], row)
+
+
+def newest_first(thread: Thread, namespace: Namespace, below: Position | None) -> Iterator[Entry]:
+    prefix = thread.prefix_of(namespace)
+    stop = None if below is None else _key(thread, namespace, below)
+    for key, row in thread.txn.scan_back(CHECKPOINTS, prefix, below=stop):
+        if key.startswith(prefix + _BY_ID):
+            return
+        yield _entry(key[len(prefix) :], row)
+
+
+def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:
+    """The epoch that puts a new checkpoint last in its namespace."""
+    if namespace.head and (thread.record.epoch, checkpoint_id) < namespace.head:
+        thread.record.epoch += 1
+    return thread.record.epoch
+
+
+def store(thread: Thread, namespace: Namespace, entry: Entry) -> None:
+    thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry.position), keys.pack(entry.row))
+    if entry.epoch:
+        thread.txn.put(CHECKPOINTS, _by_id(thread, namespace, entry.id), keys.pack(entry.epoch))
+
+
+def remove(thread: Thread, namespace: Namespace, entry: Entry) -> None:
+    thread.txn.delete(CHECKPOINTS, _key(thread, namespace, entry.position))
+    if entry.epoch:
+        thread.txn.delete(CHECKPOINTS, _by_id(thread, namespace, entry.id))
+
+
+def _key(thread: Thread, namespace: Namespace, position: Position) -> bytes:
+    text = keys.text(position[1])[: MAX_ID_BYTES + 1]  # a bound may be longer than any id
+    return thread.prefix_of(namespace) + keys.number(position[0]) + text
+
+
+def _by_id(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
+    return thread.prefix_of(namespace) + _BY_ID + keys.text(checkpoint_id)
+
+
+def _entry(key: bytes, row: bytes) -> Entry:
+    epoch, text = keys.split_number(key)
+    return Entry(epoch, keys.from_text(text), Row(*keys.unpack(row)))

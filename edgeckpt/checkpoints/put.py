@@ -1,0 +1,180 @@
+"""Storing a checkpoint, and storing a task's writes."""
+
+from functools import partial
+
+from edgeckpt import keys
+from edgeckpt.checkpoints import index, sources, transcripts, writes
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import (
+    POINTER,
+    Entry,
+    Header,
+    NewCheckpoint,
+    NewWrites,
+    Row,
+    Write,
+    is_control,
+)
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import EdgeError
+from edgeckpt.values.heap import INLINE, Ref, size_of
+
+
+def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namespace]:
+    """Store `new` as the latest of its namespace, or in place of the one with its id.
+
+    The caller saves the thread, after any pruning that belongs in the same commit.
+    """
+    thread = Thread.find_or_create(txn, new.thread)
+    namespace = thread.ensure_namespace(new.namespace)
+    replaced = _stored_already(thread, namespace, new.id)
+    parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
+    parent = index.header(thread, parent_entry) if parent_entry else None
+    if new.parent and not parent and not replaced:
+        _require_no_ancestors(thread, namespace, new)
+
+    candidates = sources.ForCheckpoint(thread, namespace, new, parent)
+    if new.transcripts and replaced:
+        transcripts.check_replay(thread, namespace, new, index.header(thread, replaced))
+    elif new.transcripts:
+        transcripts.extend(thread, namespace, new, parent, candidates)
+    thread.touch()
+    header = _store_values(thread, new, parent, candidates)
+    size = len(header.fields) + sum(map(size_of, header.refs()))
+    row = Row(thread.append(header), size, int(thread.record.age * 1000))
+    _enter(thread, namespace, new, row, replaced)
+    if new.hints.caller and ":" in new.namespace:  # only a task's namespace has its id in it
+        thread.set_caller(namespace, new.hints.caller)
+    note_seen(txn, new.thread, new.namespace, new.id)
+    return thread, namespace
+
+
+def put_writes(txn: Transaction, new: NewWrites) -> None:
+    """A slot keeps its first value, but a negative slot takes the last."""
+    thread = Thread.find_or_create(txn, new.thread)
+    namespace = thread.ensure_namespace(new.namespace)
+    key = writes.task_key(thread, namespace, new.id, new.task_id)
+    stored = {write.slot: write for write in writes.of_task(thread, key)}
+    fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}
+    if not fresh:
+        return
+    thread.touch()
+    if stored:
+        thread.record.littered = True
+    else:
+        thread.record.tasks += 1
+    candidates = sources.ForWrites(thread, namespace, new.id)
+    for slot, channel, value in fresh.values():
+        ref: Ref = value
+        if len(value[1]) >= INLINE:
+            ref = thread.heap.store(
+                value, candidates.near(channel), partial(candidates.far, channel)
+            )
+            candidates.note(channel, ref)
+        stored[slot] = Write(new.task_path, new.task_id, slot, channel, ref)
+    writes.store(thread, key, list(stored.values()))
+    if (
+        (namespace.head is None or namespace.head[1] != new.id)
+        and not all(is_control(channel) for _, channel, _ in fresh.values())
+        and index.find(thread, namespace, new.id)
+    ):
+        thread.record.revision += 1
+    thread.save()
+
+
+def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str) -> None:
+    """Remember what a run in this process may build on, to notice if that is deleted under it."""
+    txn.cache.put(("seen", thread, namespace), checkpoint_id, len(thread) + len(namespace))
+
+
+def _stored_already(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
+    record = thread.record
+    if namespace.head and checkpoint_id > namespace.head[1] and not (record.epoch or record.hidden):
+        return None
+    return index.find(thread, namespace, checkpoint_id)
+
+
+def _require_no_ancestors(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> None:
+    """Without its ancestors, a DeltaChannel would come back cut short, and with no error."""
+    seen = thread.txn.cache.get(("seen", new.thread, new.namespace))
+    if new.hints.delta_channels and (namespace.pruned or seen == new.parent):
+        versions = keys.unpack(new.fields).get("channel_versions") or {}
+        for channel in new.hints.delta_channels:
+            if channel in versions and channel not in new.values:
+                raise EdgeError(
+                    f"{thread.txn.codec.path}: checkpoint {new.parent} of thread {new.thread!r} "
+                    f"was removed while a run built on it, and channel {channel!r} needs its "
+                    "history. Run again from the thread's latest state."
+                )
+
+
+def _store_values(
+    thread: Thread, new: NewCheckpoint, parent: Header | None, candidates: sources.ForCheckpoint
+) -> Header:
+    values = candidates.stored
+    for channel, value in new.values.items():
+        if len(value[1]) < INLINE or value[0] == POINTER:
+            values[channel] = value
+        else:
+            values[channel] = thread.heap.store(value, candidates.near(channel), candidates.far)
+    snapshots = list(new.snapshots)
+    if parent:
+        for channel in _still_current(new, parent):
+            values[channel] = parent.values[channel]
+            if channel in parent.snapshots:
+                snapshots.append(channel)
+        if superseded := [ref for ref in parent.values.values() if len(ref) == 3]:
+            for ref in set(superseded).difference(values.values()):
+                thread.heap.forget(ref)
+    return Header(
+        new.parent,
+        new.hints.run_id,
+        new.fields,
+        new.extras and thread.store_metadata(new.extras, parent.extras if parent else None),
+        thread.store_metadata(new.metadata, parent.metadata if parent else None),
+        values,
+        snapshots,
+    )
+
+
+def _still_current(new: NewCheckpoint, parent: Header) -> list[str]:
+    """LangGraph hands over a DeltaChannel's snapshot once, and expects it until the next write."""
+    absent = [
+        channel
+        for channel in dict.fromkeys((*parent.snapshots, *new.hints.delta_channels))
+        if channel in parent.values
+        and channel not in new.values
+        and channel not in new.new_versions
+    ]
+    if not absent:
+        return []
+    now, then = (keys.unpack(f).get("channel_versions") or {} for f in (new.fields, parent.fields))
+    return [channel for channel in absent if channel in now and now[channel] == then.get(channel)]
+
+
+def _enter(
+    thread: Thread, namespace: Namespace, new: NewCheckpoint, row: Row, replaced: Entry | None
+) -> None:
+    record = thread.record
+    if replaced is None:
+        entry = Entry(index.next_epoch(thread, namespace, new.id), new.id, row)
+    else:
+        # A checkpoint whose parent is gone is read, and so may be put again, with none.
+        same_past = new.parent in (None, index.header(thread, replaced).parent)
+        entry = replaced._replace(
+            row=row._replace(legacy=replaced.row.legacy if same_past else None)
+        )
+        record.revision += 1
+        record.littered = True
+    index.store(thread, namespace, entry)
+    record.logical_bytes += row.size
+    record.largest = max(record.largest, row.size)
+    if replaced and not replaced.row.hidden:
+        record.logical_bytes -= replaced.row.size
+        return
+    record.hidden -= replaced is not None
+    record.checkpoints += 1
+    namespace.count += 1
+    position = entry.position
+    namespace.head = max(position, namespace.head or position)
+    namespace.oldest = min(position, namespace.oldest or position)

@@ -1,0 +1,157 @@
+"""What goes into this layer, what it stores, and what comes out. All values are serialized."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from edgeckpt import keys
+from edgeckpt.values.heap import Ref, Value
+from edgeckpt.values.stream import Span
+
+MAX_ID_BYTES = 400  # a checkpoint's id is part of a key, and LMDB's keys end at 511 bytes
+POINTER = "edgeckpt.transcript"  # the type name of a value that is (transcript id, head)
+
+# The keys of a checkpoint that we pack ourselves. Any others go through the serializer.
+PLAIN_FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
+
+Position = tuple[int, str]  # epoch and id: the order of a thread's checkpoints
+
+
+class Address(NamedTuple):
+    thread: str
+    namespace: str
+    id: str | None = None  # None means the latest
+
+
+class Hints(NamedTuple):
+    """What storage must know of the metadata, which it cannot decode."""
+
+    run_id: str | None = None
+    caller: tuple[str, str] | None = None  # the namespace and checkpoint that ran this subgraph
+    delta_channels: Collection[str] = ()
+
+    @classmethod
+    def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
+        run_id, parents = metadata.get("run_id"), metadata.get("parents")
+        counters = metadata.get("counters_since_delta_snapshot")
+        callers = [
+            (name, id_)
+            for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
+            if isinstance(name, str) and isinstance(id_, str) and name != namespace
+        ]
+        return cls(
+            None if run_id is None else str(run_id),
+            max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None),
+            tuple(counters) if isinstance(counters, Mapping) else (),
+        )
+
+
+class TranscriptUpdate(NamedTuple):
+    """LangGraph's transcript write, with its entries as (seq, message id, value)."""
+
+    id: str
+    base: int
+    head: int
+    entries: Sequence[tuple[int, str, Value]] = ()
+    parent: str | None = None
+    fork_seq: int | None = None
+
+
+class NewCheckpoint(NamedTuple):
+    thread: str
+    namespace: str
+    id: str
+    parent: str | None
+    fields: bytes  # the PLAIN_FIELDS, packed
+    extras: Value | None  # the other keys
+    metadata: Value
+    hints: Hints
+    values: Mapping[str, Value]  # with a POINTER for each transcript
+    new_versions: Collection[str]
+    snapshots: Collection[str] = ()  # the channels whose value is a DeltaChannel's snapshot
+    transcripts: Mapping[str, TranscriptUpdate] = {}
+
+
+class NewWrites(NamedTuple):
+    thread: str
+    namespace: str
+    id: str
+    task_id: str
+    task_path: str
+    writes: Sequence[tuple[int, str, Value]]  # index, channel, value; negative indexes overwrite
+
+
+class Header(NamedTuple):
+    """A checkpoint as the log holds it."""
+
+    parent: str | None
+    run_id: str | None
+    fields: bytes
+    extras: Ref | None
+    metadata: Ref
+    values: dict[str, Ref]
+    snapshots: Sequence[str]
+
+    def plain_fields(self) -> dict[str, Any]:
+        return keys.unpack(self.fields, lists=True)  # type: ignore[no-any-return]
+
+    def refs(self) -> Iterator[Ref]:
+        yield from filter(None, (self.extras, self.metadata))
+        yield from self.values.values()
+
+
+class Row(NamedTuple):
+    """A checkpoint as its table holds it."""
+
+    header: Span
+    size: int  # of the whole checkpoint, serialized
+    age: int  # when it was stored, in milliseconds of the database's own time
+    hidden: bool = False  # removed as far as users can tell, but not yet collected
+    legacy: Span | None = None  # once its parent is collected: what it needs of its ancestors
+
+
+class Entry(NamedTuple):
+    epoch: int
+    id: str
+    row: Row
+
+    @property
+    def position(self) -> Position:
+        return self.epoch, self.id
+
+
+class Write(NamedTuple):
+    """Sorts in the order in which LangGraph applies writes."""
+
+    task_path: str
+    task_id: str
+    slot: int
+    channel: str
+    value: Any  # a Ref inside this layer, a Value when handed out
+
+
+class StoredCheckpoint(NamedTuple):
+    thread: str
+    namespace: str
+    id: str
+    parent: str | None
+    fields: dict[str, Any]
+    extras: Value | None
+    metadata: Value
+    values: dict[str, Value]
+    snapshots: Sequence[str]
+    writes: list[Write]
+    size: int
+
+
+def pointer(transcript_id: str, head: int) -> Value:
+    return POINTER, keys.pack((transcript_id, head))
+
+
+def is_control(channel: str) -> bool:
+    """Whether this is one of LangGraph's own channels, which are never rebuilt from history."""
+    return channel in _CONTROL or channel.startswith("branch:to:")
+
+
+_CONTROL = frozenset(
+    {"__start__", "__pregel_tasks", "__error__", "__interrupt__", "__resume__", "__no_writes__"}
+)

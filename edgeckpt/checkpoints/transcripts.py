@@ -1,0 +1,260 @@
+"""Transcripts: append-only lists of messages, which checkpoints point into and forks share.
+
+The rules for a put are LangGraph's, from the docstring of its transcript write.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from typing import NamedTuple
+
+from edgeckpt import keys
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import POINTER, Header, NewCheckpoint, TranscriptUpdate
+from edgeckpt.checkpoints.sources import ForCheckpoint
+from edgeckpt.engine.tables import TRANSCRIPTS
+from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.values.heap import Ref, Value
+from edgeckpt.values.stream import Span
+
+_DIGEST = 16
+
+
+class Conflict(EdgeError):
+    """A put would change an entry that is stored."""
+
+
+class Transcript(NamedTuple):
+    id: str
+    parent: str | None
+    fork_seq: int  # entries up to here are shared; 0 without a parent
+    source: str | None  # the nearest ancestor that holds entry `fork_seq` itself
+    last: int
+
+
+class Batch(NamedTuple):
+    """The entries of one put: a value that is a list of (message id, type name, bytes)."""
+
+    key: bytes
+    first: int
+    last: int
+    record: Span  # of the value's Ref, in the data stream
+
+
+def pointers(refs: Iterable[Ref | None]) -> Iterator[tuple[str, int]]:
+    return (keys.unpack(ref[1]) for ref in refs if ref and ref[0] == POINTER)
+
+
+def find(thread: Thread, namespace: Namespace, transcript_id: str) -> Transcript | None:
+    if not thread.record.has_transcripts:
+        return None
+    row = thread.txn.get(TRANSCRIPTS, _key(thread, namespace, transcript_id))
+    return None if row is None else Transcript(*keys.unpack(row))
+
+
+def read(
+    thread: Thread, namespace: Namespace, transcript_id: str, head: int
+) -> list[tuple[int, str, Value]]:
+    """The entries that are stored up to `head`, as (seq, message id, value)."""
+    entries = []
+    for batch, limit in _batches_through(thread, namespace, transcript_id, head):
+        stored = keys.unpack(thread.heap.load(ref_of(thread, batch))[1])
+        for seq, (message_id, kind, data) in enumerate(stored, batch.first):
+            if seq <= limit:
+                entries.append((seq, message_id, (kind, data)))
+    entries.sort()
+    return entries
+
+
+def check_replay(thread: Thread, namespace: Namespace, new: NewCheckpoint, old: Header) -> None:
+    for channel, update in new.transcripts.items():
+        if old.values.get(channel) != new.values[channel]:
+            raise InputError(f"replay of checkpoint {new.id} changes the pointer on {channel}")
+        transcript = find(thread, namespace, update.id)
+        own = {}
+        if update.entries and transcript:
+            stored = read(thread, namespace, update.id, transcript.last)
+            own = {seq: message_id for seq, message_id, _ in stored if seq > transcript.fork_seq}
+        for seq, message_id, _ in update.entries:
+            if own.get(seq) != message_id:
+                raise Conflict(
+                    f"replay of checkpoint {new.id} changes entry {seq} of transcript {update.id}"
+                )
+
+
+def extend(
+    thread: Thread,
+    namespace: Namespace,
+    new: NewCheckpoint,
+    parent: Header | None,
+    candidates: ForCheckpoint,
+) -> None:
+    """Check every transcript write of a new checkpoint, and then store their entries."""
+    heads = dict(pointers(parent.values.get(c) for c in new.transcripts)) if parent else {}
+    checked: dict[str, Transcript] = {}
+    for channel, update in new.transcripts.items():
+        if update.id in checked:
+            raise _refusal(update, "written twice in one put")
+        checked[update.id] = _check(thread, namespace, update, channel, new, heads)
+    if not thread.record.has_transcripts:
+        thread.txn.put(TRANSCRIPTS, thread.prefix, b"")
+        thread.record.has_transcripts = True
+
+    for channel, update in new.transcripts.items():
+        if channel not in new.new_versions:
+            continue
+        key = _key(thread, namespace, update.id)
+        if update.entries:
+            # A new transcript is often a rewrite, which repeats most of the one before it.
+            rewritten = [] if update.id in heads else list(heads.items())
+
+            def far(rewritten: list[tuple[str, int]] = rewritten) -> Iterator[Ref]:
+                found = (_batches_through(thread, namespace, *pointer) for pointer in rewritten)
+                batches = (ref_of(thread, batch) for batch, _ in chain.from_iterable(found))
+                return chain(batches, candidates.far())
+
+            data = keys.pack([(message_id, *value) for _, message_id, value in update.entries])
+            ref = thread.heap.store(("", data), candidates.near(channel), far)
+            thread.heap.forget(ref)
+            record = thread.heap.stream.append(keys.pack(ref))
+            row = keys.pack((update.head, record))
+            thread.txn.put(TRANSCRIPTS, key + keys.number(update.base + 1), row)
+        transcript = checked[update.id]
+        last = max(transcript.last, update.head)
+        thread.txn.put(TRANSCRIPTS, key, keys.pack(transcript._replace(last=last)))
+
+
+def keep_only(
+    thread: Thread, namespace: Namespace, needed: Iterable[tuple[str, int]]
+) -> list[Batch]:
+    """Remove what none of the `needed` pointers reaches, and return the batches that stay."""
+    heads: dict[str, int] = {}
+    for transcript_id, head in set(needed):
+        for transcript, limit in lineage(thread, namespace, transcript_id, head):
+            heads[transcript.id] = max(limit, heads.get(transcript.id, 0))
+    kept = []
+    for transcript in every(thread, namespace):
+        key = _key(thread, namespace, transcript.id)
+        last = transcript.fork_seq
+        for batch in batches(thread, namespace, transcript):
+            if batch.first <= heads.get(transcript.id, 0):
+                kept.append(batch)
+                last = batch.last
+            else:
+                thread.txn.delete(TRANSCRIPTS, batch.key)
+        if transcript.id not in heads:
+            thread.txn.delete(TRANSCRIPTS, key)
+        elif last != transcript.last:
+            thread.txn.put(TRANSCRIPTS, key, keys.pack(transcript._replace(last=last)))
+    return kept
+
+
+def every(thread: Thread, namespace: Namespace) -> list[Transcript]:
+    if not thread.record.has_transcripts:
+        return []
+    prefix = thread.prefix_of(namespace)
+    rows = thread.txn.scan(TRANSCRIPTS, prefix)
+    return [Transcript(*keys.unpack(row)) for key, row in rows if len(key) == len(prefix) + _DIGEST]
+
+
+def batches(thread: Thread, namespace: Namespace, transcript: Transcript) -> Iterator[Batch]:
+    prefix = _key(thread, namespace, transcript.id)
+    for key, row in thread.txn.scan(TRANSCRIPTS, prefix):
+        if key != prefix:
+            yield Batch(key, keys.split_number(key[len(prefix) :])[0], *keys.unpack(row))
+
+
+def ref_of(thread: Thread, batch: Batch) -> Ref:
+    return keys.unpack(thread.heap.stream.read(batch.record))  # type: ignore[no-any-return]
+
+
+def lineage(
+    thread: Thread, namespace: Namespace, transcript_id: str, head: int
+) -> Iterator[tuple[Transcript, int]]:
+    """A transcript and the ancestors that it shares entries with, and how far each is used."""
+    transcript = find(thread, namespace, transcript_id)
+    while transcript:
+        yield transcript, head
+        head = min(head, transcript.fork_seq)
+        if transcript.source is None or head <= 0:
+            return
+        transcript = find(thread, namespace, transcript.source)
+        if transcript is None:
+            raise thread.txn.damage(f"an ancestor of transcript {transcript_id} is missing")
+
+
+def _batches_through(
+    thread: Thread, namespace: Namespace, transcript_id: str, head: int
+) -> Iterator[tuple[Batch, int]]:
+    for transcript, limit in lineage(thread, namespace, transcript_id, head):
+        for batch in batches(thread, namespace, transcript):
+            if batch.first > limit:
+                break
+            yield batch, limit
+
+
+def _check(
+    thread: Thread,
+    namespace: Namespace,
+    update: TranscriptUpdate,
+    channel: str,
+    new: NewCheckpoint,
+    heads: dict[str, int],
+) -> Transcript:
+    """The transcript that `update` may be added to, which is new if none is stored."""
+    carried = channel not in new.new_versions
+    if update.entries and carried:
+        raise _refusal(update, f"entries on unversioned channel {channel}")
+    if (update.parent is None) != (update.fork_seq is None):
+        raise _refusal(update, "parent_transcript_id and fork_seq go together")
+    transcript = find(thread, namespace, update.id)
+    if transcript is None:
+        if carried:
+            raise _refusal(update, "a carried pointer must name a stored transcript")
+        transcript = _created(thread, namespace, update, heads)
+    elif update.parent is not None and (update.parent, update.fork_seq) != transcript[1:3]:
+        raise _refusal(update, "fork point differs from its own")
+    elif carried:
+        if not 0 <= update.base == update.head <= transcript.last:
+            raise _refusal(update, f"a carried pointer must name stored entries, not {update.head}")
+    elif update.id not in heads:
+        raise _refusal(update, "the parent checkpoint does not point at it")
+    elif update.base != heads[update.id]:
+        raise _refusal(
+            update, f"base {update.base} is not the parent checkpoint's head {heads[update.id]}"
+        )
+    seqs = [seq for seq, _, _ in update.entries]
+    if len(seqs) != update.head - update.base or seqs != [*range(update.base + 1, update.head + 1)]:
+        raise _refusal(update, f"entries must be seqs {update.base + 1}..{update.head}, not {seqs}")
+    if seqs and update.base < transcript.last:
+        raise Conflict(f"transcript {update.id} already holds an entry at seq {seqs[0]}")
+    return transcript
+
+
+def _created(
+    thread: Thread, namespace: Namespace, update: TranscriptUpdate, heads: dict[str, int]
+) -> Transcript:
+    fork_seq, source = update.fork_seq or 0, None
+    if update.parent is not None:
+        parent = find(thread, namespace, update.parent)
+        if parent is None or not 0 <= fork_seq <= parent.last:
+            raise _refusal(update, f"no stored parent entry at fork_seq {fork_seq}")
+        if heads.get(parent.id, -1) < fork_seq:
+            raise _refusal(
+                update,
+                f"the parent checkpoint does not point at {parent.id} through fork_seq {fork_seq}",
+            )
+        ancestors = lineage(thread, namespace, parent.id, fork_seq)
+        source = next((older.id for older, _ in ancestors if older.fork_seq < fork_seq), None)
+    if update.base != fork_seq:
+        raise _refusal(
+            update, f"base of a new transcript must be its fork_seq or 0, not {update.base}"
+        )
+    return Transcript(update.id, update.parent, fork_seq, source, fork_seq)
+
+
+def _refusal(update: TranscriptUpdate, reason: str) -> InputError:
+    return InputError(f"transcript {update.id}: {reason}")
+
+
+def _key(thread: Thread, namespace: Namespace, transcript_id: str) -> bytes:
+    return thread.prefix_of(namespace) + keys.digest(transcript_id, _DIGEST)

@@ -1,0 +1,65 @@
+"""The writes table: one row for each task of a checkpoint, which need not be stored yet."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from edgeckpt import keys
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Write
+from edgeckpt.engine.tables import WRITES
+from edgeckpt.values.stream import Span
+
+_TASK_DIGEST = 12
+
+
+class Task(NamedTuple):
+    key: bytes
+    checkpoint_id: str
+    record: Span
+    age: int  # as in a checkpoint's row
+
+
+def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
+    """In the order in which LangGraph applies them."""
+    rows = thread.txn.scan(WRITES, _prefix(thread, namespace, checkpoint_id))
+    found = [write for _, row in rows for write in at(thread, keys.unpack(row)[0])]
+    found.sort()
+    return found
+
+
+def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: str) -> bytes:
+    return _prefix(thread, namespace, checkpoint_id) + keys.digest(task_id, _TASK_DIGEST)
+
+
+def of_task(thread: Thread, key: bytes) -> list[Write]:
+    row = thread.txn.get(WRITES, key)
+    return [] if row is None else at(thread, keys.unpack(row)[0])
+
+
+def at(thread: Thread, record: Span) -> list[Write]:
+    task_id, writes = thread.read(record)
+    return [Write(path, task_id, slot, channel, ref) for path, slot, channel, ref in writes]
+
+
+def store(thread: Thread, key: bytes, writes: Sequence[Write]) -> None:
+    """Set all the writes of one task."""
+    entries = [(write.task_path, write.slot, write.channel, write.value) for write in writes]
+    record = thread.append((writes[0].task_id, entries))
+    thread.txn.put(WRITES, key, keys.pack((record, int(thread.record.age * 1000))))
+
+
+def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:
+    prefix = thread.prefix_of(namespace)
+    for key, row in thread.txn.scan(WRITES, prefix):
+        text = keys.split_number(key[len(prefix) : -_TASK_DIGEST])[1]
+        yield Task(key, keys.from_text(text), *keys.unpack(row))
+
+
+def remove(thread: Thread, task: Task) -> None:
+    thread.txn.delete(WRITES, task.key)
+    thread.record.tasks -= 1
+
+
+def _prefix(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
+    text = keys.text(checkpoint_id)
+    return thread.prefix_of(namespace) + keys.number(len(text)) + text

@@ -1,0 +1,71 @@
+"""Verifying one thread: every record can be read, the counts agree, and no byte has leaked."""
+
+from edgeckpt.checkpoints import index, transcripts, writes
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Entry
+from edgeckpt.retention.collect import Needs
+from edgeckpt.values import tree
+from edgeckpt.values.heap import Ref
+from edgeckpt.values.stream import Span, Stream, merged
+
+
+def verify(thread: Thread) -> None:
+    """Raise `CorruptionError` at the first fault. It reads each stored byte about once."""
+    record, needs = thread.record, Needs()
+    entries: list[Entry] = []
+    for namespace in thread.namespaces():
+        entries += _verify_namespace(thread, namespace, needs)
+    hidden = sum(entry.row.hidden for entry in entries)
+    tasks = sum(1 for namespace in thread.namespaces() for _ in writes.tasks(thread, namespace))
+    if (len(entries) - hidden, hidden, tasks) != (record.checkpoints, record.hidden, record.tasks):
+        raise thread.txn.damage("its rows do not add up to the counts in its catalog")
+
+    for stream, needed in zip((thread.log, thread.heap.stream), needs.spans(thread), strict=True):
+        _verify_stream(thread, stream, needed)
+    sizes: dict[Span, int] = {}
+    for ref in {ref for ref in needs.values if len(ref) == 3}:
+        _verify_size(thread, ref, sizes)
+
+
+def _verify_namespace(thread: Thread, namespace: Namespace, needs: Needs) -> list[Entry]:
+    entries = list(index.oldest_first(thread, namespace))
+    visible = [entry.position for entry in entries if not entry.row.hidden]
+    ends = (visible[0], visible[-1]) if visible else (None, None)
+    if (len(visible), *ends) != (namespace.count, namespace.oldest, namespace.head):
+        raise thread.txn.damage(f"namespace {namespace.name!r} differs from its catalog row")
+    first_value = len(needs.values)
+    for entry in entries:
+        if index.find(thread, namespace, entry.id) != entry:
+            raise thread.txn.damage(f"checkpoint {entry.id} cannot be found by its id")
+        needs.add_checkpoint(thread, entry, index.header(thread, entry))
+    pointers = set(transcripts.pointers(needs.values[first_value:]))
+    for task in writes.tasks(thread, namespace):
+        needs.add_task(thread, task)
+
+    stored = {transcript.id: transcript for transcript in transcripts.every(thread, namespace)}
+    for transcript in stored.values():
+        last = transcript.fork_seq
+        for batch in transcripts.batches(thread, namespace, transcript):
+            last = batch.last if batch.first == last + 1 else -1
+            needs.add_batch(thread, batch)
+        if last != transcript.last:
+            raise thread.txn.damage(f"transcript {transcript.id} has lost entries")
+    for transcript_id, head in pointers:
+        lineage = list(transcripts.lineage(thread, namespace, transcript_id, head))
+        if not lineage or any(used > transcript.last for transcript, used in lineage):
+            raise thread.txn.damage(f"transcript {transcript_id} ends before entry {head}")
+    return entries
+
+
+def _verify_stream(thread: Thread, stream: Stream, needed: list[Span]) -> None:
+    held = merged(stream.held())
+    if merged([*held, *needed]) != held:
+        raise thread.txn.damage("bytes that it needs are missing")
+    if held != needed and not thread.record.littered:
+        leaked = sum(length for _, length in held) - sum(length for _, length in needed)
+        raise thread.txn.damage(f"{leaked:,} bytes are stored that nothing needs")
+
+
+def _verify_size(thread: Thread, ref: Ref, sizes: dict[Span, int]) -> None:
+    if tree.measure(ref[2], thread.heap.stream, sizes) != ref[1]:
+        raise thread.txn.damage("the pieces of a value do not add up to its size")

@@ -1,0 +1,93 @@
+"""Removals that are asked for by name. Each is a few commits, and works on a full disk."""
+
+from collections.abc import Callable, Collection
+from functools import partial
+from typing import Any, Protocol
+
+from edgeckpt.checkpoints import index, trash
+from edgeckpt.checkpoints.catalog import Thread, naming
+from edgeckpt.checkpoints.paging import Reader, each_thread
+from edgeckpt.checkpoints.records import Entry
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import StorageFullError
+from edgeckpt.retention import hide
+from edgeckpt.retention.collect import collect
+
+
+class Remover(Reader, Protocol):
+    def write(self, function: Callable[[Transaction], Any], *, frees: bool) -> Any: ...
+
+
+def delete_thread(db: Remover, name: str) -> None:
+    def delete(txn: Transaction) -> bool:
+        if thread := Thread.find(txn, name):
+            trash.discard(thread)
+        return trash.empty_some(txn)
+
+    with naming(name):
+        if not db.write(delete, frees=True):
+            empty_trash(db)
+
+
+def empty_trash(db: Remover) -> None:
+    while not db.write(trash.empty_some, frees=True):
+        pass
+
+
+def keep_last(db: Remover, name: str, count: int) -> None:
+    remove(db, name, lambda thread: hide.keep_last(thread, count))
+
+
+def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
+    def of_runs(thread: Thread) -> list[tuple[str, Entry]]:
+        return [
+            (namespace.name, entry)
+            for namespace in thread.namespaces()
+            for entry in index.oldest_first(thread, namespace)
+            if index.header(thread, entry).run_id in run_ids
+        ]
+
+    def hide_runs(thread: Thread) -> None:
+        doomed = {(name, entry.id) for name, entry in of_runs(thread)}
+        for namespace in thread.namespaces():
+            entries = hide.visible(thread, namespace, namespace.count)
+            hide.hide(thread, namespace, [e for e in entries if (namespace.name, e.id) in doomed])
+
+    for name, affected in each_thread(db, lambda t: (t.record.name, bool(of_runs(t)))):
+        if affected:
+            remove(db, name, hide_runs, spare=False)
+
+
+def remove(
+    db: Remover,
+    name: str,
+    choose: Callable[[Thread], object] = lambda thread: None,
+    *,
+    spare: bool = True,
+    thorough: bool = False,
+) -> None:
+    """Let `choose` hide checkpoints of a thread, and collect them in the same commit."""
+
+    def step(txn: Transaction, first: bool, frugal: bool) -> bool:
+        thread = Thread.find(txn, name)
+        if thread is None:
+            return True
+        if first:
+            choose(thread)
+            if not (thread.record.hidden or (thorough and thread.record.littered)):
+                return True
+        return collect(thread, thorough=thorough, spare=spare or not first, frugal=frugal)
+
+    with naming(name):
+        try:
+            done = db.write(partial(step, first=True, frugal=False), frees=True)
+        except StorageFullError:
+            done = db.write(partial(step, first=True, frugal=True), frees=True)
+        try:
+            while not done:
+                done = db.write(partial(step, first=False, frugal=False), frees=True)
+        except StorageFullError:
+            if thorough:  # otherwise the removal stands, and only some of its space is not back
+                raise
+    if db.read(trash.discarded_numbers):
+        empty_trash(db)

@@ -1,0 +1,159 @@
+"""Storing a value as a delta against others of its thread, and reading it back."""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+from edgeckpt import delta, keys
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.limits import MAX_VALUE_BYTES
+from edgeckpt.values import tree
+from edgeckpt.values.stream import BLOCK, Span, Stream
+
+Value = tuple[str, bytes]  # a serializer's type name and bytes
+Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, packed root)
+
+INLINE = 128  # below this, a value repeated in each header costs less than pointing to it
+_EFFORT = 256  # bytes of source worth searching for each byte that might be saved
+_MORE_SOURCE = 8_000_000  # beyond four times the value, since sources are held in memory
+_WORTH_A_SECOND_LOOK = 512
+
+# A value is written afresh once reading it would decompress eight times its size, or join more
+# than one piece for 64 bytes. Getting there takes so many changes that the cost stays linear.
+_SPARE_BLOCKS, _READ_AMPLIFICATION = 4, 8
+_SPARE_PIECES, _BYTES_PER_PIECE = 32, 64
+_PIECE_MEMORY = 150
+
+
+class _Loaded(NamedTuple):
+    data: bytes
+    pieces: Sequence[tree.Piece]
+
+
+def size_of(ref: Ref) -> int:
+    return len(ref[1]) if len(ref) == 2 else ref[1]
+
+
+class Heap:
+    """The values of one thread, inside one transaction."""
+
+    __slots__ = ("_owner", "_txn", "stream")
+
+    def __init__(self, txn: Transaction, owner: bytes, stream: Stream) -> None:
+        self._txn, self._owner, self.stream = txn, owner, stream
+
+    def load(self, ref: Ref, *, remember: bool = False) -> Value:
+        """`remember` keeps the bytes in the cache, for a value that the next put will build on."""
+        return ref if len(ref) == 2 else (ref[0], self._load(ref, remember).data)
+
+    def store(
+        self, value: Value, near: Iterable[Ref] = (), far: Callable[[], Iterable[Ref]] = tuple
+    ) -> Ref:
+        """Append what is new in `value`.
+
+        It is compared with the `near` values, the likeliest first, and with the `far` ones only if
+        much of it is still unmatched. All of those must be stored in this thread now.
+        """
+        kind, data = value
+        if len(data) < INLINE:
+            return value
+        sources: dict[bytes, _Loaded] = {}
+        for root, source in self._affordable(near, len(data), len(data), sources):
+            if source.data == data:
+                return kind, len(data), root
+            sources[root] = source
+        steps = _encode(data, sources)
+        unmatched = sum([len(s) for s in steps if type(s) is bytes and len(s) >= delta.MIN_COPY])
+        if unmatched >= _WORTH_A_SECOND_LOOK:
+            known = len(sources)
+            for root, source in self._affordable(far(), unmatched, len(data), sources):
+                sources[root] = source
+            if len(sources) > known:
+                steps = _encode(data, sources)
+        pieces = self._append(data, steps, list(sources.values()))
+        root = tree.pack(pieces)
+        self._remember(root, _Loaded(data, pieces))
+        return kind, len(data), root
+
+    def forget(self, ref: Ref) -> None:
+        """Free the cache of a value that has been superseded."""
+        if len(ref) == 3:
+            self._txn.cache.discard((self._owner, ref[2]))
+
+    def spans(self, refs: Iterable[Ref]) -> Iterator[Span]:
+        """The ranges of the stream that these values need."""
+        seen: set[Span] = set()
+        for root in {ref[2] for ref in refs if len(ref) == 3}:
+            yield from tree.spans(root, self.stream, seen)
+
+    def _affordable(
+        self, refs: Iterable[Ref], gain: int, size: int, known: dict[bytes, _Loaded]
+    ) -> Iterator[tuple[bytes, _Loaded]]:
+        budget = min(gain * _EFFORT, 4 * size + _MORE_SOURCE)
+        for ref in refs:
+            if len(ref) == 3 and ref[1] <= budget and ref[2] not in known:
+                budget -= ref[1]
+                yield ref[2], self._load(ref, remember=True)
+
+    def _append(
+        self, data: bytes, steps: Sequence[bytes | Span], sources: Sequence[_Loaded]
+    ) -> list[tree.Piece]:
+        """Turn a delta's copies into the pieces that they copy, and store its literals."""
+        starts = [0, *accumulate(len(source.data) for source in sources)]
+        pieces: list[tree.Piece] = []
+        literals = []
+        address = self.stream.end
+        for step in steps:
+            if isinstance(step, tuple):
+                number = bisect_right(starts, step[0]) - 1
+                start = step[0] - starts[number]
+                tree.add_slice(pieces, sources[number].pieces, start, start + step[1])
+            elif len(step) <= tree.MAX_LITERAL:
+                tree.add(pieces, step)
+            else:
+                tree.add(pieces, (address, len(step)))
+                literals.append(step)
+                address += len(step)
+        if _too_scattered(pieces, len(data)):
+            return [self.stream.append(data)]
+        self.stream.append(b"".join(literals))
+        return tree.fold(pieces, self.stream)
+
+    def _load(self, ref: Ref, remember: bool) -> _Loaded:
+        _, size, root = ref
+        # Neither thread numbers nor addresses are used twice, so a root always means the same.
+        loaded: _Loaded | None = self._txn.cache.get((self._owner, root))
+        if loaded is None:
+            if size > MAX_VALUE_BYTES:
+                raise self._txn.damage(f"a value claims to have {size:,} bytes")
+            pieces = tree.unpack(root, self.stream)
+            loaded = _Loaded(self._join(tree.flatten(pieces, []), size), pieces)
+            if remember:
+                self._remember(root, loaded)
+        return loaded
+
+    def _join(self, leaves: list[bytes | Span], size: int) -> bytes:
+        segments = self.stream.segments([leaf for leaf in leaves if type(leaf) is tuple])
+        try:
+            return delta.decode(keys.pack(leaves), segments, size)
+        except ValueError as error:
+            raise self._txn.damage(f"a value cannot be put together ({error})") from error
+
+    def _remember(self, root: bytes, loaded: _Loaded) -> None:
+        memory = len(loaded.data) + len(root) + _PIECE_MEMORY * tree.count_leaves(loaded.pieces)
+        self._txn.cache.put((self._owner, root), loaded, memory)
+
+
+def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span]:
+    if not sources:
+        return [data]
+    encoded = delta.encode(data, [source.data for source in sources.values()])
+    return keys.unpack(encoded)  # type: ignore[no-any-return]
+
+
+def _too_scattered(pieces: Sequence[tree.Piece], size: int) -> bool:
+    return (
+        tree.count_leaves(pieces) > _SPARE_PIECES + size // _BYTES_PER_PIECE
+        or len(tree.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // BLOCK
+    )

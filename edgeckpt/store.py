@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 from langchain_core.embeddings import Embeddings
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -24,7 +24,6 @@ from langgraph.store.base import (
 
 from edgeckpt.database import Database, StrPath, absolute
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import BusyError
 from edgeckpt.items import raw, reading
 from edgeckpt.items.editor import other_dimensions
 from edgeckpt.items.layout import Namespace
@@ -36,14 +35,10 @@ from edgeckpt.store_reads import Reader
 from edgeckpt.store_reindex import PROBE, Reindexing
 from edgeckpt.store_sweeper import Sweeper
 from edgeckpt.store_ttl import Lifetimes, checked_config, minutes, remove_in_steps
+from edgeckpt.store_update import ROUNDS, Round, Value, contended
 from edgeckpt.store_view import StoreView
 
-Value = dict[str, Any] | None
 Fields = Literal[False] | list[str] | None
-
-# Each lost round is another writer's success, so this is reached only if `fn` is far slower than
-# a writer that never pauses, or if it writes the item itself.
-_UPDATE_ROUNDS = 1000
 
 
 class EdgeStore(Resource, BaseStore):
@@ -163,14 +158,14 @@ class EdgeStore(Resource, BaseStore):
         None stands for no item, both ways. `fn` runs outside any lock, and again if another writer
         came first. The item keeps its `index` and `ttl` unless they are given.
         """
-        for _ in range(_UPDATE_ROUNDS):
-            version, old = self._current(namespace, key, index, ttl)
-            value = fn(old.value)  # type: ignore[arg-type]
-            batch = self._batch([old._replace(value=value)])
+        for _ in range(ROUNDS):
+            seen = self._begin_round(namespace, key)
+            value = fn(seen.value)
+            batch = self._batch([seen.put(value, index=index, ttl=ttl)])
             batch.embed()
-            if self._db.write(partial(self._swap, batch, version), frees=value is None):
+            if self._db.write(partial(self._swap, seen, batch), frees=value is None):
                 return value
-        raise self._contended(key)
+        raise contended(self.path, key)
 
     async def aupdate(
         self,
@@ -182,48 +177,24 @@ class EdgeStore(Resource, BaseStore):
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> Value:
         """Like `update`. `fn` may be a coroutine function."""
-        for _ in range(_UPDATE_ROUNDS):
-            version, old = await asyncio.to_thread(self._current, namespace, key, index, ttl)
-            result = fn(old.value)  # type: ignore[arg-type]
+        for _ in range(ROUNDS):
+            seen = await asyncio.to_thread(self._begin_round, namespace, key)
+            result = fn(seen.value)
             value = await result if inspect.isawaitable(result) else result
-            batch = self._batch([old._replace(value=value)])
+            batch = self._batch([seen.put(value, index=index, ttl=ttl)])
             await batch.aembed()
-            if await self._db.awrite(partial(self._swap, batch, version), frees=value is None):
+            if await self._db.awrite(partial(self._swap, seen, batch), frees=value is None):
                 return value
-        raise self._contended(key)
+        raise contended(self.path, key)
 
-    def _current(
-        self, namespace: Namespace, key: str, index: Any, ttl: Any
-    ) -> tuple[int | None, PutOp]:
-        """An item's version, and the put that would store it again."""
+    def _begin_round(self, namespace: Namespace, key: str) -> Round:
         self._db.require_writable()
-        op = PutOp(checked_target(namespace, self.path), str(key), None)
+        labels = checked_target(namespace, self.path)
+        blank = PutOp(labels, str(key), None, ttl=self._ttl.get("default_ttl"))
+        return self._db.read(lambda txn: Round(txn, self._reader(txn), self._serializer, blank))
 
-        def read(txn: Transaction) -> tuple[int | None, PutOp]:
-            row = self._reader(txn).find(op.namespace, op.key)
-            if row is None:
-                return None, op._replace(ttl=self._ttl.get("default_ttl"))
-            type_, data, fields = reading.body_of(txn, row)
-            value = self._serializer.loads((type_, data))
-            return row.order, op._replace(value=value, index=fields, ttl=row.ttl)  # type: ignore[arg-type]
-
-        version, old = self._db.read(read)
-        given = {"index": index, "ttl": ttl}
-        return version, old._replace(**{k: v for k, v in given.items() if v is not NOT_PROVIDED})
-
-    def _swap(self, batch: Batch, version: int | None, txn: Transaction) -> bool:
-        reader = self._reader(txn)
-        row = reader.find(*next(iter(batch.writes)))
-        if (row and row.order) != version:
-            return False
-        batch.write(txn, reader)
-        return True
-
-    def _contended(self, key: str) -> BusyError:
-        return BusyError(
-            f"{self.path}: item {key!r} changed {_UPDATE_ROUNDS} times in a row while `fn` ran. "
-            "Make `fn` quicker, and do not write the item from inside it."
-        )
+    def _swap(self, seen: Round, batch: Batch, txn: Transaction) -> bool:
+        return seen.swap(txn, self._reader(txn), batch)
 
     def delete_namespace(self, prefix: Namespace) -> int:
         """Remove every item under `prefix`, in several commits, and return how many."""

@@ -151,7 +151,7 @@ class Batch:
         if isinstance(op, GetOp):
             return GetOp(checked_prefix(op.namespace, path), str(op.key), op.refresh_ttl), None
         if isinstance(op, SearchOp):
-            if not isinstance(op.query, str | None):
+            if op.query is not None and not isinstance(op.query, str):
                 raise InputError(f"{path}: the query is {op.query!r}. Give a string.")
             if op.query and self.index:
                 self._queries[op.query] = b""

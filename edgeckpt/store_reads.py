@@ -70,21 +70,18 @@ class Reader:
         txn, prefix, end = self._txn, op.namespace_prefix, op.offset + op.limit
         if not op.limit:
             return []
-        hits: list[tuple[Namespace, Row, float | None]]
-        if vector is None:
-            found = reading.newest_under(txn, prefix)
-            if test or self._omit_expired:
-                found = (one for one in found if admit(one[1]))
-            hits = [(*one, None) for one in islice(found, op.offset, end)]
-        else:
+        if vector is not None:
             from edgeckpt.items.nearest import nearest  # numpy is optional
 
-            best = nearest(txn, prefix, vector, end, admit)[op.offset :]
-            hits = [(reading.namespace_of(txn, row.stem), row, score) for score, row in best]
-        return [
-            SearchItem(namespace, row.key, self._deliver(row, op.refresh_ttl), *_dates(row), score)
-            for namespace, row, score in hits
-        ]
+            return [
+                self._hit(reading.namespace_of(txn, row.stem), row, op.refresh_ttl, score)
+                for score, row in nearest(txn, prefix, vector, end, admit)[op.offset :]
+            ]
+        found = reading.newest_under(txn, prefix)
+        if test or self._omit_expired:
+            found = (one for one in found if admit(one[1]))
+        page = list(islice(found, op.offset, end))
+        return [self._hit(namespace, row, op.refresh_ttl, None) for namespace, row in page]
 
     def list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         shortened = (namespace[: op.max_depth] for namespace in self._matching(op))
@@ -105,6 +102,12 @@ class Reader:
         if row.expires is None or not self._omit_expired:
             return True
         return not self._lifetimes.is_expired(row, self._now())
+
+    def _hit(
+        self, namespace: Namespace, row: Row, refresh: bool, score: float | None
+    ) -> SearchItem:
+        created, updated = _dates(row)
+        return SearchItem(namespace, row.key, self._deliver(row, refresh), created, updated, score)
 
     def _deliver(self, row: Row, refresh: bool) -> Any:
         value = self._serializer.loads(reading.body_of(self._txn, row)[:2])

@@ -120,7 +120,8 @@ class Lifetimes:
             refreshes = list(self._pending.items())
         for start in range(0, len(refreshes), _STEP):
             step = refreshes[start : start + _STEP]
-            self._db.write(partial(_extend, step))
+            # It takes no room, and a full disk must not make what is in use expire.
+            self._db.write(partial(_extend, step), frees=True)
             with self._lock:
                 for address, expires in step:
                     if self._pending.get(address) == expires:

@@ -9,9 +9,10 @@ from edgeckpt.errors import ReadOnlyError
 from edgeckpt.items.layout import Namespace
 from edgeckpt.store_batch import checked_prefix
 from edgeckpt.store_reads import matches
+from edgeckpt.store_update import Value
 
 if TYPE_CHECKING:
-    from edgeckpt.store import EdgeStore, Value
+    from edgeckpt.store import EdgeStore
 
 
 class StoreView(BaseStore):
@@ -34,8 +35,8 @@ class StoreView(BaseStore):
         return await self._store.abatch(self._allowed(ops))
 
     def update(
-        self, namespace: Namespace, key: str, fn: Callable[["Value"], "Value"], **options: Any
-    ) -> "Value":
+        self, namespace: Namespace, key: str, fn: Callable[[Value], Value], **options: Any
+    ) -> Value:
         self._require_writable(namespace)
         return self._store.update(namespace, key, fn, **options)
 
@@ -43,9 +44,9 @@ class StoreView(BaseStore):
         self,
         namespace: Namespace,
         key: str,
-        fn: Callable[["Value"], "Value | Awaitable[Value]"],
+        fn: Callable[[Value], Value | Awaitable[Value]],
         **options: Any,
-    ) -> "Value":
+    ) -> Value:
         self._require_writable(namespace)
         return await self._store.aupdate(namespace, key, fn, **options)
 

@@ -41,11 +41,11 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
     for count, (key, record) in enumerate(txn.survey(table, b"", start=start)):
         if record is None:
             problems.append(Problem(None, None, f"row {key[:24].hex()} fails its checksum"))
-        elif count >= PAGE_ROWS or size >= _PAGE_BYTES:
+        elif size and (count >= PAGE_ROWS or size >= _PAGE_BYTES):
             following = key
             break
         else:
-            size += len(record)
+            size += len(key) + len(record)
             problems += _check(txn, table, key, record)
     if table is ITEMS:
         problems += gaps(txn, start, following)
@@ -77,8 +77,9 @@ def lost_item(txn: Transaction, name: bytes, order: bytes) -> list[Problem]:
 
 def _check(txn: Transaction, table: Table, key: bytes, record: bytes) -> list[Problem]:
     kind = key[:1]
-    if (table, kind) in (pages.SKETCHES, pages.VECTORS):
-        return _collect(txn, key[1:-4], None, lambda: _page(txn, pages.Kind(table, kind), key))
+    paged = pages.SKETCHES if table is ITEMS else pages.VECTORS
+    if kind == paged.tag:
+        return _collect(txn, key[1:-4], None, lambda: _page(txn, paged, key))
     if table is BLOBS and kind == layout.VALUE:
         return _collect(txn, key[1:-8], None, lambda: _value(txn, key))
     if table is ITEMS:

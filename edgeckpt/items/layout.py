@@ -135,7 +135,7 @@ def milliseconds(age: float) -> int:
 
 def label_fault(namespace: object) -> str | None:
     """Why this is no namespace or prefix, if it is none. These are LangGraph's rules."""
-    if not isinstance(namespace, tuple | list):
+    if not isinstance(namespace, (tuple, list)):
         return "it must be a tuple of strings"
     for label in namespace:
         if not isinstance(label, str) or not label or "." in label or "\0" in label:

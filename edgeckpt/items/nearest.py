@@ -55,7 +55,7 @@ class _Window:
         self._multiplied = 0
         self._rows = max(1, _CHUNK_BYTES // width)
         # Reused, because the allocator would get memory of this size from the kernel each time.
-        self._floats = np.empty((self._rows + pages.PAGE_BYTES // width, width), np.float32)
+        self._floats = np.empty((self._rows + pages.SKETCHES.capacity // width, width), np.float32)
         self._products: list[np.ndarray] = []
         self._heads: list[bytes] = []
 

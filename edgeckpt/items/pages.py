@@ -13,7 +13,6 @@ from edgeckpt.engine.tables import BLOBS, ITEMS, Table
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.items import layout
 
-PAGE_BYTES = 16_300  # four of LMDB's pages: what a put rewrites, and a search gets for one call
 HEAD = Struct("<I")
 OWNER = Struct("<Q")
 
@@ -21,6 +20,7 @@ OWNER = Struct("<Q")
 class Kind(NamedTuple):
     table: Table
     tag: bytes
+    capacity: int  # bytes: what a put rewrites, and a search gets for one call
 
     def key(self, stem: bytes, number: int) -> bytes:
         return self.tag + stem + number.to_bytes(4)
@@ -32,8 +32,8 @@ class Kind(NamedTuple):
 
 
 # Sketches are scanned, so they need the linked table's proof that none is missing.
-SKETCHES = Kind(ITEMS, layout.SKETCHES)
-VECTORS = Kind(BLOBS, layout.VECTORS)
+SKETCHES = Kind(ITEMS, layout.SKETCHES, 16_300)  # four of LMDB's pages
+VECTORS = Kind(BLOBS, layout.VECTORS, 12_400)  # three, once packed
 
 
 def unseal(txn: Transaction, record: bytes) -> bytes:
@@ -62,9 +62,8 @@ def owners(page: bytes) -> Iterator[int]:
 
 def entries_of(page: bytes, order: int) -> tuple[bytes, ...]:
     owner, starts = OWNER.pack(order), _starts(page)
-    return tuple(
-        [page[at + OWNER.size : at + starts.step] for at in starts if page.startswith(owner, at)]
-    )
+    own = (start for start in starts if page.startswith(owner, start))
+    return tuple(page[start + OWNER.size : start + starts.step] for start in own)
 
 
 class Pages:
@@ -78,10 +77,10 @@ class Pages:
         """All of an item's entries go to one page, however large, which becomes the roomy one."""
         owner, head = OWNER.pack(order), HEAD.pack(OWNER.size + len(entries[0]))
         added = b"".join(owner + entry for entry in entries)
-        roomy, last = ends
+        room, (roomy, last) = self._kind.capacity - len(added), ends
         for number in filter(None, dict.fromkeys((roomy, last))):
             page = self._read(self._kind.key(stem, number)) or head
-            if page == head or (page.startswith(head) and len(page) + len(added) <= PAGE_BYTES):
+            if page == head or (page.startswith(head) and len(page) <= room):
                 break
         else:
             number, page = last + 1, head

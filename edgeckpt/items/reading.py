@@ -134,4 +134,5 @@ def by_expiry(txn: Transaction) -> Iterator[Row]:
 
 def dimensions(txn: Transaction) -> int | None:
     """The length of the stored vectors, or None if there are none."""
-    return layout.read_state(txn).dims if any(txn.scan(ITEMS, layout.SKETCHES)) else None
+    # A survey, so that one damaged page does not keep the whole store from opening.
+    return layout.read_state(txn).dims if any(txn.survey(ITEMS, layout.SKETCHES)) else None

@@ -1,0 +1,6 @@
+"""`python -m edgeckpt`."""
+
+from edgeckpt.cli import main
+
+if __name__ == "__main__":
+    main(prog_name="edgeckpt")

@@ -23,8 +23,9 @@ from benchmarks.workloads import TURNS
 from edgeckpt import delta
 
 _DIRECTORY = click.Path(file_okay=False, writable=True, path_type=Path)
-_QUICK_SCALE = 0.03
-_QUICK_BACKENDS = ("edgeckpt", "sqlite", "sqlite-normal", "memory")  # those that targets name
+_QUICK_SCALE = 0.1
+_QUICK_SECTIONS = ("savers", "flush_interval", "encoders")
+_QUICK_BACKENDS = ("edgeckpt", "sqlite", "sqlite-normal")
 
 
 def _selection(flag: str, names: list[str]) -> Any:
@@ -58,7 +59,8 @@ def _selection(flag: str, names: list[str]) -> Any:
 @click.option(
     "--quick",
     is_flag=True,
-    help=f"Short for --scale {_QUICK_SCALE} --repeats 1 --backends {','.join(_QUICK_BACKENDS)}.",
+    help=f"Under a minute: the defaults become --scale {_QUICK_SCALE} --repeats 1 "
+    f"--sections {','.join(_QUICK_SECTIONS)} --backends {','.join(_QUICK_BACKENDS)}.",
 )
 @click.option("--repeats", type=click.IntRange(1), help="Runs behind each median.  [default: 3]")
 @click.option(
@@ -93,7 +95,8 @@ def main(
     os.environ["LANGSMITH_TRACING_V2"] = "false"  # This name outranks its three synonyms.
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
     repeats, scale = repeats or (1 if quick else 3), scale or (_QUICK_SCALE if quick else 1)
-    sections, workloads = sections or tuple(SECTIONS), workloads or tuple(TURNS)
+    sections = sections or (_QUICK_SECTIONS if quick else tuple(SECTIONS))
+    workloads = workloads or tuple(TURNS)
     backends = backends or (_QUICK_BACKENDS if quick else tuple(PRODUCTS))
     bench = Bench(directory, repeats, scale, workloads, backends, console)
 
@@ -113,7 +116,9 @@ def main(
         console.print("Skipped the plots: matplotlib is not installed.", style="yellow")
     click.echo(report.markdown(setup, results.values()))
     verdicts = [target.met for section in results.values() for target in section.targets]
-    console.print(f"{sum(verdicts)} of {len(verdicts)} targets met. Results are in {out}.")
+    if verdicts and scale >= 1:
+        console.print(f"{sum(verdicts)} of {len(verdicts)} targets met.")
+    console.print(f"Results are in {out}.")
     if failed := [name for name, section in results.items() if section.failed]:
         raise click.ClickException(f"measurements failed in: {', '.join(failed)}")
 

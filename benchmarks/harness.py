@@ -6,7 +6,7 @@ import os
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,9 +25,11 @@ T = TypeVar("T")
 # Children are forked from a server that has done these imports and nothing else. That saves a
 # second for each of several hundred processes, and keeps imports out of the timings.
 _PRELOADED = [
+    "Crypto.Cipher.AES",
     "benchmarks.sections",
     "edgeckpt.saver",
     "edgeckpt.store",
+    "langgraph.checkpoint.serde.encrypted",
     "langgraph.checkpoint.sqlite.aio",
     "langgraph_checkpoint_lmdb",
     "swarmstate.backends.disk",
@@ -98,18 +100,20 @@ class Bench:
         self,
         section: Section,
         trials: Mapping[tuple[str, str], Callable[[], Figures]],
-        repeats: int | None = None,
+        once: Collection[str] = (),
     ) -> None:
         """Add a row to `section` for each (case, backend), of medians over the repeats.
 
         Every trial runs once before any runs again, in alternating order, so that a machine that
         warms up or slows down treats all alike. A trial that raises is reported and has no row.
+        The backends in `once` are not repeated.
         """
-        repeats = repeats or self.repeats
         samples: dict[tuple[str, str], list[Figures]] = {key: [] for key in trials}
-        for repeat in range(repeats):
+        for repeat in range(self.repeats):
             for case, backend in list(samples)[:: -1 if repeat % 2 else 1]:
-                self.console.print(f"  {repeat + 1}/{repeats} {case}, {backend} ", end="")
+                if repeat and backend in once:
+                    continue
+                self.console.print(f"  {repeat + 1}/{self.repeats} {case}, {backend} ", end="")
                 start = time.perf_counter()
                 try:
                     samples[case, backend].append(trials[case, backend]())

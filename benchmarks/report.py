@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from benchmarks.results import Row, Section
+from benchmarks.results import Row, Section, Target
 
 _UNITS = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
@@ -15,29 +15,28 @@ _UNITS = {
 
 def markdown(setup: Mapping[str, Any], sections: Iterable[Section]) -> str:
     blocks = ["# Benchmark results", "\n".join(f"- {k}: {v}" for k, v in setup.items())]
-    if setup["scale"] != 1:
-        blocks.append("The targets are set for scale 1, so these verdicts are only a hint.")
+    judged = setup["scale"] >= 1
+    if not judged:
+        blocks.append(
+            "The targets are set for the full sizes, so this shorter run has no verdicts."
+        )
     blocks.append(
         '"Survives a power cut" says whether a call that has returned does, going by the '
         "backend's documented settings. A target's backend is edgeckpt."
     )
     for section in sections:
         if section.rows or section.skipped or section.failed:
-            blocks += _section(section)
+            blocks += _section(section, judged)
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(section: Section) -> list[str]:
+def _section(section: Section, judged: bool) -> list[str]:
     blocks = [f"## {section.title}", section.method]
     for headings in section.tables:
         if rows := [row for row in section.rows if not headings.keys().isdisjoint(row.medians)]:
             blocks.append(_figures(headings, rows))
     if section.targets:
-        lines = [
-            [t.what, _number(t.measured), f"{t.relation} {t.bound:g}", "met" if t.met else "MISSED"]
-            for t in section.targets
-        ]
-        blocks.append(_table(["target", "measured", "wanted", "verdict"], lines))
+        blocks.append(_targets(section.targets, judged))
     blocks += (f"Skipped {reason}." for reason in section.skipped)
     blocks += (f"FAILED {reason}" for reason in section.failed)
     return blocks
@@ -49,7 +48,18 @@ def _figures(headings: Mapping[str, str], rows: Sequence[Row]) -> str:
         columns["survives a power cut"] = ["yes" if row.durable else "no" for row in rows]
     for name, heading in headings.items():
         columns[heading] = [_quantity(name, row.medians.get(name)) for row in rows]
-    return _table(list(columns), list(zip(*columns.values(), strict=True)))
+    return _table(columns)
+
+
+def _targets(targets: Sequence[Target], judged: bool) -> str:
+    columns = {
+        "target": [target.what for target in targets],
+        "measured": [_number(target.measured) for target in targets],
+        "wanted": [f"{target.relation} {target.bound:g}" for target in targets],
+    }
+    if judged:
+        columns["verdict"] = ["met" if target.met else "MISSED" for target in targets]
+    return _table(columns)
 
 
 def _quantity(name: str, value: float | None) -> str:
@@ -64,9 +74,9 @@ def _number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def _table(headings: Sequence[str], lines: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(headings, *lines, strict=True)]
-    rule = ["-" * width for width in widths]
-    return "\n".join(
-        "| " + " | ".join(map(str.ljust, line, widths)) + " |" for line in [headings, rule, *lines]
-    )
+def _table(columns: Mapping[str, Sequence[str]]) -> str:
+    padded = []
+    for heading, cells in columns.items():
+        width = max(map(len, [heading, *cells]))
+        padded.append([cell.ljust(width) for cell in [heading, "-" * width, *cells]])
+    return "\n".join(f"| {' | '.join(line)} |" for line in zip(*padded, strict=True))

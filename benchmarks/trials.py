@@ -3,7 +3,7 @@
 import hashlib
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -27,7 +27,7 @@ def compare(
     backends: Iterable[str],
     *,
     cold: bool = False,
-    repeats: int | None = None,
+    once: Collection[str] = (),
 ) -> None:
     """Add a row for each backend's run of `workload`, if that workload was asked for."""
 
@@ -44,7 +44,7 @@ def compare(
 
     if workload in bench.workloads:
         trials = {(workload, name): partial(trial, name) for name in backends}
-        bench.measure(section, trials, repeats)
+        bench.measure(section, trials, once)
         check_states_agree(section, workload)
 
 

@@ -44,7 +44,7 @@ def run(bench: Bench, section: Section) -> None:
 
         settings = ", ".join(f"{key}={value}" for key, value in policy.items())
         row = (f"{name}, {turns:,} turns, {settings}", "edgeckpt")
-        bench.measure(section, {row: trial}, repeats=1)
+        bench.measure(section, {row: trial}, once=["edgeckpt"])
         return row
 
     if not bench.chosen_backends(section, ["edgeckpt"]):

@@ -12,6 +12,6 @@ _ENCRYPTED = "edgeckpt:encrypted"
 
 def run(bench: Bench, section: Section) -> None:
     backends = bench.chosen_backends(section, ["edgeckpt", _ENCRYPTED])
-    compare(bench, section, "chat", backends, cold=True, repeats=1)  # The target is a size.
+    compare(bench, section, "chat", backends, cold=True, once=backends)  # The target is a size.
     larger = section.ratio("disk_bytes", ("chat", _ENCRYPTED), ("chat", "edgeckpt"))
     section.at_most("chat: encrypted, times the plain disk", larger, 1.5)

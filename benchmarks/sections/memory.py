@@ -44,7 +44,9 @@ def run(bench: Bench, section: Section) -> None:
     count = bench.scaled(10_000)
     row = (f"{count:,} threads", _BACKEND)
     if bench.chosen_backends(section, [_BACKEND]):
-        bench.measure(section, {row: trial}, repeats=1)  # The targets are sizes, which repeat.
+        bench.measure(
+            section, {row: trial}, once=[_BACKEND]
+        )  # The targets are sizes, which repeat.
     held = divide(section.figure("held_bytes", *row), 1e6)
     share = divide(section.figure("append_bytes", *row), section.figure("first_bytes", *row))
     section.at_most("MB held", held, 35.2)

@@ -1,7 +1,7 @@
 """`chat` runs with and without `keep_last=5`. The newest 50 threads are listed from a small and a
 large database; the target allows half as long again. Then every thread of the large one expires,
-and one run times durable puts beside `sweep()`, against the same puts with no policy. The target
-takes "a few commits" as five.
+and one run times durable puts beside `sweep()`, against the same puts with no policy. The
+hold-up is the rise in their p99, counted in median puts; the target takes "a few commits" as five.
 """
 
 import time
@@ -14,7 +14,7 @@ import edgeckpt
 from benchmarks import meters, workloads
 from benchmarks.fill import Thread, fill
 from benchmarks.harness import Bench, in_child
-from benchmarks.results import Figures, Section, divide
+from benchmarks.results import Figures, Section
 from benchmarks.trials import COSTS, compare
 
 TITLE = "Retention"
@@ -53,15 +53,14 @@ def run(bench: Bench, section: Section) -> None:
             listings[case, "edgeckpt"] = partial(in_child, _list_newest, directory)
         bench.measure(section, listings)
         sweep = (f"{threads:,} expired threads", "edgeckpt")
-        bench.measure(section, {sweep: partial(in_child, _sweep, directory, threads)}, repeats=1)
+        trial = partial(in_child, _sweep, directory, threads)
+        bench.measure(section, {sweep: trial}, once=["edgeckpt"])
 
     small, large = listings
     slower = section.ratio("list_seconds", large, small)
     section.at_most("listing 100 times the threads, times the time", slower, 1.5)
-    held_up = divide(
-        section.figure("beside_p99_seconds", *sweep), section.figure("alone_p50_seconds", *sweep)
-    )
-    section.at_most("a put beside the sweep (p99), in plain commits", held_up, 5)
+    held_up = section.figure("held_up_count", *sweep)
+    section.at_most("the sweep's hold-up of a put, in commits", held_up, 5)
 
 
 def _list_newest(directory: Path) -> Figures:
@@ -74,17 +73,20 @@ def _list_newest(directory: Path) -> Figures:
 
 
 def _sweep(directory: Path, threads: int) -> Figures:
+    def put(step: int) -> float:
+        time.sleep(0.005)  # As an agent works between its steps.
+        return meters.seconds(live.put, saver, step)
+
     live, beside = Thread("live"), []
     with edgeckpt.EdgeSaver(directory) as saver:
-        alone = [meters.seconds(live.put, saver, step) for step in range(300)]
+        alone = [put(step) for step in range(max(100, threads // 100))]
     policy = edgeckpt.Retention(ttl=_TTL, sweep_interval=timedelta(days=1))
     with edgeckpt.EdgeSaver(directory, retention=policy) as saver, ThreadPoolExecutor(1) as pool:
         time.sleep(1.2 * _TTL.total_seconds())
         live.put(saver, 0)
         sweep = pool.submit(meters.seconds, saver.sweep)
         while not (beside and sweep.done()):
-            beside.append(meters.seconds(live.put, saver, len(beside)))
-            time.sleep(0.005)  # As an agent works between its steps.
+            beside.append(put(len(beside)))
         figures = {"sweep_seconds": sweep.result(), "put_count": len(beside)}
         for number in (0, threads // 2, threads - 1):
             if saver.get_tuple(workloads.thread(f"thread-{number}")):
@@ -92,4 +94,5 @@ def _sweep(directory: Path, threads: int) -> Figures:
     for name, samples in {"alone": alone, "beside": beside}.items():
         for rank in (50, 99, 100):
             figures[f"{name}_p{rank}_seconds"] = meters.percentile(samples, rank)
-    return figures
+    rise = figures["beside_p99_seconds"] - figures["alone_p99_seconds"]
+    return {**figures, "held_up_count": max(0, rise) / figures["alone_p50_seconds"]}

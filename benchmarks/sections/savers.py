@@ -2,7 +2,8 @@
 compaction. Written is the bytes handed to write calls. Resume is the median `get_state` at the
 end. Cold resume is opening the database and one `get_state` in a new process, after its imports,
 with the files dropped from the page cache. Peak memory is the rise in resident memory during the
-run, mapped files included. Latencies include waiting for Python's global lock.
+run, mapped files included. Latencies include waiting for Python's global lock. To save
+minutes, sqlite-normal, lmdb and swarmstate run the two chats once, without repeats.
 """
 
 from benchmarks.backends import PRODUCTS
@@ -34,12 +35,15 @@ _TARGETS = {
     "delta_chat": (2.5, 1),
     "sensor": (2.5, 0.9),
 }
+_LONG = ("chat", "delta_chat")
+_WITHOUT_TARGETS = ("sqlite-normal", "lmdb", "swarmstate")
 
 
 def run(bench: Bench, section: Section) -> None:
     backends = bench.chosen_backends(section, PRODUCTS)
     for workload, (less_disk, faster) in _TARGETS.items():
-        compare(bench, section, workload, backends, cold=True)
+        once = _WITHOUT_TARGETS if workload in _LONG else ()
+        compare(bench, section, workload, backends, cold=True, once=once)
         _judge(section, workload, "disk_bytes", "times less disk than", "sqlite", less_disk)
         _judge(section, workload, "wall_seconds", "times faster than", "sqlite", faster)
     _judge(section, "chat", "resume_seconds", "times faster resume than", "sqlite", 3)

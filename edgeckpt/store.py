@@ -59,8 +59,6 @@ class EdgeStore(Resource, BaseStore):
         path = absolute(path)
         self._index = None if index is None else Index(index, path)
         self.ttl_config = checked_config(ttl, path)
-        self._ttl: TTLConfig = self.ttl_config or {}
-        self._omit_expired = bool(self._ttl.get("omit_expired"))
         cipher = cipher_of(serde)
         self._serializer = Serializer(serde or JsonPlusSerializer(), path, cipher)
         self._db = Database(path, cipher=cipher, flush_interval=flush_interval, readonly=readonly)
@@ -83,6 +81,10 @@ class EdgeStore(Resource, BaseStore):
     @property
     def embeddings(self) -> Embeddings | None:
         return self._index.embeddings if self._index else None
+
+    @property
+    def _ttl(self) -> TTLConfig:
+        return self.ttl_config or {}
 
     def flush(self) -> None:
         try:
@@ -134,7 +136,7 @@ class EdgeStore(Resource, BaseStore):
         return batch
 
     def _reader(self, txn: Transaction) -> Reader:
-        return Reader(txn, self._serializer, self._lifetimes, self._omit_expired)
+        return Reader(txn, self._serializer, self._lifetimes, self._ttl.get("omit_expired", False))
 
     def _read(self, batch: Batch) -> list[Result]:
         return self._db.read(lambda txn: batch.read(self._reader(txn)))

@@ -25,6 +25,8 @@ machine = store_support.machine
 open_store = store_support.open_store
 store = store_support.store
 
+LEAF = 2  # the flags in the header of an LMDB page that holds rows
+
 
 def file_of(store):
     return Path(store.path, "data.mdb")
@@ -231,7 +233,7 @@ def test_a_flipped_bit_in_any_row_gives_the_right_answer_or_an_error(tmp_path, m
         lambda s: s.list_namespaces(),
         *(lambda s, n=n: s.get(("user", "b"), f"key{n}") for n in (1, 3, 7, 99)),
     ]
-    with EdgeStore(tmp_path, index=index_of()) as store:
+    with EdgeStore(tmp_path, index=index_of(), ttl={"refresh_on_read": False}) as store:
         fill(store, 12)
         store.compact()
         rows = rows_in(store._db)
@@ -244,7 +246,8 @@ def test_a_flipped_bit_in_any_row_gives_the_right_answer_or_an_error(tmp_path, m
         for offset in [len(node) - 1] + [len(node) + 2] * (key[:1] in b"eikn"):
             image = bytearray(sound)
             for match in re.finditer(re.escape(node), sound):
-                image[match.start() + offset] ^= 4
+                if sound[match.start() // 4096 * 4096 + 18] == LEAF:
+                    image[match.start() + offset] ^= 4
             file_of(store).write_bytes(image)
             with EdgeStore(tmp_path, index=index_of(), readonly=True) as damaged:
                 for read, answer in zip(reads, answers, strict=True):

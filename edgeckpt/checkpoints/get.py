@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from edgeckpt.checkpoints import ancestry, index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.put import note_seen
+from edgeckpt.checkpoints.put import note_seen, was_removed
 from edgeckpt.checkpoints.records import Address, Entry, Header, StoredCheckpoint, Write
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import InputError
+from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.values.heap import Value
 
 
@@ -71,10 +71,15 @@ def visible_parent(thread: Thread, namespace: Namespace, header: Header) -> str 
 def get_pasts(
     txn: Transaction, address: Address, channels: Collection[str]
 ) -> dict[str, ancestry.Past]:
-    """A reader asks for this just after the checkpoint, which may have been removed in between."""
     located = locate(txn, address)
     if located:
         return ancestry.load(*located, channels)
+    # A reader asks just after it got the checkpoint. An empty answer would pass for the state.
+    if address.id is not None and was_removed(txn, Thread.find(txn, address.thread), address):
+        raise EdgeError(
+            f"{txn.codec.path}: checkpoint {address.id} of thread {address.thread!r} has been "
+            "removed, and its history with it. Read the thread again."
+        )
     return {channel: ancestry.Past(None, []) for channel in channels}
 
 

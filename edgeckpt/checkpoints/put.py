@@ -7,6 +7,7 @@ from edgeckpt.checkpoints import index, sources, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import (
     POINTER,
+    Address,
     Entry,
     Header,
     NewCheckpoint,
@@ -31,7 +32,7 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
     parent = index.header(thread, parent_entry) if parent_entry else None
     if new.parent and not parent and not replaced:
-        _require_no_ancestors(thread, namespace, new)
+        _require_no_ancestors(thread, new)
 
     candidates = sources.ForCheckpoint(thread, namespace, new, parent)
     if new.transcripts and replaced:
@@ -87,6 +88,13 @@ def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str)
     txn.cache.put(("seen", thread, namespace), checkpoint_id, len(thread) + len(namespace))
 
 
+def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bool:
+    """Whether a checkpoint that is not there is gone, as against not yet stored."""
+    namespace = thread.namespace(missing.namespace) if thread else None
+    seen = txn.cache.get(("seen", missing.thread, missing.namespace))
+    return seen == missing.id or (namespace is not None and namespace.pruned)
+
+
 def _stored_already(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
     record = thread.record
     if namespace.head and checkpoint_id > namespace.head[1] and not (record.epoch or record.hidden):
@@ -94,10 +102,10 @@ def _stored_already(thread: Thread, namespace: Namespace, checkpoint_id: str) ->
     return index.find(thread, namespace, checkpoint_id)
 
 
-def _require_no_ancestors(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> None:
+def _require_no_ancestors(thread: Thread, new: NewCheckpoint) -> None:
     """Without its ancestors, a DeltaChannel would come back cut short, and with no error."""
-    seen = thread.txn.cache.get(("seen", new.thread, new.namespace))
-    if new.hints.delta_channels and (namespace.pruned or seen == new.parent):
+    parent = Address(new.thread, new.namespace, new.parent)
+    if new.hints.delta_channels and was_removed(thread.txn, thread, parent):
         versions = keys.unpack(new.fields).get("channel_versions") or {}
         for channel in new.hints.delta_channels:
             if channel in versions and channel not in new.values:

@@ -31,7 +31,7 @@ def chat_state(kind):
     channel = {
         "plain": add_messages,
         "delta": DeltaChannel(fold_messages, snapshot_frequency=25),
-        "transcript": TranscriptChannel(),
+        "transcript": TranscriptChannel(list),
     }[kind]
     return TypedDict("Chat", {"messages": Annotated[list, channel]})
 

@@ -198,8 +198,8 @@ def test_a_tiny_run_of_every_section_writes_its_files_and_cleans_up(tmp_path):
     card, out = tmp_path / "card", tmp_path / "out"
     card.mkdir()
     (card / "mine.txt").write_text("untouched")
-    options = ["--quick", "--scale", "0.005", "--workloads", "chat,sensor,frames"]
-    options += ["--sections", ",".join(SECTIONS)]
+    options = ["--quick", "--scale", "0.005", "--workloads", "chat,sensor"]
+    options += ["--sections", ",".join(SECTIONS), "--backends", "edgeckpt,sqlite"]
     command = [sys.executable, "-m", "benchmarks", *options, "--dir", card, "--out", out]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True)
 

@@ -1,7 +1,8 @@
 """`chat` runs with and without `keep_last=5`. The newest 50 threads are listed from a small and a
 large database; the target allows half as long again. Then every thread of the large one expires,
 and one run times durable puts beside `sweep()`, against the same puts with no policy. The
-hold-up is the rise in their p99, counted in median puts; the target takes "a few commits" as five.
+hold-up is how far their p99 exceeds a median put alone, counted in such puts, so noise can only
+raise it. The target takes "a few commits" as five.
 """
 
 import time
@@ -45,9 +46,9 @@ def run(bench: Bench, section: Section) -> None:
     slower = section.ratio("wall_seconds", ("chat", _KEEP_LAST), ("chat", "edgeckpt"))
     section.at_most("chat: keep_last=5, times the time without it", slower, 1.25)
 
-    listings, few = {}, bench.scaled(1000, least=50)
+    listings = {}
     with bench.scratch() as scratch:
-        for threads in (few, 100 * few):
+        for threads in (bench.scaled(1000, least=50), bench.scaled(100_000, least=500)):
             case, directory = f"{threads:,} threads", scratch / str(threads)
             bench.prepare(case, fill, directory, threads)
             listings[case, "edgeckpt"] = partial(in_child, _list_newest, directory)
@@ -58,7 +59,7 @@ def run(bench: Bench, section: Section) -> None:
 
     small, large = listings
     slower = section.ratio("list_seconds", large, small)
-    section.at_most("listing 100 times the threads, times the time", slower, 1.5)
+    section.at_most(f"listing among {large[0]}, times that among {small[0]}", slower, 1.5)
     held_up = section.figure("held_up_count", *sweep)
     section.at_most("the sweep's hold-up of a put, in commits", held_up, 5)
 
@@ -79,7 +80,7 @@ def _sweep(directory: Path, threads: int) -> Figures:
 
     live, beside = Thread("live"), []
     with edgeckpt.EdgeSaver(directory) as saver:
-        alone = [put(step) for step in range(max(100, threads // 100))]
+        alone = [put(step) for step in range(100)]
     policy = edgeckpt.Retention(ttl=_TTL, sweep_interval=timedelta(days=1))
     with edgeckpt.EdgeSaver(directory, retention=policy) as saver, ThreadPoolExecutor(1) as pool:
         time.sleep(1.2 * _TTL.total_seconds())
@@ -94,5 +95,5 @@ def _sweep(directory: Path, threads: int) -> Figures:
     for name, samples in {"alone": alone, "beside": beside}.items():
         for rank in (50, 99, 100):
             figures[f"{name}_p{rank}_seconds"] = meters.percentile(samples, rank)
-    rise = figures["beside_p99_seconds"] - figures["alone_p99_seconds"]
-    return {**figures, "held_up_count": max(0, rise) / figures["alone_p50_seconds"]}
+    rise = figures["beside_p99_seconds"] - figures["alone_p50_seconds"]
+    return {**figures, "held_up_count": rise / figures["alone_p50_seconds"]}

@@ -18,6 +18,7 @@ from edgeckpt.values.heap import size_of
 
 _TOP = 10
 _RECENT_CALLS = 1000
+_SMALL = 1_000_000  # growth is measured against at least this, or one new page would be an alarm
 
 
 class Thresholds(NamedTuple):
@@ -112,7 +113,7 @@ def _growth(txn: Transaction) -> dict[str, Any]:
     date, before = next(iter(growth.samples(txn, now)), (now, live))
     seconds = now - date
     # Less than a day is not scaled up to one: a busy hour says little about the night.
-    share = (live - before) / before * growth.DAY / max(seconds, growth.DAY)
+    share = (live - before) / max(before, _SMALL) * growth.DAY / max(seconds, growth.DAY)
     return {
         "bytes": live - before,
         "seconds": seconds,

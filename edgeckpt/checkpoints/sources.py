@@ -7,7 +7,7 @@ subgraph that it is handed to. The calls that bring it come in any order.
 from collections.abc import Iterator
 from functools import cached_property
 
-from edgeckpt.checkpoints import index, writes
+from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Header, NewCheckpoint, Write
 from edgeckpt.values.heap import Ref
@@ -27,6 +27,8 @@ class ForCheckpoint:
     def near(self, channel: str) -> Iterator[Ref]:
         if self._base and channel in self._base.values:
             yield self._base.values[channel]
+        elif channel in self._new.snapshots:
+            yield from self._replayed(channel)
         yield from (write.value for write in self._applied if write.channel == channel)
 
     def far(self) -> Iterator[Ref]:
@@ -37,6 +39,13 @@ class ForCheckpoint:
         yield from (write.value for write in writes.of_checkpoint(thread, self._namespace, new.id))
         if new.hints.caller and (outer := thread.namespace(new.hints.caller[0])):
             yield from _values(_find(thread, outer, new.hints.caller[1]) or _head(thread, outer))
+
+    def _replayed(self, channel: str) -> Iterator[Ref]:
+        """A DeltaChannel's snapshot is made of the one before it and the writes since."""
+        thread, namespace, parent = self._thread, self._namespace, self._new.parent
+        if parent and (entry := index.find(thread, namespace, parent)):
+            seed, since = ancestry.walk(thread, namespace, entry, [channel], {}).pasts[channel]
+            yield from filter(None, (seed, *(ref for _, ref in reversed(since))))
 
     @cached_property
     def _applied(self) -> list[Write]:

@@ -91,13 +91,15 @@ class Stream:
     def keep_only(self, spans: Iterable[Span], *, slack: float, budget: int) -> tuple[int, bool]:
         """Drop the bytes outside `spans`. Returns the budget left, and whether it was enough.
 
-        A block is rewritten when more than the share `slack` of it is dead. No more rewrites
-        begin once they have taken `budget` bytes on disk.
+        It closes the open block, and rewrites each of which more than the share `slack` is dead.
+        No more of that begins once it has taken `budget` bytes on disk.
         """
-        if self.end % BLOCK:
+        just_closed = None
+        if self.end % BLOCK and budget > 0:
+            just_closed = self.end - self.end % BLOCK
             self._close_block(memoryview(b""))
         live = _by_block(spans)
-        enough = True
+        enough = not self.end % BLOCK
         self.closed_bytes = 0
         for start, size in self._closed_blocks():
             wanted = live.get(start)
@@ -108,7 +110,7 @@ class Stream:
             if needed < BLOCK * (1 - slack):
                 held = sum(len(data) for _, data in self._unit(start))
                 if needed < held * (1 - slack):
-                    if budget > 0:
+                    if budget > 0 or start == just_closed:
                         size = self._put_block(start, [(s[0], self.read(s)) for s in wanted])
                         budget -= size
                     else:

@@ -1,0 +1,118 @@
+"""The files never pass `max_bytes`, and no latest state or store item pays for that."""
+
+import random
+from datetime import timedelta
+from pathlib import Path
+
+import pytest
+
+from benchmarks import workloads
+from edgeckpt import EdgeStore, Retention, StorageFullError
+from tests.graphs import KINDS, chat, config, messages, put, state_of, talk
+
+CAP = 2_000_000
+
+
+def on_disk(saver):
+    files = [Path(saver.path), *Path(saver.path).iterdir()]
+    return sum(max(file.stat().st_size, file.stat().st_blocks * 512) for file in files)
+
+
+def frame(seed, size=100_000):
+    return {"frame": random.Random(seed).randbytes(size)}
+
+
+def film(saver, thread, frames, size=100_000):
+    parent = thread
+    for number in range(frames):
+        parent = put(saver, parent, frame(f"{thread} {number}", size))
+
+
+def counts(saver):
+    return {info.thread_id: info.checkpoints for info in saver.threads()}
+
+
+@pytest.mark.parametrize("flush_interval", [0, 0.05])
+def test_a_hundred_megabytes_of_frames_run_under_twenty(open_saver, flush_interval):
+    saver = open_saver(retention=Retention(max_bytes=20_000_000), flush_interval=flush_interval)
+    workload = workloads.build("frames", turns=50)
+    graph, largest = workload.compile(saver), 0
+    for call in workload.calls():
+        for _ in graph.stream(*call):
+            largest = max(largest, on_disk(saver))
+    assert 15_000_000 < largest <= 20_000_000
+    assert graph.get_state(workload.config).values["count"] == 500
+    assert saver.stats()["checkpoints"] > 50
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_chat_goes_on_under_the_smallest_cap(open_saver, kind):
+    saver = open_saver(retention=Retention(max_bytes=500_000))
+    graph = talk(chat(saver, kind, window=6, size=8000), 100)
+    assert on_disk(saver) <= 500_000
+    assert [message.id for message in messages(graph)][::2] == ["q97", "q98", "q99"]
+
+
+def test_expired_threads_go_first_and_then_the_oldest_history(open_saver, clocks):
+    day = timedelta(days=1)
+    saver = open_saver(retention=Retention(max_bytes=CAP, ttl=day, sweep_interval=99 * day))
+    for thread, hours in (("expired", 30), ("older", 1), ("newer", 1)):
+        film(saver, thread, 5)
+        clocks.wait(hours=hours)
+    film(saver, "first", 4)
+    assert counts(saver) == {"older": 5, "newer": 5, "first": 4}
+    clocks.wait(hours=1)
+    film(saver, "second", 4)
+    after = counts(saver)
+    assert after.pop("older") < 5 and after == {"newer": 5, "first": 4, "second": 4}
+
+
+def test_when_only_latest_states_are_left_writes_fail_and_deleting_works(open_saver):
+    saver = open_saver(retention=Retention(max_bytes=CAP))
+    with EdgeStore(saver.path) as store:
+        store.put(("user",), "photo", frame("photo", 300_000))
+        stored = []
+        with pytest.raises(StorageFullError, match=r"latest states of \d+ threads.*store items"):
+            for thread in range(100):
+                stored.append(put(saver, thread, frame(thread)))
+        with pytest.raises(StorageFullError, match="size cap"):
+            store.put(("user",), "another", frame("another", 300_000))
+        assert [state_of(saver, each) for each in stored] == [*map(frame, range(len(stored)))]
+        assert store.get(("user",), "photo").value == frame("photo", 300_000)
+    assert on_disk(saver) <= CAP and len(counts(saver)) == len(stored) > 10
+    saver.prune(["0", "1"], strategy="delete")
+    assert state_of(saver, put(saver, "new", frame("new"))) == frame("new")
+
+
+def test_a_write_that_can_never_fit_costs_no_history(open_saver):
+    saver = open_saver(retention=Retention(max_bytes=CAP))
+    film(saver, "t", 5)
+    with pytest.raises(StorageFullError, match="never fit"):
+        put(saver, "t", frame("huge", CAP))
+    assert counts(saver) == {"t": 5}
+
+
+def test_the_cap_is_stored_and_can_be_lowered_raised_and_lifted(open_saver):
+    with open_saver() as saver:
+        film(saver, "t", 40)
+    open_saver(retention=Retention(max_bytes=CAP)).close()
+    saver = open_saver()
+    assert on_disk(saver) <= CAP and 8 < counts(saver)["t"] < 20
+    for cap in (CAP, 2 * CAP):
+        saver.set_max_bytes(cap)
+        film(saver, "t", 60)
+        assert cap / 2 < on_disk(saver) <= cap == saver.stats()["max_bytes"]
+    saver.set_max_bytes(None)
+    film(saver, "t", 60)
+    assert on_disk(saver) > 2 * CAP
+
+
+def test_a_cap_too_small_for_the_latest_states_removes_nothing(open_saver):
+    with open_saver() as saver:
+        for thread in range(10):
+            film(saver, thread, 2)
+    with pytest.raises(StorageFullError, match="was not set"):
+        open_saver(retention=Retention(max_bytes=600_000))
+    saver = open_saver()
+    assert set(counts(saver).values()) == {2} and saver.stats()["max_bytes"] is None
+    assert len(list(saver.list(config(3)))) == 2

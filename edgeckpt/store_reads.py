@@ -80,8 +80,8 @@ class Reader:
         found = reading.newest_under(txn, prefix)
         if test or self._omit_expired:
             found = (one for one in found if admit(one[1]))
-        page = list(islice(found, op.offset, end))
-        return [self._hit(namespace, row, op.refresh_ttl, None) for namespace, row in page]
+        page, refresh = list(islice(found, op.offset, end)), op.refresh_ttl
+        return [self._hit(namespace, row, refresh, None) for namespace, row in page]
 
     def list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
         shortened = (namespace[: op.max_depth] for namespace in self._matching(op))

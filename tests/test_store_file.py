@@ -128,6 +128,18 @@ def test_removing_works_at_the_size_cap_and_writes_resume(open_store, machine, h
     store.batch(ops)
 
 
+def test_a_sweep_that_rewrites_every_page_fits_under_the_cap(open_store, machine):
+    store = open_store(index=index_of(384))
+    store._db.write(lambda txn: txn.put(CATALOG, CAP_KEY, keys.pack(1_500_000)))
+
+    with pytest.raises(StorageFullError):
+        for batches in range(1000):
+            texts = [f"{batches} {n}" for n in range(8)]
+            store.batch(PutOp(("a",), t, {"text": t}, ttl=1 if t is texts[0] else 9) for t in texts)
+    machine.wait(2)
+    assert store.sweep_ttl() == batches > 30
+
+
 def test_raw_items_move_exactly(open_store, machine):
     source, target = open_store(index=index_of()), open_store("copy", index=index_of())
     fill(source)

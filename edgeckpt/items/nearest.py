@@ -95,9 +95,10 @@ class _Window:
 
 def _windows(txn: Transaction, prefix: Namespace, query: _Query) -> Iterator[_Window]:
     window, head = _Window(query), pages.HEAD.pack(len(query.padded))
-    for key, record in txn.scan(ITEMS, layout.SKETCHES + layout.span_of(prefix)):
+    span = layout.span_of(prefix)
+    for key, record in txn.scan(ITEMS, layout.SKETCHES + span):
         stem = key[1:-4]
-        if reading.is_under(txn, stem, prefix):
+        if len(span) < layout.CLIP or reading.is_under(txn, stem, prefix):
             page = pages.unseal(txn, record)
             if not page.startswith(head):
                 raise InputError(

@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterator
-from itertools import groupby, repeat
+from itertools import groupby
 
 from edgeckpt import keys
 from edgeckpt.engine.tables import BLOBS, ITEMS
@@ -90,19 +90,27 @@ def newest_in(txn: Transaction, stem: bytes) -> Iterator[Row]:
 
 def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
     """The items under `prefix`, last written first."""
+    stem = layout.stem_of(prefix)
+    if not layout.is_clipped(stem):
+        # A namespace's rows lie below those of the namespaces within it. So if the highest row
+        # is its own, as it mostly is, then there is nothing to merge.
+        own = ITEM + stem
+        for key, record in txn.scan_back(ITEMS, own[:-1]):
+            if not key.startswith(own):
+                break
+            yield prefix, layout.decode_row(stem, int.from_bytes(key[-8:]), record)
+        else:
+            return
+    yield from _merged(txn, prefix)
+
+
+def _merged(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
+    """A namespace is opened only when its turn comes."""
     heap: list[_Source] = []
     for key, record in txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix)):
         newest, *_, labels = keys.unpack(record)
         if labels is None or labels[: len(prefix)] == prefix:
             heap.append((-newest, key[1:], labels, None, None))
-    if len(heap) != 1:
-        return _merged(txn, heap)
-    _, stem, labels, _, _ = heap[0]
-    return zip(repeat(labels or layout.labels_of(stem)), newest_in(txn, stem))
-
-
-def _merged(txn: Transaction, heap: list[_Source]) -> Iterator[tuple[Namespace, Row]]:
-    """A namespace is opened only when its turn comes."""
     heapq.heapify(heap)
     while heap:
         _, stem, labels, rows, waiting = heapq.heappop(heap)

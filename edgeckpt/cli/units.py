@@ -1,0 +1,95 @@
+"""Sizes, ages and times, as people type and read them."""
+
+import math
+import re
+from datetime import datetime, timedelta
+from decimal import Decimal
+
+_NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
+_SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?))?b?")
+_AGE_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
+_DAY = 86_400
+_SECONDS = {
+    name: seconds
+    for seconds, names in {
+        1: "s sec secs second seconds",
+        60: "m min mins minute minutes",
+        3600: "h hr hrs hour hours",
+        _DAY: "d day days",
+        7 * _DAY: "w week weeks",
+        365 * _DAY: "y year years",
+    }.items()
+    for name in names.split()
+}
+_LONGEST_AGE = 1000 * 365 * _DAY  # a date this far back can still be written down
+
+
+def parse_size(text: str) -> int:
+    match = _SIZE.fullmatch(text.strip().lower())
+    if not match:
+        raise ValueError(f"{text!r} is no size. Write it like 500MB or 1.5 GiB.")
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    unit: int = (1024 if binary else 1000) ** power
+    return int(Decimal(number) * unit)
+
+
+def parse_age(text: str) -> timedelta:
+    """A capital M is refused, since whoever means months by it would lose all but minutes."""
+    typed = re.sub("[A-LN-Z]", lambda letter: letter[0].lower(), text.strip())
+    parts = _AGE_PART.findall(typed)
+    if not parts or _AGE_PART.sub("", typed) or any(unit not in _SECONDS for _, unit in parts):
+        raise ValueError(f"{text!r} is no age. Write it like 30d, 12h or 1h30m; m is minutes.")
+    seconds = sum(float(number) * _SECONDS[unit] for number, unit in parts)
+    if seconds > _LONGEST_AGE:
+        raise ValueError(f"{text!r} is over a thousand years. Give a shorter age.")
+    return timedelta(seconds=seconds)
+
+
+def parse_share(text: str) -> float:
+    match = re.fullmatch(rf"{_NUMBER}\s*%", text.strip())
+    if not match or not math.isfinite(percent := float(match[1])):
+        raise ValueError(f"{text!r} is no percentage. Write it like 5%.")
+    return percent / 100
+
+
+def parse_count(text: str) -> int:
+    if not re.fullmatch("[0-9]+", text.strip()):
+        raise ValueError(f"{text!r} is no whole number. Write it like 5000.")
+    return int(text)
+
+
+def size(count: float) -> str:
+    if abs(count) < 1000:
+        return f"{count:.0f} B"
+    for unit in ("kB", "MB", "GB", "TB"):  # noqa: B007
+        count /= 1000
+        if abs(count) < 999.95:
+            break
+    return f"{count:.1f} {unit}"
+
+
+def age(seconds: float) -> str:
+    for unit, length in (("d", _DAY), ("h", 3600), ("m", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:.0f}{unit}"
+    return f"{seconds:.0f}s"
+
+
+def moment(when: object, *, seconds: bool = True) -> str:
+    """In local time. A checkpoint's time is stored text, which may be anything."""
+    try:
+        date = when if isinstance(when, datetime) else datetime.fromisoformat(str(when))
+        return date.astimezone().strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")
+    except (ValueError, OverflowError, OSError):
+        return "-" if when is None else str(when)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def contents(threads: int, checkpoints: int, items: int) -> str:
+    return (
+        f"{count(threads, 'thread')}, {count(checkpoints, 'checkpoint')} and {count(items, 'item')}"
+    )

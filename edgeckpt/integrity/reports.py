@@ -23,13 +23,14 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class CheckReport:
-    """The counts are of what was found, sound or not."""
+    """`checkpoints` leaves out those of damaged threads."""
 
     path: str
     threads: int
     checkpoints: int
     items: int
     problems: tuple[Problem, ...]
+    pages_checked: bool = True  # False if a writer moved LMDB's pages while they were counted
 
     @property
     def ok(self) -> bool:

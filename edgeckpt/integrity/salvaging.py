@@ -1,13 +1,36 @@
-"""Copying all that is intact to a new database."""
+"""Copying all that is intact to a new database.
 
-from collections.abc import Callable
+LMDB never opens the source. Its sound rows go to a private copy, whose trees are new, and the
+destination is filled from there. The last step is to give the result the name of a data file.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from typing import TYPE_CHECKING
 
-from edgeckpt.database import StrPath
+from edgeckpt import keys
+from edgeckpt.checkpoints.paging import each_thread
+from edgeckpt.codec import Cipher, Codec
+from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.engine import files, header
+from edgeckpt.engine.locks import FileLock, Presence
+from edgeckpt.errors import BusyError, CorruptionError, EdgeError, FormatError
+from edgeckpt.integrity import checking, extraction, pages
+from edgeckpt.integrity.checking import Progress
+from edgeckpt.integrity.extraction import Leaves, Names
+from edgeckpt.integrity.recovery import Recovery
 from edgeckpt.integrity.reports import SalvageReport
+from edgeckpt.items import raw
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
+
+_WORKSHOP = "unfinished-salvage"
+_FLUSH_INTERVAL = 60.0  # nothing counts until the end, so commits may be few and large
+_WRITER_PATIENCE = 30.0
 
 
 def salvage(
@@ -15,7 +38,115 @@ def salvage(
     destination: StrPath,
     *,
     serde: "SerializerProtocol | None" = None,
-    progress: Callable[[int, int], object] | None = None,
+    progress: Progress | None = None,
 ) -> SalvageReport:
-    """`destination` is a new or empty directory."""
-    raise NotImplementedError
+    """Make a database in `destination`, a new or empty directory with room for the data twice.
+
+    `serde` matters only for its cipher. A process that writes to `path` waits while it is read.
+    """
+    source, target, cipher = absolute(path), absolute(destination), checking.cipher_in(serde)
+    marker = _marker(source, cipher)
+    real_source = os.path.realpath(source)
+    if os.path.commonpath([real_source, os.path.realpath(target)]) == real_source:
+        raise EdgeError(f"{target} lies in the damaged database. Give a new directory elsewhere.")
+    workshop = os.path.join(target, _WORKSHOP)
+    with files.explained(target), closing(Presence(target)) as presence:
+        files.make_directory(target)
+        if not presence.take(wait=False) or set(os.listdir(target)) - {_WORKSHOP}:
+            raise EdgeError(f"{target} is not empty, or is in use. Give a new directory.")
+        shutil.rmtree(workshop, ignore_errors=True)  # of a salvage that was killed
+        try:
+            report = _build(source, target, workshop, marker, cipher, progress)
+            result = os.path.join(workshop, "result", header.DATA_FILE)
+            os.rename(result, os.path.join(target, header.DATA_FILE))
+            files.sync_directory(target)
+        finally:
+            shutil.rmtree(workshop, ignore_errors=True)
+    return report
+
+
+def _marker(source: str, cipher: Cipher | None) -> bytes:
+    """Refuse what is not ours, is too new or needs another key, before anything is made."""
+    codec = Codec(source, cipher)
+    with files.explained(source):
+        if not files.exists(source):
+            raise EdgeError(f"{source}: there is no database here. Check the path.")
+        with pages.opened(source) as file:
+            marker = extraction.find_marker(file)
+            packed = None if marker else extraction.any_packed(file)
+        if not marker and not packed:
+            with suppress(CorruptionError):
+                header.inspect(source)  # which tells a foreign file from a ruined one
+            raise CorruptionError(f"{source} is damaged, with nothing left to save. Use a backup.")
+    if marker is None:
+        try:
+            codec.unpack(packed or b"")
+        except CorruptionError:
+            codec.require_key(packed)  # it is encrypted, and no key was given
+            raise
+        return header.marker(codec.key_check())
+    version, key_check = keys.unpack(marker[:-4])[:2]
+    if version != header.FORMAT_VERSION:
+        raise FormatError(
+            f"{source} has format version {version}, and this edgeckpt reads "
+            f"{header.FORMAT_VERSION}. Upgrade edgeckpt."
+        )
+    codec.require_key(key_check)
+    return marker
+
+
+def _build(
+    source: str,
+    target: str,
+    workshop: str,
+    marker: bytes,
+    cipher: Cipher | None,
+    progress: Progress | None,
+) -> SalvageReport:
+    copy, result = os.path.join(workshop, "copy"), os.path.join(workshop, "result")
+    names, leaves = _extract(source, copy, marker)
+    with (
+        Database(copy, cipher=cipher, readonly=True) as rows,
+        Database(result, cipher=cipher, flush_interval=_FLUSH_INTERVAL) as db,
+    ):
+        recovery = Recovery(rows, db, names, mixed=leaves.guessed)
+        recovery.run(progress)
+        db.flush()
+        if faults := checking.problems(db):
+            raise EdgeError(
+                f"{target}: the salvaged copy fails its check ({faults[0]}), so it was removed. "
+                "Try a destination on another disk."
+            )
+        counts = list(each_thread(db, lambda thread: thread.record.checkpoints))
+        items = db.read(raw.totals).items
+    losses, found = tuple(recovery.losses), tuple(dict.fromkeys(recovery.problems))
+    return SalvageReport(
+        source, target, len(counts), sum(counts), items, losses, found, not leaves.is_last
+    )
+
+
+def _extract(source: str, copy: str, marker: bytes) -> tuple[Names, Leaves]:
+    files.make_directory(copy)
+    with _writers_paused(source), pages.opened(source) as file:
+        leaves = extraction.current_leaves(file)
+        files.write_draft(
+            copy, marker, lambda table: extraction.sound_rows(file, table, leaves.of[table])
+        )
+        names = extraction.find_names(file)
+    files.publish_draft(copy)
+    return names, leaves
+
+
+@contextmanager
+def _writers_paused(source: str) -> Iterator[None]:
+    """Queue for the right to write, as a writer does, but without making or changing a file."""
+    deadline = time.monotonic() + _WRITER_PATIENCE
+    with ExitStack() as held:
+        for name in ("queue.lock", header.LOCK_FILE):
+            lock = held.enter_context(closing(FileLock(os.path.join(source, name), os.O_RDONLY)))
+            with suppress(FileNotFoundError):  # then no process has it open for writing
+                while not lock.take(shared=True, wait=False):
+                    if time.monotonic() > deadline:
+                        raise BusyError(f"{source}: a writer does not let go. Stop that process.")
+                    time.sleep(0.005)
+        yield

@@ -3,6 +3,7 @@
 from edgeckpt.checkpoints import index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Entry
+from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.retention.collect import Needs
 from edgeckpt.values import tree
 from edgeckpt.values.heap import Ref
@@ -15,6 +16,7 @@ def verify(thread: Thread) -> None:
     entries: list[Entry] = []
     for namespace in thread.namespaces():
         entries += _verify_namespace(thread, namespace, needs)
+    _verify_no_stray_rows(thread, entries)
     hidden = sum(entry.row.hidden for entry in entries)
     tasks = sum(1 for namespace in thread.namespaces() for _ in writes.tasks(thread, namespace))
     if (len(entries) - hidden, hidden, tasks) != (record.checkpoints, record.hidden, record.tasks):
@@ -22,6 +24,9 @@ def verify(thread: Thread) -> None:
 
     for stream, needed in zip((thread.log, thread.heap.stream), needs.spans(thread), strict=True):
         _verify_stream(thread, stream, needed)
+    stored = sum(len(row or b"") for _, row in thread.txn.survey(BLOCKS, thread.prefix))
+    if stored != thread.log.disk_bytes() + thread.heap.stream.disk_bytes():
+        raise thread.txn.damage("its blocks do not add up to the sizes in its catalog")
     sizes: dict[Span, int] = {}
     for ref in {ref for ref in needs.values if len(ref) == 3}:
         _verify_size(thread, ref, sizes)
@@ -55,6 +60,28 @@ def _verify_namespace(thread: Thread, namespace: Namespace, needs: Needs) -> lis
         if not lineage or any(used > transcript.last for transcript, used in lineage):
             raise thread.txn.damage(f"transcript {transcript_id} ends before entry {head}")
     return entries
+
+
+def _verify_no_stray_rows(thread: Thread, entries: list[Entry]) -> None:
+    """Each table has the thread's first row, those that its namespaces own, and no others."""
+    record, namespaces = thread.record, thread.namespaces()
+    called = [(namespace, namespace.caller) for namespace in namespaces if namespace.caller]
+    for namespace, (outer, checkpoint_id) in called:
+        if namespace not in thread.called_by(Namespace(outer, 0), checkpoint_id):
+            raise thread.txn.damage(f"namespace {namespace.name!r} is unknown to its caller")
+    transcript_rows = sum(
+        1 + sum(1 for _ in transcripts.batches(thread, namespace, transcript))
+        for namespace in namespaces
+        for transcript in transcripts.every(thread, namespace)
+    )
+    for table, prefix, expected in (
+        (CATALOG, thread.catalog_prefix, len(namespaces) + len(called)),
+        (CHECKPOINTS, thread.prefix, 1 + sum(2 if entry.epoch else 1 for entry in entries)),
+        (WRITES, thread.prefix, 1 + record.tasks),
+        (TRANSCRIPTS, thread.prefix, record.has_transcripts + transcript_rows),
+    ):
+        if (found := sum(1 for _ in thread.txn.scan(table, prefix))) != expected:
+            raise thread.txn.damage(f"table {table.name} has {found} of its rows, not {expected}")
 
 
 def _verify_stream(thread: Thread, stream: Stream, needed: list[Span]) -> None:

@@ -1,0 +1,185 @@
+"""Getting the rows that pass their checksums out of a damaged file, without LMDB.
+
+Free pages hold rows that pass too, but are out of date. Names are taken from those. Other rows
+are only when nothing is left that tells free pages from the rest.
+"""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+from zlib import crc32
+
+import msgpack
+
+from edgeckpt import keys
+from edgeckpt.checkpoints import catalog
+from edgeckpt.checkpoints.catalog import Namespace
+from edgeckpt.engine import rows
+from edgeckpt.engine.header import MARKER_KEY
+from edgeckpt.engine.tables import BLOCKS, CATALOG, TABLES, Table
+from edgeckpt.integrity import pages
+from edgeckpt.integrity.pages import Commit, Node, Page, PageFile, Tree
+from edgeckpt.integrity.structure import Structure
+
+THREAD_KEY_BYTES = len(catalog.thread_key(""))
+
+
+class Names(NamedTuple):
+    """What is left anywhere in the file. No number is used twice, so none of it goes stale."""
+
+    thread_keys: dict[int, bytes]  # by the thread's number
+    threads: dict[bytes, str]  # by its key
+    namespaces: dict[tuple[int, int], Namespace]  # by the thread's number and their own
+
+
+class Leaves(NamedTuple):
+    of: dict[Table, list[int]]
+    is_last: bool  # they are sure to be of the last commit
+    guessed: bool  # and some may be of any earlier one
+
+
+def find_marker(file: PageFile) -> bytes | None:
+    """The record that makes a database ours. It never changes, so any copy will do."""
+    roots = (file.page(commit.main.root) for commit in file.commits())
+    for leaves in (filter(None, roots), file.every_leaf()):
+        for node in (node for page in leaves for node in page.nodes if node.key == MARKER_KEY):
+            if crc32(node.data[:-4]).to_bytes(4, "little") == node.data[-4:]:
+                return node.data
+    return None
+
+
+def any_packed(file: PageFile) -> bytes | None:
+    """A value that shows, with no marker, that the file is ours and which key it takes."""
+    for node in (node for page in file.every_leaf() for node in page.nodes):
+        for table in (table for table in TABLES if table.packed):
+            if row := _sound(file, table, node):
+                return row[:-8]
+    return None
+
+
+def sound_rows(file: PageFile, table: Table, leaves: list[int]) -> Iterator[tuple[bytes, bytes]]:
+    """As they are stored. Their links stay too, so a row that is left out will be missed."""
+    for page in filter(None, map(file.page, leaves)):
+        for node in page.nodes:
+            if row := _sound(file, table, node):
+                yield node.key, row
+
+
+def current_leaves(file: PageFile) -> Leaves:
+    """The leaves of each table, with those that a damaged branch no longer leads to."""
+    commit, is_last = _choose_commit(file)
+    structure = Structure(file, commit, is_last=is_last)
+    leaves = {table: structure.leaves.get(table.name, []) for table in TABLES}
+    if not structure.faults():
+        return Leaves(leaves, is_last, guessed=False)
+
+    # Where the trees and the free list disagree about a page, either may be the one at fault.
+    free = structure.free or set()
+    doubtful = [
+        (page.transaction, page.number)
+        for page in file.every_leaf()
+        if (page.number in free) == (page.number in structure.used)
+        and page.number <= commit.last_page
+        and page.transaction <= commit.transaction
+    ]
+    newest_first = [number for _, number in sorted(doubtful, reverse=True)]
+    guessed = commit.free is None
+    for table in TABLES:
+        if structure.free is not None or table.name in structure.cut_off:
+            tree = structure.trees.get(table.name)
+            sure = [number for number in leaves[table] if number not in free]
+            leaves[table] = _with_strays(file, table, sure, newest_first, tree and tree.leaves)
+            # An old block holds the same bytes as its successor, at the same addresses.
+            if structure.free is None and table is not BLOCKS and set(leaves[table]) - set(sure):
+                guessed = True
+    return Leaves(leaves, is_last and not guessed, guessed)
+
+
+def _choose_commit(file: PageFile) -> tuple[Commit, bool]:
+    """The newest that can be read, and whether it is sure to be the last."""
+    commits = file.commits()
+    consecutive = len(commits) == 2 and commits[0].transaction == commits[1].transaction + 1
+    for commit in commits:
+        root = file.page(commit.main.root)
+        if root and root.is_main and root.transaction == commit.transaction:
+            return commit, consecutive and commit is commits[0]
+    if commits:  # with no list of tables, but the free list may still tell which pages count
+        return commits[0], consecutive
+    roots = [(page.transaction, page.number) for page in file.every_leaf() if page.is_main]
+    transaction, number = max(roots, default=(pages.NO_PAGE, pages.NO_PAGE))
+    return Commit(transaction, file.length - 1, Tree(0, 0, 1, 0, 1, 0, 0, number), None), False
+
+
+def _with_strays(
+    file: PageFile, table: Table, sure: list[int], strays: list[int], total: int | None
+) -> list[int]:
+    """Add each stray that belongs to this table and whose keys no other leaf covers."""
+    if len(sure) == total or not strays:
+        return sure
+    placed = sorted(filter(None, (_place(file, table, number) for number in sure)))
+    for place in filter(None, (_place(file, table, number) for number in strays)):
+        at = bisect_left(placed, place)
+        clear_below = at == 0 or placed[at - 1][1] < place[0]
+        clear_above = at == len(placed) or place[1] < placed[at][0]
+        if clear_below and clear_above and len(placed) != total:
+            insort(placed, place)
+    return [number for _, _, number in placed]
+
+
+def _place(file: PageFile, table: Table, number: int) -> tuple[bytes, bytes, int] | None:
+    """A leaf's lowest and highest key, if it has sound rows of this table."""
+    found = [key for key, _ in sound_rows(file, table, [number])]
+    return (min(found), max(found), number) if found else None
+
+
+def _sound(file: PageFile, table: Table, node: Node) -> bytes | None:
+    row = file.value(node)
+    if row is None or len(row) < 8:
+        return None
+    link = int.from_bytes(row[-8:-4], "little")
+    return row if rows.seal(table, node.key, row[:-8], link) == row else None
+
+
+def find_names(file: PageFile) -> Names:
+    names = Names({}, {}, {})
+    for page in file.every_leaf():
+        _note_names(file, page, names)
+    return names
+
+
+def _note_names(file: PageFile, page: Page, names: Names) -> None:
+    for node in page.nodes:
+        if not node.key.startswith(catalog.THREADS) or len(node.key) < THREAD_KEY_BYTES:
+            continue
+        key, rest = node.key[:THREAD_KEY_BYTES], node.key[THREAD_KEY_BYTES:]
+        if not rest and (name := _leading_name(file.value(node) or b"")) is not None:
+            names.threads[catalog.thread_key(name)] = name  # its digest vouches for it
+        if row := _sound(file, CATALOG, node):
+            number, rest = keys.split_number(rest) if rest else (keys.unpack(row[:-8])[1], b"")
+            names.thread_keys[number] = key
+            if rest.startswith(catalog.NAMESPACES):
+                namespace = Namespace(*keys.unpack(row[:-8]))
+                names.namespaces[number, namespace.number] = namespace
+
+
+def _leading_name(row: bytes) -> str | None:
+    """A thread's record starts with its name, which damage further on leaves readable."""
+    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass", max_buffer_size=len(row))
+    unpacker.feed(row)
+    with suppress(ValueError, TypeError, msgpack.UnpackException):
+        unpacker.read_array_header()
+        if isinstance(name := unpacker.unpack(), str):
+            return name
+    return None
+
+
+def records(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and payloads of a table, for when LMDB cannot list them."""
+    with pages.opened(directory) as file:
+        leaves = current_leaves(file).of[table]
+        yield from ((key, row[:-8]) for key, row in sound_rows(file, table, leaves))
+
+
+def is_thread_key(key: bytes) -> bool:
+    return key.startswith(catalog.THREADS) and len(key) == THREAD_KEY_BYTES

@@ -1,11 +1,23 @@
 """Writing threads and store items to one file."""
 
+import os
 from collections.abc import Iterable
+from dataclasses import asdict
+from functools import partial
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from edgeckpt.database import StrPath
-from edgeckpt.transfer.reports import ExportReport, Progress
+from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.codec import Codec
+from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.engine import files
+from edgeckpt.errors import CorruptionError, InputError
+from edgeckpt.integrity.threads import verify
+from edgeckpt.items import raw
+from edgeckpt.serializer import cipher_of
+from edgeckpt.transfer import archive, choosing, parcels
+from edgeckpt.transfer.reports import ExportReport, Progress, Skipped
+from edgeckpt.transfer.scratch import Scratch, with_thread, writing
 
 
 def export_to(
@@ -19,5 +31,84 @@ def export_to(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write all or the chosen `threads`, and the store. `serde` holds the database's key."""
-    raise NotImplementedError
+    """Write all or the chosen `threads`, and the store, to `file`: whole, or not at all.
+
+    `serde` holds the key of an encrypted database, which encrypts the file too unless `plaintext`
+    is set. Writers may go on meanwhile. A damaged thread is skipped and reported.
+    """
+    file = absolute(file)
+    with Database(path, cipher=cipher_of(serde), readonly=True) as db:
+        _require_free(db, file, overwrite)
+        names = choosing.thread_names(db, threads)
+        total = len(names) + (db.read(raw.totals).items if store else 0)
+        codec = Codec(file, None if plaintext else db.cipher)
+        counts: list[int] = []
+        skipped: list[Skipped] = []
+        items = 0
+        with Scratch(f"{file}.edgeckpt-tmp", db.cipher) as scratch, writing(file):
+            draft = os.path.join(scratch.directory, "draft")
+            with open(draft, "wb", opener=partial(os.open, mode=0o600)) as output:
+                writer = archive.Writer(output, codec)
+                for done, name in enumerate(names, 1):
+                    try:
+                        if (count := _add_thread(db, name, writer, scratch)) is not None:
+                            counts.append(count)
+                    except CorruptionError as error:
+                        skipped.append(Skipped("thread", name, str(error)))
+                    if progress:
+                        progress(done, total)
+                for page in choosing.item_pages(db) if store else ():
+                    for item in page:
+                        writer.add(archive.ITEM, item._asdict())
+                    items += len(page)
+                    if progress:
+                        progress(min(len(names) + items, total), total)
+                writer.finish()
+                output.flush()
+                os.fsync(output.fileno())
+                size = output.tell()
+            _require_free(db, file, overwrite)
+            os.rename(draft, file)
+            files.sync_directory(os.path.dirname(file))
+    encrypted = codec.cipher is not None
+    return ExportReport(len(counts), sum(counts), items, size, encrypted, tuple(skipped))
+
+
+def _add_thread(db: Database, name: str, writer: archive.Writer, scratch: Scratch) -> int | None:
+    """Its number of checkpoints, or None if it has been deleted."""
+    mark = writer.mark()
+
+    def write(thread: Thread) -> int:
+        writer.add(archive.THREAD, asdict(thread.record))
+        for row in parcels.rows_of(thread):
+            writer.add(archive.ROW, row)
+        writer.add(archive.END)
+        return thread.record.checkpoints
+
+    def write_what_remains(thread: Thread) -> int | None:
+        writer.rewind(mark)  # a read may be run again
+        verify(thread)
+        if not (thread.record.hidden or thread.record.littered):
+            return write(thread)
+        scratch.take(thread)
+        return scratch.look(name, write)
+
+    count = None
+    try:
+        count = db.read(partial(with_thread, name=name, function=write_what_remains))
+    finally:
+        if count is None:
+            writer.rewind(mark)
+    return count
+
+
+def _require_free(db: Database, file: str, overwrite: bool) -> None:
+    directory = os.path.dirname(file)
+    if not os.path.isdir(directory):
+        raise InputError(f"{file}: there is no directory {directory}. Create it first.")
+    if os.path.samefile(directory, db.path):
+        raise InputError(f"{file} is inside the database's directory. Export to another place.")
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise InputError(f"{file} is not a regular file. Give the name of a new file.")
+    if os.path.lexists(file) and not overwrite:
+        raise InputError(f"{file} exists. Choose another name, or ask to overwrite it.")

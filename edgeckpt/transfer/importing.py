@@ -1,9 +1,29 @@
 """Reading an export or another saver's files into a database."""
 
-from langgraph.checkpoint.serde.base import SerializerProtocol
+import os
+from contextlib import ExitStack, closing
+from dataclasses import replace
+from itertools import takewhile
 
-from edgeckpt.database import StrPath
-from edgeckpt.transfer.reports import ImportReport, Progress
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
+
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.codec import Cipher
+from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.engine import files, header
+from edgeckpt.errors import EdgeError, EncryptionError, FormatError, InputError
+from edgeckpt.integrity.threads import verify
+from edgeckpt.items.raw import RawItem
+from edgeckpt.serializer import Serializer, cipher_of
+from edgeckpt.transfer import archive, choosing, foreign, from_lmdb, from_sqlite, serialized
+from edgeckpt.transfer.landing import Landing
+from edgeckpt.transfer.reports import ImportReport, Progress, Skipped
+from edgeckpt.transfer.scratch import Scratch
+from edgeckpt.transfer.serialized import Unfit
+from edgeckpt.values.heap import Value
+
+_SCRATCH = "import.tmp"
 
 
 def import_from(
@@ -15,5 +35,134 @@ def import_from(
     plaintext: bool = False,
     progress: Progress | None = None,
 ) -> ImportReport:
-    """The key in `serde` opens the source and the database; with `plaintext`, only the source."""
-    raise NotImplementedError
+    """Add the threads and items of an export, a SQLite file or an LMDB saver's directory.
+
+    A thread appears whole or not at all, with `prefix` before its id. It replaces an earlier state
+    of itself, and nothing else. The key in `serde` opens the source and encrypts a new database;
+    `plaintext` lets the database be one without encryption.
+    """
+    path, source, cipher = absolute(path), absolute(source), cipher_of(serde)
+    choosing.checked_prefix(prefix)
+    with ExitStack() as stack:
+        opened = _open(stack, source, cipher)
+        db = stack.enter_context(Database(path, cipher=_cipher_for(path, cipher, plaintext)))
+        scratch = stack.enter_context(Scratch(os.path.join(path, _SCRATCH), db.cipher))
+        landing = Landing(db)
+        job = _Import(landing, scratch, prefix, progress or (lambda done, total: None))
+        if isinstance(opened, archive.Reader):
+            job.read_export(opened, source)
+            return landing.finish("export")
+        inner = getattr(serde, "serde", None) if cipher else serde
+        job.read_saver(opened, cipher, Serializer(inner or JsonPlusSerializer(), source, None))
+        return landing.finish(opened.kind)
+
+
+class _Import:
+    def __init__(self, landing: Landing, scratch: Scratch, prefix: str, progress: Progress) -> None:
+        self._landing, self._scratch = landing, scratch
+        self._prefix, self._progress = prefix, progress
+        self._done = 0
+
+    def read_export(self, reader: archive.Reader, path: str) -> None:
+        records = reader.records()
+        for kind, content in records:
+            if kind == archive.THREAD:
+                record = ThreadRecord(**content)
+                rows = takewhile(lambda following: following[0] == archive.ROW, records)
+                self._scratch.install(record, (row for _, row in rows))
+                self._scratch.look(record.name, verify)
+                self._land(record.name, record.created, record.updated)
+            elif kind == archive.ITEM:
+                self._landing.add_item(RawItem(**content))
+            else:
+                raise FormatError(f"{path} has an unknown kind of record. Upgrade edgeckpt.")
+            self._tell(reader.position, reader.size)
+        self._tell(reader.size, reader.size)
+
+    def read_saver(self, source: foreign.Source, cipher: Cipher | None, own: Serializer) -> None:
+        def from_json(value: Value) -> Value:
+            return own.dumps(serialized.plain(value), "a value in JSON")
+
+        threads, replay = source.threads(), foreign.Replay(source, cipher, from_json)
+        total = sum(count for _, count in threads) + source.item_count()
+
+        def step() -> None:
+            self._tell(self._done + 1, total)
+
+        for name, _ in threads:
+            try:
+                self._land(name, *replay.thread(self._scratch.db, name, step))
+            except (Unfit, InputError) as error:
+                self._landing.skipped.append(Skipped("thread", name, str(error)))
+        for item in source.items():
+            if isinstance(item, Skipped):
+                self._landing.skipped.append(item)
+            else:
+                try:
+                    self._landing.add_item(item._replace(value=from_json(item.value)))
+                except (Unfit, InputError) as error:
+                    self._landing.skipped.append(choosing.skipped_item(*item[:2], error))
+            step()
+        self._tell(total, total)
+
+    def _land(self, name: str, created: float, updated: float) -> None:
+        def land(thread: Thread) -> None:
+            record = replace(thread.record, created=created, updated=updated)
+            self._landing.add_thread(thread, replace(record, name=self._prefix + name))
+
+        self._scratch.look(name, land)
+        self._scratch.make_room()
+
+    def _tell(self, done: int, total: int) -> None:
+        if self._done < (done := min(done, total)):  # a live source may outgrow its total
+            self._done = done
+            self._progress(done, total)
+
+
+def _open(stack: ExitStack, path: str, cipher: Cipher | None) -> archive.Reader | foreign.Source:
+    """Whatever is wrong with the source or its key shows here, before a database is created."""
+    source: foreign.Source
+    try:
+        path = os.path.realpath(path)
+        if os.path.isfile(os.path.join(path, header.DATA_FILE)):
+            source = from_lmdb.LmdbSource(path)
+        elif os.path.exists(path) and not os.path.isfile(path):
+            raise _unknown(path)
+        elif os.path.exists(f"{path}-wal"):
+            # Closing a descriptor of ours would drop the locks of a connection in this process.
+            source = from_sqlite.SqliteSource(path, at_rest=False)
+        else:
+            file = stack.enter_context(open(path, "rb"))  # noqa: SIM115
+            head = file.read(100)
+            if head and archive.SIGNATURE.startswith(head[: len(archive.SIGNATURE)]):
+                return archive.Reader(path, file, cipher)
+            if not head.startswith(from_sqlite.SIGNATURE):
+                raise _unknown(path)
+            source = from_sqlite.SqliteSource(path, at_rest=from_sqlite.is_in_wal_mode(head))
+    except OSError as error:
+        raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
+    stack.enter_context(closing(source))
+    if sample := source.encrypted_sample():
+        serialized.decrypted(sample, cipher, path)
+    return source
+
+
+def _unknown(path: str) -> FormatError:
+    return FormatError(
+        f"{path} is not an edgeckpt export, a SQLite file or a langgraph-checkpoint-lmdb "
+        "directory. Check the path."
+    )
+
+
+def _cipher_for(path: str, cipher: Cipher | None, plaintext: bool) -> Cipher | None:
+    with files.explained(path):
+        if not files.exists(path):
+            return None if plaintext else cipher
+        if header.inspect(path) is not None:
+            return cipher
+    if cipher is not None and not plaintext:
+        raise EncryptionError(
+            f"{path} is not encrypted, so what is imported would lie there in plain text. "
+            "Ask for plaintext, or import into a new database."
+        )
+    return None

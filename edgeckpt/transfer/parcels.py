@@ -1,0 +1,118 @@
+"""A thread as its bare rows, which mean the same in any database and on any architecture."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+from edgeckpt import keys, timeline
+from edgeckpt.checkpoints import catalog, records, trash
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, WRITES
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import BusyError
+
+COMMIT_BYTES = 4_000_000
+
+Row = tuple[bytes, bytes, bytes]  # the table's tag, the key after the thread's prefix, the value
+Write = Callable[[Callable[[Transaction], Any]], Any]
+
+_TABLES = {table.tag: table for table in (*trash.THREAD_TABLES, CATALOG)}
+_ROW_OVERHEAD = 200
+
+
+class Parcel(NamedTuple):
+    """A thread that one more commit will make visible."""
+
+    record: ThreadRecord
+    rows: list[Row]  # those that are not stored yet
+    number: int | None  # under which the others are
+
+    @property
+    def size(self) -> int:
+        return sum(map(_weight, self.rows))
+
+
+def rows_of(thread: Thread) -> Iterator[Row]:
+    txn = thread.txn
+    for tag, table in _TABLES.items():
+        prefix = thread.catalog_prefix if table is CATALOG else thread.prefix
+        for key, row in txn.scan(table, prefix) if table.linked else txn.survey(table, prefix):
+            if row is None:
+                raise txn.damage("a block fails its checksum")
+            yield tag, key[len(prefix) :], txn.codec.unpack(row) if table.packed else row
+
+
+def receive(write: Write, record: ThreadRecord, rows: Iterable[Row]) -> Parcel:
+    """Store all but the last commit's worth of `rows`, out of sight.
+
+    They count as trash until they are published. So no reader, sweep or size cap takes them for a
+    thread, and whoever next empties the trash clears up after an interruption.
+    """
+    parcel, size = Parcel(record, [], None), 0
+    for row in rows:
+        parcel.rows.append(row)
+        size += _weight(row)
+        if size >= COMMIT_BYTES:
+            parcel, size = Parcel(record, [], write(partial(_set_aside, parcel=parcel))), 0
+    return parcel
+
+
+def publish(txn: Transaction, parcel: Parcel) -> None:
+    """Make it the most recent thread, with its own dates. None may have its name."""
+    number = _store(txn, parcel)
+    if parcel.number is not None:
+        txn.delete(BLOCKS, keys.number(number))
+        txn.delete(CATALOG, trash.TRASH + keys.number(number))
+    # Sweeps rely on order and age rising together, so neither can be put back in time.
+    moment = timeline.now(txn)
+    order = max(int(parcel.record.updated * 1e6), moment.order + 1)
+    record = replace(parcel.record, number=number, age=moment.age, order=order)
+    thread = Thread(txn, catalog.thread_key(record.name), record)
+    txn.put(CATALOG, catalog.recent_key(order), thread.key)
+    timeline.record(txn, moment._replace(order=order))
+    thread.save()
+
+
+def _set_aside(txn: Transaction, parcel: Parcel) -> int:
+    number = _store(txn, parcel)
+    prefix = keys.number(number)
+    txn.put(CATALOG, trash.TRASH + prefix, catalog.thread_key(parcel.record.name))
+    txn.put(BLOCKS, prefix, b"")  # the first row that emptying the trash would take
+    return number
+
+
+def _store(txn: Transaction, parcel: Parcel) -> int:
+    record, number = parcel.record, parcel.number
+    if number is None:
+        number = catalog.new_number(txn)
+    elif txn.get(BLOCKS, keys.number(number)) is None:
+        raise BusyError(
+            f"{txn.codec.path}: a sweep or a deletion cleared thread {record.name!r} away while "
+            "it was arriving. Import again, with the agent stopped if this recurs."
+        )
+    prefix = keys.number(number)
+    catalog_prefix = catalog.thread_key(record.name) + prefix
+    shift = int((timeline.now(txn).age - record.age) * 1000)
+    for tag, key, value in parcel.rows:
+        table = _TABLES[tag]
+        start = catalog_prefix if table is CATALOG else prefix
+        txn.put(table, start + key, _aged(tag, value, shift))
+    return number
+
+
+def _aged(tag: bytes, value: bytes, shift: int) -> bytes:
+    """Each database counts its own time, so the ages in rows are moved along with the thread's."""
+    if tag not in (CHECKPOINTS.tag, WRITES.tag) or not value:
+        return value
+    fields = keys.unpack(value)
+    if isinstance(fields, int):  # the epoch of an id
+        return value
+    if tag == WRITES.tag:
+        return keys.pack((fields[0], fields[1] + shift))
+    row = records.Row(*fields)
+    return keys.pack(row._replace(age=row.age + shift))
+
+
+def _weight(row: Row) -> int:
+    return len(row[1]) + len(row[2]) + _ROW_OVERHEAD

@@ -1,0 +1,141 @@
+"""Looking into serialized values as far as msgpack goes. No class that they name is loaded."""
+
+import json
+import uuid
+from typing import Any
+
+import msgpack
+
+from edgeckpt import keys
+from edgeckpt.codec import Cipher
+from edgeckpt.errors import EncryptionError
+from edgeckpt.transfer.archive import needs_key
+from edgeckpt.values.heap import Value
+
+# LangGraph's msgpack extension codes. An object is (module, class, arguments).
+_ONE_ARGUMENT, _SNAPSHOT = 0, 7
+_WRAPPERS = range(8)
+_EXT_HEADS = {0xC7: 2, 0xC8: 3, 0xC9: 5, 0xD4: 1, 0xD5: 1, 0xD6: 1, 0xD7: 1, 0xD8: 1}
+_BIN_HEADS = {0xC4: 2, 0xC5: 3, 0xC6: 5}
+_NIL = b"\xc0"
+
+
+class Unfit(Exception):
+    """A thread or an item cannot be moved faithfully. The argument tells a user why."""
+
+
+def decrypted(value: Value, cipher: Cipher | None, path: str) -> Value:
+    """Undo an `EncryptedSerializer`, which puts its cipher's name after the type's."""
+    kind, plus, name = value[0].partition("+")
+    if not plus:
+        return value
+    if cipher is None:
+        raise needs_key(path)
+    try:
+        return kind, cipher.decrypt(name, value[1])
+    except Exception as error:
+        raise EncryptionError(
+            f"{path}: the key is wrong. Use the one that it was written with."
+        ) from error
+
+
+def plain(value: Value) -> Any:
+    """Plain data, with an `ExtType` for each object, and the value itself if it is in no format
+    that can be read without running something."""
+    kind, data = value
+    try:
+        if kind == "msgpack":
+            try:
+                return keys.unpack(data, lists=True)
+            except TypeError:  # a tuple is a key somewhere
+                return keys.unpack(data)
+        if kind == "json":
+            return json.loads(data)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Unfit(f"it holds a value that is not valid {kind}") from error
+    return {"null": None, "bytes": data}.get(kind, value)
+
+
+def members(value: Value) -> dict[str, Value]:
+    """The values of a serialized dict, each as the serializer would have given it alone."""
+    kind, data = value
+    if kind == "json" and isinstance(found := plain(value), dict):
+        return {key: (kind, json.dumps(member).encode()) for key, member in found.items()}
+    if kind != "msgpack":
+        raise Unfit(
+            f"its checkpoints are stored as {kind!r}, which cannot be taken apart without running "
+            "code. Copy it with `list` and `put`, in a program that has its classes"
+        )
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data), strict_map_key=False)
+    unpacker.feed(data)
+    parts = {}
+    try:
+        for _ in range(unpacker.read_map_header()):
+            key, start = unpacker.unpack(), unpacker.tell()
+            unpacker.skip()
+            parts[key] = _alone(data[start : unpacker.tell()])
+    except (ValueError, TypeError, msgpack.OutOfData) as error:
+        raise Unfit("one of its checkpoints is damaged at the source") from error
+    return parts
+
+
+def joined(parts: dict[str, Value], kind: str) -> Value:
+    """The reverse of `members`."""
+    if kind == "json":
+        return kind, json.dumps({key: plain(part) for key, part in parts.items()}).encode()
+    head = msgpack.Packer().pack_map_header(len(parts))
+    return kind, b"".join([head, *(keys.pack(k) + embedded(v) for k, v in parts.items())])
+
+
+def embedded(value: Value) -> bytes:
+    """A value as it stands inside another's msgpack."""
+    if value[0] == "msgpack":
+        return value[1]
+    if value[0] not in ("null", "bytes"):
+        raise Unfit(f"it holds a {value[0]!r} value, which the target cannot put in a checkpoint")
+    return keys.pack(plain(value))
+
+
+def is_snapshot(value: Value) -> bool:
+    kind, data = value
+    return kind == "msgpack" and data[0] in _EXT_HEADS and data[_EXT_HEADS[data[0]]] == _SNAPSHOT
+
+
+def as_text(item: Any) -> Any:
+    """A serialized UUID as its string. Anything else is left as it is."""
+    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
+        module, name, argument = keys.unpack(item.data)
+        if (module, name) == ("uuid", "UUID"):
+            return str(uuid.UUID(argument))
+    return item
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two results of `plain` load as equal objects of the same types."""
+    return keys.pack(one) == keys.pack(other) or _canonical(one) == _canonical(other)
+
+
+def _canonical(item: Any) -> bytes:
+    if isinstance(item, msgpack.ExtType):
+        if item.code not in _WRAPPERS:
+            return keys.pack(item)
+        content = plain(("msgpack", item.data))
+        if item.code == _ONE_ARGUMENT and content[1] in ("set", "frozenset"):
+            content = [
+                *content[:2],
+                sorted(map(_canonical, content[2])),
+            ]  # each process has its own
+        return keys.pack(msgpack.ExtType(item.code, _canonical(content)))
+    if isinstance(item, dict):
+        return keys.pack({0: sorted((_canonical(k), _canonical(v)) for k, v in item.items())})
+    if isinstance(item, list | tuple):
+        return keys.pack(list(map(_canonical, item)))
+    return keys.pack(item)
+
+
+def _alone(data: bytes) -> Value:
+    if data == _NIL:
+        return "null", b""
+    if data[0] in _BIN_HEADS:
+        return "bytes", data[_BIN_HEADS[data[0]] :]
+    return "msgpack", data

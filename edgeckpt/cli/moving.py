@@ -7,7 +7,6 @@ import click
 from edgeckpt.cli import access, options, terminal, units
 from edgeckpt.cli.failures import Exit
 from edgeckpt.cli.options import examples
-from edgeckpt.inspection.errors import NotFoundError
 
 if TYPE_CHECKING:
     from edgeckpt.transfer.reports import ExportReport, ImportReport, PushReport
@@ -82,10 +81,7 @@ def import_(db: str, source: str, prefix: str, plaintext: bool, as_json: bool) -
     """
     from edgeckpt.transfer.importing import import_from
 
-    try:
-        serde = access.keyed_serde() if plaintext else access.serde_for(db)
-    except NotFoundError:
-        serde = access.keyed_serde()
+    serde = access.keyed_serde()
     with terminal.progress("Importing") as progress:
         report = import_from(
             db, source, prefix=prefix, serde=serde, plaintext=plaintext, progress=progress

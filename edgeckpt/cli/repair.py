@@ -28,6 +28,8 @@ def check(db: str, as_json: bool) -> None:
         checked = f"Checked {units.contents(report.threads, report.checkpoints, report.items)}"
         found = "no damage" if report.ok else units.count(len(report.problems), "problem")
         terminal.say(f"{checked}: {found}.")
+        if not report.pages_checked and report.ok:
+            terminal.say("A writer was busy, so LMDB's own page lists were not verified.")
         if not report.ok:
             terminal.say("`edgeckpt salvage DB DEST` copies what is intact to a new database.")
     if not report.ok:

@@ -1,10 +1,11 @@
 """The commands for the store's items."""
 
 import json
+import math
 import sys
 from datetime import timedelta
 from itertools import islice
-from typing import Any, NoReturn
+from typing import Any
 
 import click
 
@@ -153,8 +154,8 @@ def put(
     else:
         terminal.say(f"{'Replaced' if stored.replaced else 'Added'} {key} in {_dotted(namespace)}.")
     if stored.needs_reindex:
-        terminal.note("warning: the store has vectors, and this item now has none. Searches by")
-        terminal.note("meaning cannot rank it until the agent puts it again or calls reindex().")
+        terminal.note("warning: the store has vectors, and this item now has none. A search with")
+        terminal.note("a query leaves it out until the agent puts it again or calls reindex().")
 
 
 @store.command(
@@ -205,11 +206,14 @@ def rm(
 
 
 def _parsed(value: str) -> Any:
-    def refuse(name: str) -> NoReturn:
-        raise ValueError(f"{name} is not JSON")
+    def finite(text: str) -> float:
+        if not math.isfinite(number := float(text)):
+            raise ValueError(f"{text} is no finite number")
+        return number
 
     try:
-        return json.loads(sys.stdin.buffer.read() if value == "-" else value, parse_constant=refuse)
+        document = sys.stdin.buffer.read() if value == "-" else value
+        return json.loads(document, parse_float=finite, parse_constant=finite)
     except (ValueError, RecursionError) as error:
         raise InputError(
             f"""VALUE is not JSON ({error}). Write it like '{{"text": "hello"}}'."""

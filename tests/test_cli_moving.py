@@ -1,0 +1,87 @@
+"""`export`, `import` and `push`."""
+
+import socket
+
+import pytest
+from langgraph.checkpoint.sqlite import SqliteSaver
+
+from edgeckpt import EdgeStore
+from edgeckpt.cli.failures import Exit
+from tests import graphs
+from tests.cli_support import KEY, encrypted, refusal, report, run, spawn, thread_ids
+
+
+@pytest.fixture
+def device(saver):
+    graphs.talk(graphs.talk(graphs.chat(saver), 2), 1, "other")
+    with EdgeStore(saver.path) as store:
+        store.put(("users",), "ana", {"n": 1})
+    return saver
+
+
+@pytest.fixture
+def nowhere():
+    """A URL with a password, for a port of ours that takes no connections."""
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        yield f"postgresql://agent:hunter2@127.0.0.1:{closed.getsockname()[1]}/fleet"
+
+
+def test_an_export_is_imported_once(device, open_saver, tmp_path):
+    file, copy = tmp_path / "file", tmp_path / "copy"
+    assert "2 threads, 9 checkpoints and 1 item" in spawn("export", device.path, file).stdout
+    assert report("import", copy, file)["checkpoints"] == 9
+    assert "2 threads and 1 item were there already" in run("import", copy, file).stdout
+    assert graphs.history(graphs.chat(open_saver("copy"))) == graphs.history(graphs.chat(device))
+
+
+def test_export_takes_chosen_threads_and_overwrites_only_when_told(device, tmp_path):
+    file, copy = tmp_path / "file", tmp_path / "copy"
+    file.write_text("precious")
+    export = "export", device.path, file, "--thread", "other", "--no-store"
+    assert "overwrite" in refusal(*export, code=Exit.USAGE)
+    assert file.read_text() == "precious"
+    assert report(*export, "--overwrite")["items"] == 0
+    run("import", copy, file, "--prefix", "pi-7/")
+    assert thread_ids(copy) == ["pi-7/other"]
+
+
+def test_import_reads_sqlite_and_reports_a_thread_that_it_skips(device, tmp_path):
+    source = tmp_path / "old.sqlite"
+    with SqliteSaver.from_conn_string(str(source)) as sqlite:
+        graph = graphs.talk(graphs.talk(graphs.chat(sqlite), [7], "t"), 2, "fresh")
+        expected = graphs.history(graph, "fresh")
+    own = graphs.history(graphs.chat(device))
+    assert "Skipped thread t: " in run("import", device.path, source, code=Exit.INCOMPLETE).stdout
+    assert graphs.history(graphs.chat(device), "fresh") == expected
+    assert graphs.history(graphs.chat(device)) == own
+
+
+def test_import_of_a_foreign_file_creates_no_database(tmp_path):
+    (tmp_path / "notes").write_text("not a database")
+    refusal("import", tmp_path / "new", tmp_path / "notes", code=Exit.FORMAT)
+    assert not (tmp_path / "new").exists()
+
+
+def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path, nowhere):
+    saver, sealed, clear = open_saver(serde=encrypted()), tmp_path / "sealed", tmp_path / "clear"
+    graphs.put(saver, "t", {"pin": "4711"})
+    assert report("export", saver.path, sealed, key=KEY)["encrypted"]
+    refusal("import", tmp_path / "a", sealed, code=Exit.KEY)
+    run("import", tmp_path / "a", sealed, key=KEY)
+    refusal("threads", tmp_path / "a", code=Exit.KEY)
+    run("import", tmp_path / "b", sealed, "--plaintext", key=KEY)
+    run("export", saver.path, clear, "--plaintext", key=KEY)
+    run("import", tmp_path / "c", clear)
+    assert thread_ids(tmp_path / "b") == thread_ids(tmp_path / "c") == ["t"]
+    assert "plain" in refusal("push", saver.path, nowhere, key=KEY, code=Exit.KEY)
+
+
+def test_a_password_is_never_printed(device, nowhere):
+    for code, *arguments in [
+        (Exit.FAILED, device.path, nowhere),
+        (Exit.NOT_FOUND, nowhere, device.path),
+        (Exit.USAGE, device.path, "extra", nowhere),
+        (Exit.USAGE, device.path, "extra", "user=agent password=hunter2"),
+    ]:
+        assert "hunter2" not in refusal("push", *arguments, code=code)

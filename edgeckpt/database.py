@@ -4,7 +4,6 @@ import _thread
 import asyncio
 import math
 import os
-import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
@@ -58,7 +57,6 @@ class Database:
         self.flush_interval = float(flush_interval)
         self.readonly = readonly
         self.closed = False
-        self._closing = threading.Lock()
         self._engine = registry.acquire(self.path, readonly=readonly, cipher=cipher)
         # The collector may run inside any of our locks, so the release gets a thread of its own.
         self._finalizer = weakref.finalize(self, _thread.start_new_thread, _drop, (self._engine,))
@@ -97,14 +95,14 @@ class Database:
             self._with_room(engine.flush)
 
     def close(self) -> None:
-        with self._closing:
-            if not self.closed:
-                try:
-                    self.flush()
-                finally:
-                    self.closed = True
-                    self._finalizer.detach()
-                    registry.release(self._engine)
+        # No lock: a fork could leave it held. Of two callers both flush, and one lets go.
+        try:
+            if not (self.closed or self.readonly):
+                self._with_room(self._engine.flush)
+        finally:
+            self.closed = True
+            if self._finalizer.detach():
+                registry.release(self._engine)
 
     def require_writable(self) -> None:
         if self.closed:

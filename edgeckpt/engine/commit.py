@@ -5,6 +5,7 @@ leave some: inside the file, where no other program can take them, and under the
 """
 
 import os
+import resource
 import time
 from itertools import groupby
 from typing import NamedTuple
@@ -14,11 +15,12 @@ import lmdb
 from edgeckpt import keys
 from edgeckpt.codec import Codec
 from edgeckpt.engine import files
-from edgeckpt.engine.environment import LOCK_FILE_BYTES, Environment, Snapshot
+from edgeckpt.engine.environment import Environment, Snapshot
 from edgeckpt.engine.header import MARKER_KEY, PAGE_SIZE
 from edgeckpt.engine.layer import Layer
+from edgeckpt.engine.readers import LOCK_FILE_BYTES
 from edgeckpt.engine.rows import Change
-from edgeckpt.engine.tables import CAP_KEY, CATALOG, TABLES, Table
+from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, Table
 from edgeckpt.errors import StorageFullError
 
 MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
@@ -27,7 +29,6 @@ _GROWTH = 4 * PAGE_SIZE
 _OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory; the file system's index
 _READER_PATIENCE = 2.0
 
-_BY_TAG = {table.tag: table for table in TABLES}
 _DAMAGE = (
     lmdb.CorruptedError,
     lmdb.PageNotFoundError,
@@ -94,8 +95,10 @@ def sure_room(env: Environment) -> int:
     """How many bytes of changes can be acknowledged now and still fit when they are committed."""
     disk = os.statvfs(env.path)
     room = disk.f_bavail * disk.f_frsize
-    under_cap = usage(env).room
-    if under_cap is not None:
+    used = usage(env)
+    if (largest := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+        room = min(room, largest - used.file_bytes)
+    if (under_cap := used.room) is not None:
         room = 0 if env.oldest_reader_lag() > 2 else min(room, under_cap)
     return (room - _RESERVE) // 4
 
@@ -104,7 +107,7 @@ def commit(env: Environment, codec: Codec, layer: Layer, *, privileged: bool) ->
     """Store `layer`, whole or not at all. A privileged commit may use the reserved pages."""
     work: list[tuple[Table, list[Change]]] = []
     for tag, tagged_keys in groupby(layer.keys, key=lambda key: key[:1]):
-        table = _BY_TAG[tag]
+        table = BY_TAG[tag]
         changes = [(key[1:], layer.changes[key]) for key in tagged_keys]
         if table.packed:
             changes = [(k, codec.pack(v) if type(v) is bytes else v) for k, v in changes]
@@ -184,14 +187,14 @@ class _Attempt:
         if not self._work:  # LMDB skips a commit that changes nothing
             snapshot.txn.put(MARKER_KEY, bytes(snapshot.txn.get(MARKER_KEY)))
         if not self._privileged:
-            live = snapshot.live_pages() * PAGE_SIZE
+            live = snapshot.live_pages([table for table, _ in self._work]) * PAGE_SIZE
             if cap is not None and live > live_limit(cap):
                 raise _cap_reached(self._env, self._work)
             self._allocate(live + _RESERVE)
 
     def _allocate(self, size: int) -> None:
         """Give the file at least `size` bytes. The commit itself fills all but the last few."""
-        have = os.fstat(self._env.descriptor).st_size
+        have = self._env.file_size_for_commit()
         if have < size:
             position, end = max(have, size - _RESERVE), size + _GROWTH
             while position < end:

@@ -1,44 +1,31 @@
 """The LMDB environment: opening it, sizing its map, and lending out transactions."""
 
-import errno
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
 
 import lmdb
 
 from edgeckpt.codec import damaged
-from edgeckpt.engine import files, header
-from edgeckpt.engine.locks import Presence
-from edgeckpt.engine.rows import Rows
-from edgeckpt.engine.tables import TABLES, Table
+from edgeckpt.engine import files, header, readers
+from edgeckpt.engine.guard import Guard
+from edgeckpt.engine.locks import Presence, writers_paused
+from edgeckpt.engine.pages import PageFile
+from edgeckpt.engine.snapshot import Snapshot as Snapshot
+from edgeckpt.engine.tables import TABLES
 from edgeckpt.errors import BusyError, EdgeError, StorageFullError
 
 T = TypeVar("T")
 
-LOCK_FILE_BYTES = 8192  # LMDB's table of 126 readers
 _SPARE_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
 _READER_PATIENCE = 30.0
 
 
-class Snapshot:
-    """One LMDB transaction, with checked access to its tables."""
-
-    __slots__ = ("_handles", "_path", "txn")
-
-    def __init__(self, path: str, txn: Any, handles: dict[bytes, Any]) -> None:
-        self._path, self.txn, self._handles = path, txn, handles
-
-    def rows(self, table: Table) -> Rows:
-        return Rows(self._path, self.txn, self._handles[table.tag], table)
-
-    def live_pages(self) -> int:
-        """The pages that hold rows, and the four of the two metas and LMDB's own trees."""
-        stats = [self.txn.stat(handle) for handle in self._handles.values()]
-        return 4 + sum(s["branch_pages"] + s["leaf_pages"] + s["overflow_pages"] for s in stats)
+class _Overtaken(Exception):
+    """A writer may have reused pages that a reader with no lock file was reading."""
 
 
 class Environment:
@@ -55,7 +42,10 @@ class Environment:
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
         self._handles: dict[bytes, Any] = {}
+        self._guard: Guard | None = None
+        self._opened = ExitStack()  # closes LMDB and what was opened with it
         self._unlocked = False
+        self._known_size = 0
         self.limit: int | None = None
         self._closed = False
         self._gate = threading.RLock()
@@ -64,13 +54,28 @@ class Environment:
     def read(self, use: Callable[[Snapshot], T]) -> T:
         """Call `use` in a read transaction. It must not start another."""
         try:
-            return self._lend(use, write=False)
+            try:
+                return self._lend(use, write=False)
+            except _Overtaken:
+                with files.explained(self.path), writers_paused(self.path):
+                    return self._lend(use, write=False)
+        except _Overtaken:
+            raise BusyError(
+                f"{self.path} changes too fast to be read without its lock files. "
+                "Read it as its owner, or read a backup."
+            ) from None
         except lmdb.Error as error:
             raise self.explain(error) from error
 
     def write(self, use: Callable[[Snapshot], T]) -> T:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
-        return self._lend(use, write=True)
+        try:
+            return self._lend(use, write=True)
+        except lmdb.Error:
+            with self._gate:
+                if self._env is not None:
+                    header.forget_failed_commit(self.descriptor)
+            raise
 
     def _lend(self, use: Callable[[Snapshot], T], *, write: bool) -> T:
         token = object()
@@ -81,20 +86,11 @@ class Environment:
                     env = self._env or self._open()
                     self._users.add(token)
                 with env.begin(write=write, buffers=True) as txn:
-                    snapshot = Snapshot(self.path, txn, self._handles)
-                    if not self._unlocked:
-                        return use(snapshot)
-                    # With no lock file, a writer elsewhere cannot know to spare our pages.
-                    # It leaves them alone for one commit.
-                    try:
-                        result = use(snapshot)
-                    except (EdgeError, lmdb.Error):
-                        if env.info()["last_txnid"] <= txn.id() + 1:
-                            raise
-                    else:
-                        if env.info()["last_txnid"] <= txn.id() + 1:
-                            return result
-                    continue
+                    guard = None if write else self._guard
+                    snapshot = Snapshot(self.path, txn, self._handles, guard)
+                    return (
+                        _unless_overtaken(env, use, snapshot) if self._unlocked else use(snapshot)
+                    )
             except lmdb.MapResizedError:  # another process has grown the file
                 problem: Callable[[], object] = self._follow_growth
             except lmdb.ReadersFullError:
@@ -110,6 +106,28 @@ class Environment:
                     "Have fewer than 126 threads and processes read it at once."
                 )
             problem()
+
+    def catch_up(self) -> None:
+        """Publish the commit of a writer that was killed just as it reached the disk.
+
+        Readers are shown that commit only once the next write transaction begins. A call staged
+        before then would build on the one before it. Hold the writer's lock.
+        """
+        try:
+            self._lend(lambda snapshot: None, write=True)
+        except lmdb.Error as error:
+            raise self.explain(error) from error
+
+    def is_behind(self, snapshot: Snapshot) -> bool:
+        return bool(self._env.info()["last_txnid"] > snapshot.txn.id())
+
+    def file_size_for_commit(self) -> int:
+        """A killed reader's slot pins every freed page, so growth is the time to look for one."""
+        size = os.fstat(self.descriptor).st_size
+        if size != self._known_size:
+            self._known_size = size
+            self._env.reader_check()
+        return size
 
     def explain(self, error: lmdb.Error) -> EdgeError:
         if isinstance(error, lmdb.MemoryError):
@@ -142,12 +160,14 @@ class Environment:
 
     def grow_map(self) -> bool:
         """Map more of the address space, if there is any and the limit allows it."""
+        with self._gate:  # known without waiting for a long reader
+            mapped = self._env.info()["map_size"] if self._env else 0
+            if self.limit is not None and mapped > self.limit - header.PAGE_SIZE:
+                return False
         with self.quiet():
             if self._env is None:
                 return True
             before = self._env.info()["map_size"]
-            if self.limit is not None and before >= self.limit:
-                return False
             self._remap(2 * before - self._file_size())
             return self._env is not None and self._env.info()["map_size"] > before
 
@@ -182,10 +202,8 @@ class Environment:
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiet`."""
-        env, self._env = self._env, None
-        if env is not None:
-            env.close()
-            os.close(self.descriptor)
+        self._env = None
+        self._opened.close()
 
     def _follow_growth(self) -> None:
         with self.quiet():
@@ -196,7 +214,7 @@ class Environment:
         time.sleep(0.002)
 
     def _file_size(self) -> int:
-        return os.stat(os.path.join(self.path, header.DATA_FILE)).st_size
+        return os.fstat(self.descriptor).st_size
 
     def _map_size(self, spare: int) -> int:
         size = self._file_size() + spare
@@ -211,16 +229,22 @@ class Environment:
                 self.unmap()
                 self._open(spare // 2)
 
-    def _open(self, spare: int = _SPARE_MAP) -> Any:
+    def _open(self, spare: int | None = None) -> Any:
         if self._closed:
             raise closed(self.path)
-        with files.explained(self.path):
+        spare = _SPARE_MAP if spare is None else spare
+        self._opened.close()  # an interrupt may have left the last attempt half done
+        with files.explained(self.path), ExitStack() as opened:
             self.presence.join()
             header.inspect(self.path)
+            # An unwritable database is refused here, before a file is added to it.
+            mode = os.O_RDWR if self.writable else os.O_RDONLY
+            self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
+            opened.callback(os.close, self.descriptor)
             self._unlocked = not self._allocate_lock_file()
             while True:
                 try:
-                    env, self._handles = self._open_lmdb(self._map_size(spare))
+                    env = self._open_lmdb(self._map_size(spare), opened)
                     break
                 except lmdb.MemoryError as error:
                     if spare < 1 << 20:
@@ -228,14 +252,15 @@ class Environment:
                     spare //= 2
                 except lmdb.MapResizedError:
                     self.limit = None  # the next commit sets it again
+                except lmdb.ReadersFullError:
+                    time.sleep(0.002)
                 except lmdb.Error as error:
                     raise self.explain(error) from error
-            mode = os.O_RDWR if self.writable else os.O_RDONLY
-            self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
+            self._opened = opened.pop_all()
         self._env = env
         return env
 
-    def _open_lmdb(self, map_size: int) -> tuple[Any, dict[bytes, Any]]:
+    def _open_lmdb(self, map_size: int, opened: ExitStack) -> Any:
         env = lmdb.open(
             self.path,
             map_size=map_size,
@@ -249,32 +274,51 @@ class Environment:
         )
         try:
             env.reader_check()
-            return env, {t.tag: env.open_db(t.name.encode(), create=False) for t in TABLES}
+            self._handles = {t.tag: env.open_db(t.name.encode(), create=False) for t in TABLES}
+            self._guard = self._new_guard(env)
+            if not self._unlocked:
+                opened.callback(readers.Claim(self.path).close)
+            opened.callback(env.close)
         except BaseException:
             env.close()
             raise
+        return env
+
+    def _new_guard(self, env: Any) -> Guard:
+        file = PageFile(self.descriptor)
+        deadline = time.monotonic() + _READER_PATIENCE
+        while time.monotonic() < deadline:
+            with env.begin() as txn:
+                if meta := header.meta_of(file, txn.id()):
+                    guard = Guard(self.path, file, meta)
+                    if not self._unlocked or header.meta_of(file, txn.id()):
+                        return guard
+            header.inspect(self.path)  # either a writer has moved on, or this raises
+        raise BusyError(f"{self.path} changes too fast to be opened. Try again.")
 
     def _allocate_lock_file(self) -> bool:
-        """LMDB would leave it sparse, and touching that on a full disk kills the process.
-
-        False means that the medium takes no lock file, which only a reader can do without.
-        """
+        """False means that the medium takes no lock file, which only a reader can do without."""
         try:
-            if self.writable:  # refuse an unwritable database before adding a file to it
-                os.close(os.open(os.path.join(self.path, header.DATA_FILE), os.O_RDWR))
-            descriptor = os.open(os.path.join(self.path, "lock.mdb"), os.O_RDWR | os.O_CREAT, 0o600)
-            try:
-                if hasattr(os, "posix_fallocate"):
-                    os.posix_fallocate(descriptor, 0, LOCK_FILE_BYTES)
-            finally:
-                os.close(descriptor)
-        except OSError as error:
-            if error.errno in (errno.EOPNOTSUPP, errno.EINVAL):
-                return True
+            readers.allocate(self.path)
+        except OSError:
             if self.writable:
                 raise
             return False
         return True
+
+
+def _unless_overtaken(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+    """With no lock file, a writer cannot know to spare our pages. It does for one commit."""
+    spared_until = snapshot.txn.id() + 1
+    try:
+        result = use(snapshot)
+    except Exception:
+        if env.info()["last_txnid"] <= spared_until:
+            raise
+    else:
+        if env.info()["last_txnid"] <= spared_until:
+            return result
+    raise _Overtaken
 
 
 def closed(path: str) -> EdgeError:

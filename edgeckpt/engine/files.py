@@ -88,6 +88,7 @@ def create(directory: str, draft: Callable[[], None]) -> bool:
                 return True
         return False
     finally:
+        presence.release()  # a child forked meanwhile would otherwise keep it
         presence.close()
 
 

@@ -2,17 +2,19 @@
 
 LMDB takes an empty file for a new database, and serves the previous commit when one bit of a
 meta page has flipped. Reading the pages here also means that a foreign or newer file is refused
-with nothing on disk touched. The layouts are those of LMDB 1.0, in this machine's word size.
+with nothing on disk touched.
 """
 
 import os
 from struct import Struct
-from struct import error as StructError
 from typing import NamedTuple
 from zlib import crc32
 
 from edgeckpt import keys
 from edgeckpt.codec import damaged
+from edgeckpt.engine.pages import HEAD, NO_PAGE, PageFile, Tree
+from edgeckpt.engine.pages import PAGE_SIZE as PAGE_SIZE
+from edgeckpt.engine.tables import TABLES
 from edgeckpt.errors import CorruptionError, EdgeError, FormatError
 
 FORMAT_VERSION = 1
@@ -20,16 +22,11 @@ MARKER_KEY = b"edgeckpt"  # in LMDB's main database
 DATA_FILE = "data.mdb"
 LOCK_FILE = "writer.lock"  # made only beside a database of ours
 
-# A 16 KiB kernel would give new files 16 KiB pages, and every commit four times the bytes.
-PAGE_SIZE = 4096
-
 _MAGIC = 0xBEEFC0DE
 _LMDB_FORMAT = 3
-_PAGE = Struct("@NNHHHH")  # number, transaction, padding, flags, lower, upper
-_TREE = "IHHNNNNN"  # padding, flags, depth, branch, leaf and overflow pages, entries, root
+_TREE = "IHHNNNNN"
 _META = Struct(f"@NNHHHH IIPN {_TREE} {_TREE} NN")
-_NODE = Struct("@HHHH")  # value size (low, high), flags, key size
-_LEAF = 0x02
+_MAX_UNWRITTEN = 1 << 18  # pages past the end of the file; a commit leaves a few at most
 
 
 class Meta(NamedTuple):
@@ -40,11 +37,26 @@ class Meta(NamedTuple):
     root: int
     last_page: int
     transaction: int
+    free: Tree
+    main: Tree
 
     @classmethod
     def parse(cls, page: bytes) -> "Meta":
         fields = _META.unpack_from(page)
-        return cls(fields[6], fields[7], fields[10], fields[17], *fields[25:])
+        free, main = Tree(*fields[10:18]), Tree(*fields[18:26])
+        (magic, version), (last_page, commit) = fields[6:8], fields[26:]
+        return cls(
+            magic, version, free.padding, free.root, main.root, last_page, commit, free, main
+        )
+
+
+def meta_of(file: PageFile, commit: int) -> Meta | None:
+    """None if a later commit has taken its place, or is taking it."""
+    page = file.read(commit % 2, _META.size)
+    meta = Meta.parse(page)
+    return (
+        meta if meta.transaction == commit and page == file.read(commit % 2, _META.size) else None
+    )
 
 
 def marker(key_check: bytes | None) -> bytes:
@@ -60,19 +72,34 @@ def with_small_pages(first_page: bytes) -> bytes:
     return b"".join(_META.pack(n, *fields[1:]).ljust(PAGE_SIZE, b"\0") for n in (0, 1))
 
 
+def forget_failed_commit(descriptor: int) -> None:
+    """Call it after a commit has failed, with the writer's lock still held.
+
+    When LMDB cannot write a meta page, it leaves the new roots there under the old number, which
+    is just how a flipped bit in that number looks. So that page is given the last good roots.
+    """
+    file = PageFile(descriptor)
+    older, newest = sorted((Meta.parse(file.read(n)) for n in (0, 1)), key=lambda m: m.transaction)
+    if file.stamp(older.root) == newest.transaction + 1:
+        slot = older.transaction % 2
+        fields = _META.unpack_from(file.read(1 - slot))[1:-1]
+        os.pwrite(descriptor, _META.pack(slot, *fields, older.transaction), slot * PAGE_SIZE)
+        os.fsync(descriptor)
+
+
 def inspect(directory: str) -> bytes | None:
     """Raise unless `directory` holds a sound database that we can read. Return its key check."""
     with open(os.path.join(directory, DATA_FILE), "rb", buffering=0) as file:
         while True:
             metas = os.pread(file.fileno(), 2 * PAGE_SIZE, 0)
             try:
-                return _inspect(directory, file.fileno(), metas)
+                return _inspect(directory, PageFile(file.fileno()), metas)
             except EdgeError:
                 if metas == os.pread(file.fileno(), 2 * PAGE_SIZE, 0):
                     raise  # otherwise a live writer moved on while we were looking
 
 
-def _inspect(directory: str, descriptor: int, pages: bytes) -> bytes | None:
+def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
     if len(pages) < 2 * PAGE_SIZE:
         raise damaged(directory, f"{DATA_FILE} is empty or cut short")
     metas = Meta.parse(pages), Meta.parse(pages[PAGE_SIZE:])
@@ -82,8 +109,10 @@ def _inspect(directory: str, descriptor: int, pages: bytes) -> bytes | None:
     if not all(sound):
         raise damaged(directory, "one of its two meta pages is unreadable")
     older, newest = sorted(metas, key=lambda meta: meta.transaction)
-    record = _find_marker(_read_page(descriptor, newest.root))
-    if record is None:
+    records = file.main_records(newest.root)
+    if not isinstance(record := records.get(MARKER_KEY), bytes):
+        if _was_ours(file, older, newest):
+            raise damaged(directory, "it is cut short, or its list of tables is unreadable")
         raise _unrecognized(directory, pages)
     if crc32(record[:-4]).to_bytes(4, "little") != record[-4:]:
         raise damaged(directory, "its format record fails its checksum")
@@ -93,40 +122,41 @@ def _inspect(directory: str, descriptor: int, pages: bytes) -> bytes | None:
             f"{directory} has format version {version}, and this edgeckpt reads "
             f"{FORMAT_VERSION}. Upgrade edgeckpt."
         )
-    # Every commit writes a new root page, stamped with its number. Transaction 0 has none.
-    for meta in (newest, older) if older.transaction else (newest,):
-        if _PAGE.unpack_from(_read_page(descriptor, meta.root))[:2] != (
-            meta.root,
-            meta.transaction,
-        ):
-            raise damaged(directory, "a meta page does not match the commit that it names")
-    if newest.transaction != older.transaction + 1:
-        raise damaged(directory, "its meta pages do not name consecutive commits")
+    _require_latest(directory, file, older, newest)
+    for table in TABLES:
+        tree = records.get(table.record_key)
+        if not isinstance(tree, Tree) or tree.flags:
+            raise damaged(directory, f"the record of its table of {table.name} is unreadable")
     return key_check  # type: ignore[no-any-return]
 
 
-def _read_page(descriptor: int, page: int) -> bytes:
-    """Zeros stand for what lies outside the file."""
-    inside = page * PAGE_SIZE < os.fstat(descriptor).st_size
-    data = os.pread(descriptor, PAGE_SIZE, page * PAGE_SIZE) if inside else b""
-    return data.ljust(PAGE_SIZE, b"\0")
+def _require_latest(directory: str, file: PageFile, older: Meta, newest: Meta) -> None:
+    """Every commit writes a new root page, stamped with its number."""
+    if (
+        file.stamp(newest.root) != newest.transaction
+        or file.stamp(older.root) == newest.transaction + 1
+    ):
+        raise damaged(directory, "a meta page does not match the commit that it names")
+    if newest.transaction != older.transaction + 1:
+        raise damaged(directory, "its meta pages do not name consecutive commits")
+    if (
+        newest.main.flags
+        or newest.free.flags != older.free.flags
+        or newest.last_page > max(older.last_page, file.count()) + _MAX_UNWRITTEN
+    ):
+        raise damaged(directory, "its newest meta page is unreadable")
 
 
-def _find_marker(page: bytes) -> bytes | None:
-    *_, flags, lower, _ = _PAGE.unpack_from(page)
-    try:
-        for offset in Struct(f"@{lower // 2}H").unpack_from(page, _PAGE.size):
-            size, _, _, key_size = _NODE.unpack_from(page, _PAGE.size + offset)
-            start = _PAGE.size + offset + _NODE.size
-            if flags & _LEAF and page[start : start + key_size] == MARKER_KEY:
-                return page[start + key_size : start + key_size + size]
-    except StructError:
-        pass
-    return None
+def _was_ours(file: PageFile, older: Meta, newest: Meta) -> bool:
+    """Tells damage from another program's sound LMDB file, when there is no marker."""
+    if newest.root != NO_PAGE and file.stamp(newest.root) != newest.transaction:
+        return True
+    roots = file.read(newest.root), file.read(older.root)
+    return any(all(table.record_key in root for table in TABLES) for root in roots)
 
 
 def _unrecognized(directory: str, pages: bytes) -> FormatError | CorruptionError:
-    other_word_size = 16 if _PAGE.size == 24 else 24
+    other_word_size = 16 if HEAD.size == 24 else 24
     if Struct("@II").unpack_from(pages, other_word_size) == (_MAGIC, _LMDB_FORMAT):
         return FormatError(
             f"{directory} was written with another word size (32 or 64 bits). "

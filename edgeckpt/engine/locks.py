@@ -3,6 +3,8 @@
 import fcntl
 import os
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from edgeckpt.engine.header import LOCK_FILE
 
@@ -47,7 +49,11 @@ class Presence(FileLock):
     def join(self) -> None:
         """Take the shared lock, unless we have it or the exclusive one already."""
         if self._descriptor is None:
-            self.take(shared=True)
+            try:
+                self.take(shared=True)
+            except BaseException:  # an interrupt, while a compaction kept us waiting
+                self.close()
+                raise
 
     def be_alone(self, patience: float) -> bool:
         """Wait for the other processes to leave. `take(shared=True)` lets them back in."""
@@ -68,8 +74,7 @@ class WriterLock:
     someone is waiting, and keeps the holder from taking the right straight back.
     """
 
-    def __init__(self, directory: str) -> None:
-        flags = os.O_RDWR | os.O_CREAT
+    def __init__(self, directory: str, flags: int = os.O_RDWR | os.O_CREAT) -> None:
         self._right = FileLock(os.path.join(directory, LOCK_FILE), flags)
         self._queue = FileLock(os.path.join(directory, "queue.lock"), flags)
         self.held = False
@@ -102,3 +107,16 @@ class WriterLock:
         self.held = False
         self._right.close()
         self._queue.close()
+
+
+@contextmanager
+def writers_paused(directory: str) -> Iterator[None]:
+    """For a reader that cannot write to the lock files. It does nothing if it cannot read them."""
+    lock = WriterLock(directory, os.O_RDONLY)
+    try:
+        with suppress(FileNotFoundError, PermissionError):
+            lock.take()
+        yield
+    finally:
+        lock.release()
+        lock.close()

@@ -10,6 +10,7 @@ import sys
 import threading
 from collections import Counter
 from contextlib import ExitStack
+from typing import Any
 
 from edgeckpt.codec import Cipher, Codec
 from edgeckpt.engine import files, header
@@ -23,6 +24,7 @@ _engines: dict[tuple[int, int], Engine] = {}  # by the directory's device and in
 _users: Counter[Engine] = Counter()
 _paused = ExitStack()
 _watched_pid = 0
+_exit_hook: Any = None
 
 exiting = False  # from here on nothing would flush a deferred call, so calls are durable
 
@@ -75,12 +77,13 @@ def release(engine: Engine) -> None:
 
 def may_defer() -> bool:
     """Whether a call deferred now is sure to be flushed by a normal exit."""
-    global _watched_pid
-    if _watched_pid != (pid := os.getpid()):
-        _watched_pid = pid
-        if util := sys.modules.get("multiprocessing.util"):
-            # A multiprocessing child skips atexit, but runs these.
-            util.Finalize(None, _flush_at_exit, exitpriority=-100)
+    global _watched_pid, _exit_hook
+    # A multiprocessing child skips atexit but runs these, and drops those made before it started.
+    if (util := sys.modules.get("multiprocessing.util")) and not (
+        _watched_pid == os.getpid() and _exit_hook.still_active()
+    ):
+        _exit_hook = util.Finalize(None, _flush_at_exit, exitpriority=-100)
+        _watched_pid = os.getpid()
     return not exiting
 
 

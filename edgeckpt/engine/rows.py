@@ -206,8 +206,9 @@ class Rows:
 
     def copy(self) -> Iterator[tuple[bytes, bytes]]:
         """Every row as it is stored, each checked, to be written to another database."""
-        expected = None
-        for view, row in self._txn.cursor(self._db).iternext():
+        expected, count = None, 0
+        cursor = self._txn.cursor(self._db)
+        for view, row in cursor.iternext() if cursor.first() else ():
             key = bytes(view)
             link = self._link_of(key, row)
             if link is None:
@@ -216,7 +217,9 @@ class Rows:
                 key == SENTINEL if expected is None else _leads_to(expected, key)
             ):
                 raise self._damage("follows a missing row", key)
-            expected = link
+            expected, count = link, count + 1
             yield key, bytes(row)
         if self._table.linked and (expected is None or not _leads_to(expected, _END)):
             raise damaged(self._path, f"the last rows of {self._table.name} are missing")
+        if count != self._txn.stat(self._db)["entries"]:
+            raise damaged(self._path, f"rows of {self._table.name} are missing")

@@ -9,6 +9,11 @@ class Table(NamedTuple):
     linked: bool  # each row vouches for the next, so a missing row is noticed; for small rows
     packed: bool  # values are compressed, and encrypted when the database is
 
+    @property
+    def record_key(self) -> bytes:
+        """Where LMDB's main database describes this table."""
+        return self.name.encode() + b"\0"
+
 
 CATALOG = Table("catalog", b"a", linked=True, packed=False)
 CHECKPOINTS = Table("checkpoints", b"c", linked=True, packed=False)
@@ -19,6 +24,7 @@ ITEMS = Table("items", b"i", linked=True, packed=False)
 BLOBS = Table("blobs", b"o", linked=False, packed=True)
 
 TABLES = (CATALOG, CHECKPOINTS, WRITES, TRANSCRIPTS, BLOCKS, ITEMS, BLOBS)
+BY_TAG = {table.tag: table for table in TABLES}
 
 # The catalog row that holds the size cap in bytes. Each commit reads it.
 CAP_KEY = b"!cap"

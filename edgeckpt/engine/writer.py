@@ -21,6 +21,7 @@ from edgeckpt.engine.environment import Environment, Snapshot, closed
 from edgeckpt.engine.layer import Changes, Layer, weigh
 from edgeckpt.engine.locks import WriterLock
 from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import EdgeError
 
 MAX_PENDING = 8_000_000  # bytes in a deferred batch; the call that would pass it waits for the disk
 
@@ -62,6 +63,7 @@ class Writer:
         self._batches: tuple[_Batch, ...] = ()
         self._version = 0  # changes when batches leave; odd while readers must wait
         self._staging = False
+        self._may_be_behind = False  # another process has had the chance to write, and to die
         self._draining = False  # no call is staged until all batches have been committed
         self._unreported: BaseException | None = None
         self._closed = self._inbox_closed = False
@@ -162,10 +164,18 @@ class Writer:
                 if call.alone and self._batches and not stuck:
                     self._draining = True
                     self._hurry()
-                if not self._staging and (stuck or not self._draining):
+                if not self._staging and (stuck or not self._must_wait(call)):
                     self._staging = True
                     return
                 self._turn.wait()
+
+    def _must_wait(self, call: Call) -> bool:
+        if self._draining or not (call.defer and self._batches):
+            return self._draining
+        # Behind a deferred call that had to wait for the disk, this one would become durable too,
+        # and so would the next: under steady load, calls would never be deferred again.
+        last = self._batches[-1]
+        return not last.deferred and all(waiting.defer for waiting in last.calls)
 
     def _end_turn(self) -> None:
         with self._mutex:
@@ -186,9 +196,11 @@ class Writer:
         if not self.lock.held:
             with files.explained(self._env.path):
                 self.lock.take()
+            self._may_be_behind = True
         if call.alone:
             if self._batches:
                 raise files.no_room(self._env.path, "earlier calls are still not stored")
+            self._catch_up()
             call.result = call.function(None)  # type: ignore[arg-type]
             return False
         changes = self._run(call, self._batches)
@@ -214,17 +226,28 @@ class Writer:
     def _run(self, call: Call, batches: Sequence[_Batch]) -> Changes:
         layers = [batch.layer for batch in reversed(batches)]
 
-        def run(snapshot: Snapshot) -> Changes:
+        def run(snapshot: Snapshot) -> Changes | None:
+            if self._may_be_behind and self._env.is_behind(snapshot):
+                return None
+            self._may_be_behind = False
             txn = Transaction(snapshot, layers, self._codec, self.cache)
             try:
                 call.result = call.function(txn)
+                if txn.changes:
+                    snapshot.require_writable(txn.changes)
             except BaseException:
                 if txn.changes:  # the cache may describe them
                     self.cache = Cache()
                 raise
             return txn.changes
 
-        return self._env.read(run)
+        while (changes := self._env.read(run)) is None:
+            self._catch_up()
+        return changes
+
+    def _catch_up(self) -> None:
+        self._env.catch_up()
+        self._may_be_behind = False
 
     def _queue_deferred(self, call: Call, changes: Changes, batch: _Batch) -> bool:
         batch.layer.add(changes)
@@ -271,6 +294,9 @@ class Writer:
             batch = call = None  # type: ignore[assignment]
 
     def _commit(self, layer: Layer, *, privileged: bool) -> None:
+        if not self.commits:  # its creator may have been killed before the file's name was synced
+            with files.explained(self._env.path):
+                files.sync_directory(self._env.path)
         commit.commit(self._env, self._codec, layer, privileged=privileged)
         self.commits += 1
 
@@ -337,8 +363,7 @@ class Writer:
     def _commit_alone(self, call: Call) -> None:
         changes = self._run(call, self._batches)
         layer = Layer()
-        # A deletion may overtake the calls that are stuck for lack of room, if it is independent.
-        together = any(key in batch.layer.changes for batch in self._batches for key in changes)
+        together = bool(self._batches and changes) and not self._may_overtake(call, changes)
         if together:
             for batch in self._batches:
                 layer.add(batch.layer.changes)
@@ -352,3 +377,16 @@ class Writer:
                     self._drop(())
         finally:
             self._version += self._version % 2
+
+    def _may_overtake(self, call: Call, changes: Changes) -> bool:
+        """A deletion may pass the calls that are stuck for lack of room, if it needs none of them.
+
+        Otherwise a crash could leave it stored without a change that it built on.
+        """
+        if any(key in batch.layer.changes for batch in self._batches for key in changes):
+            return False
+        self.cache = Cache()
+        try:
+            return self._run(Call(call.function), ()) == changes
+        except EdgeError:
+            return False

@@ -1,0 +1,49 @@
+"""One LMDB transaction, with checked access to its tables."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from edgeckpt.codec import damaged
+from edgeckpt.engine.guard import Guard, GuardedTable, tree_of
+from edgeckpt.engine.rows import Rows
+from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
+
+
+class Snapshot:
+    """A write transaction has no guard: its keys have passed `require_writable`."""
+
+    __slots__ = ("_guard", "_handles", "_path", "txn")
+
+    def __init__(self, path: str, txn: Any, handles: dict[bytes, Any], guard: Guard | None) -> None:
+        self._path, self.txn, self._handles, self._guard = path, txn, handles, guard
+
+    def rows(self, table: Table) -> Rows:
+        txn, guard = self.txn, self._guard
+        if guard and (edges := guard.unfinished.get(table.tag)) is not None:
+            txn = GuardedTable(guard, table, txn, edges)
+        return Rows(self._path, txn, self._handles[table.tag], table)
+
+    def require_writable(self, tagged_keys: Iterable[bytes]) -> None:
+        """Refuse changes that would crash LMDB, or have it spread damage to sound pages."""
+        guard = self._guard
+        assert guard
+        if not guard.free.sound:
+            raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
+        for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
+            if (edges := guard.unfinished.get(key[:1])) is not None:
+                GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
+
+    def live_pages(self, changed: Collection[Table] = ()) -> int:
+        """The pages that hold rows, and the four of the two metas and LMDB's own trees.
+
+        LMDB's `stat` reads a table's root, which may be damaged, so it is asked only about the
+        tables that this transaction has `changed`.
+        """
+        pages = 4
+        for table in TABLES:
+            if table in changed:
+                stat = self.txn.stat(self._handles[table.tag])
+                pages += stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
+            else:
+                pages += tree_of(self.txn, table).pages
+        return pages

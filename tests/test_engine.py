@@ -1,12 +1,18 @@
 """The engine against a plain dictionary, and its commits."""
 
+import os
 import random
+import stat
+import struct
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from edgeckpt import FormatError
 from edgeckpt.database import Database
-from edgeckpt.engine import environment
+from edgeckpt.engine import environment, header
+from edgeckpt.engine.guard import GuardedTable
 from edgeckpt.engine.tables import BLOBS, ITEMS
 
 
@@ -52,7 +58,6 @@ def test_gets_and_scans_agree_with_a_dictionary(tmp_path, flush_interval):
 
 def test_the_map_grows_beside_readers(tmp_path, monkeypatch):
     monkeypatch.setattr(environment, "_SPARE_MAP", 1 << 20)
-    monkeypatch.setattr(environment.Environment._open, "__defaults__", (1 << 20,))
     blob = random.Random(2).randbytes(700_000)
     seen, stop = [], threading.Event()
     with Database(tmp_path) as db:
@@ -72,3 +77,87 @@ def test_the_map_grows_beside_readers(tmp_path, monkeypatch):
             reader.join()
         assert seen and all(seen)
         assert db.read(lambda txn: txn.get(BLOBS, b"19")) == blob
+
+
+def test_one_database_is_shared_by_all_paths_to_it(tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "db")
+    with Database(tmp_path / "db") as first:
+        with Database(tmp_path / "link") as second:
+            second.write(lambda txn: txn.put(ITEMS, b"key", b"value"))
+        assert first.read(lambda txn: txn.get(ITEMS, b"key")) == b"value"
+
+
+def test_what_was_read_outlives_the_map(tmp_path):
+    blob = random.Random(3).randbytes(50_000)  # stored as it is, since it does not compress
+    with Database(tmp_path) as db:
+        db.write(lambda txn: [txn.put(table, b"key", blob) for table in (ITEMS, BLOBS)])
+        kept = db.read(
+            lambda txn: [txn.get(BLOBS, b"key"), txn.get(ITEMS, b"key"), *txn.scan(ITEMS, b"")]
+        )
+    assert kept == [blob, blob, (b"key", blob)] and type(kept[0]) is type(kept[1]) is bytes
+
+
+def test_threads_compress_and_decompress_at_once(tmp_path):
+    def round_trips(seed):
+        text = random.Random(seed).randbytes(100_000).hex().encode()
+        return all(codec.unpack(codec.pack(text)) == text for _ in range(10))
+
+    with Database(tmp_path) as db, ThreadPoolExecutor(4) as pool:
+        codec = db.engine.codec
+        assert all(pool.map(round_trips, range(4)))
+
+
+def test_copies_are_private_and_hold_nothing_deleted(tmp_path):
+    path, backup, secret = tmp_path / "db", tmp_path / "backup", b"a secret of some length"
+    with Database(path) as db:
+        db.write(lambda txn: txn.put(ITEMS, secret, secret))
+        db.write(lambda txn: txn.delete(ITEMS, secret))
+        assert secret in (path / "data.mdb").read_bytes()
+        db.engine.backup(str(backup))
+        db.engine.compact(0)
+    for directory in (path, backup):
+        assert secret not in (directory / "data.mdb").read_bytes()
+        assert stat.S_IMODE(directory.stat().st_mode) == 0o700
+        assert {stat.S_IMODE(file.stat().st_mode) for file in directory.iterdir()} == {0o600}
+
+
+def test_a_file_of_the_other_word_size_is_named_as_such(tmp_path):
+    page_head = 16 if struct.calcsize("N") == 8 else 24
+    meta = bytes(page_head) + struct.pack("II", 0xBEEFC0DE, 3)
+    (tmp_path / "data.mdb").write_bytes(2 * meta.ljust(header.PAGE_SIZE, b"\0"))
+    with pytest.raises(FormatError, match="word size"):
+        Database(tmp_path)
+    assert os.listdir(tmp_path) == ["data.mdb"]
+
+
+@pytest.mark.parametrize("is_clear", ["when examined", "never", "by chance"])
+def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeypatch, is_clear):
+    """And no page that LMDB wrote, over many splits and merges, is taken for damage."""
+    rng, model = random.Random(4), {}
+
+    def change(txn):
+        for key, value in changes.items():
+            txn.delete(ITEMS, key) if value is None else txn.put(ITEMS, key, value)
+
+    def look(txn):
+        rows = sorted(model.items())
+        assert list(txn.scan(ITEMS, b"")) == list(txn.scan_back(ITEMS, b""))[::-1] == rows
+        for key in changes:
+            assert txn.get(ITEMS, key) == model.get(key)
+
+    for _ in range(6):
+        changes = dict.fromkeys(rng.sample(sorted(model), len(model) // 3))
+        for _ in range(150):
+            key = b"k" * rng.choice([1, 300]) + rng.randbytes(rng.randint(1, 9))
+            changes[key] = rng.randbytes(rng.choice([0, 7, 600, 2030, 9000]))
+        model = {key: value for key, value in (model | changes).items() if value is not None}
+        with Database(tmp_path) as db:
+            db.write(change)
+        with Database(tmp_path) as db, monkeypatch.context() as patch:
+            if is_clear != "when examined":
+                share = 0.99 if is_clear == "by chance" else 0
+                patch.setattr(GuardedTable, "is_clear", lambda *_, s=share: rng.random() < s)
+            db.read(look)
+            guard = db.engine.env._guard
+            assert guard.free.sound
+            assert (ITEMS.tag in guard.unfinished) == (is_clear != "when examined")

@@ -1,0 +1,169 @@
+"""A damaged file gives the right data or CorruptionError."""
+
+import os
+import random
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import pytest
+
+from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, keys
+from edgeckpt.engine.pages import PAGE_SIZE, TREE, WORD
+from tests.faults import damage, script
+from tests.faults.children import Died, in_child
+from tests.faults.conftest import campaign, count
+from tests.graphs import config, put, state_of
+
+WEIGHTS = {"put": 20, "write": 8, "remember": 5, "forget": 1, "prune": 1}
+
+
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """The layout of a well-used file, and what it holds."""
+    path = tmp_path_factory.mktemp("sound")
+    calls, states = script.make(3, 260, WEIGHTS, threads=24, size=2500)
+    with EdgeSaver(path) as saver, EdgeStore(path) as store:
+        for call in calls:
+            script.perform(call, saver, store)
+    return damage.Layout((path / "data.mdb").read_bytes()), states[-1]
+
+
+def saved(directory, data):
+    (directory / "data.mdb").write_bytes(data)
+    return directory
+
+
+def unreadable(saver, store, state):
+    """The parts that raise. All others must be exactly right."""
+
+    def latest(name):
+        return script.entry(saver.get_tuple(config(name)))
+
+    def names():
+        return {thread.thread_id for thread in saver.threads()} - {"new"}
+
+    def item(key):
+        return store.get(script.NAMESPACE, key).value
+
+    reads = [("threads", names, state.threads.keys())]
+    reads.append(("store", partial(script.items_of, store), state.items))
+    reads += [("store", partial(item, key), value) for key, value in state.items.items()]
+    for name, history in state.threads.items():
+        reads.append((name, partial(latest, name), history[-1]))
+        reads.append((name, partial(script.history_of, saver, name), history))
+    lost = set()
+    for part, read, expected in reads:
+        try:
+            assert read() == expected, f"wrong data in {part}"
+        except CorruptionError as error:
+            assert saver.path in str(error)
+            assert part not in state.threads or repr(part) in str(error)
+            lost.add(part)
+    return lost
+
+
+def read_write_and_read(path, state):
+    try:
+        saver, store = EdgeSaver(path), EdgeStore(path)
+    except CorruptionError:
+        return "refused"
+    with saver, store:
+        lost = unreadable(saver, store, state)
+        with suppress(CorruptionError):
+            saver.delete_thread(name := min(lost & state.threads.keys() or state.threads))
+            state = state.with_thread(name, ())
+            assert state_of(saver, name) is None
+        for n in range(3):
+            with suppress(CorruptionError):
+                put(saver, "new", {"n": n, "frame": random.Random(n).randbytes(9000)})
+    # Writing must not turn the damage into wrong data either.
+    with suppress(CorruptionError), EdgeSaver(path) as saver, EdgeStore(path) as store:
+        unreadable(saver, store, state)
+    return "partly read" if lost else "all read"
+
+
+@campaign
+@pytest.mark.parametrize("kind", damage.KINDS, ids=lambda kind: kind.__name__)
+def test_damage_never_gives_wrong_data_or_a_crash(tmp_path, sound, kind):
+    layout, state = sound
+    outcomes = Counter()
+    for seed in range(count(quick=3, full=125)):
+        data = bytearray(layout.data)
+        kind(random.Random(seed), layout, data)
+        try:
+            outcomes[in_child(read_write_and_read, saved(tmp_path, data), state)] += 1
+        except Died as death:
+            outcomes[f"failed: {death} with seed {seed}"] += 1
+        except AssertionError as error:
+            outcomes[f"failed: seed {seed}: {str(error)[-700:]}"] += 1
+    print(f"\n{kind.__name__}: {dict(outcomes)}")
+    assert not [outcome for outcome in outcomes if outcome.startswith("failed")]
+
+
+@pytest.mark.parametrize("size", [0, 100, PAGE_SIZE, 2 * PAGE_SIZE, 3 * PAGE_SIZE + 1])
+@pytest.mark.parametrize("readonly", [False, True])
+def test_an_empty_or_cut_file_is_not_taken_for_a_new_database(tmp_path, sound, size, readonly):
+    data = sound[0].data[:size]
+    with pytest.raises(CorruptionError, match="cut short"):
+        EdgeSaver(saved(tmp_path, data), readonly=readonly)
+    assert os.listdir(tmp_path) == ["data.mdb"]
+    assert (tmp_path / "data.mdb").read_bytes() == data
+
+
+@pytest.mark.parametrize("slot", [0, 1])
+def test_no_flip_in_a_commit_number_serves_the_commit_before(tmp_path, sound, slot):
+    for bit in range(8 * WORD.size):
+        data = bytearray(sound[0].data)
+        data[slot * PAGE_SIZE + damage.META_BYTES - WORD.size + bit // 8] ^= 1 << bit % 8
+        with pytest.raises(CorruptionError):
+            EdgeSaver(saved(tmp_path, data))
+
+
+@pytest.mark.parametrize(
+    "from_the_end",
+    [2 * WORD.size, 3 * WORD.size, 3 * WORD.size + TREE.size],
+    ids=["last page", "root", "root of the free list"],
+)
+def test_a_flip_in_the_newest_meta_page_cannot_make_a_write_spread_it(
+    tmp_path, sound, from_the_end
+):
+    layout, state = sound
+    position = layout.meta.transaction % 2 * PAGE_SIZE + damage.META_BYTES - from_the_end
+    name = min(state.threads)
+    for bit in (*range(10), 20, 30):
+        data = bytearray(layout.data)
+        data[position + bit // 8] ^= 1 << bit % 8
+        with suppress(CorruptionError), EdgeSaver(saved(tmp_path, data)) as saver:
+            put(saver, "new", {"frame": random.Random(bit).randbytes(30_000)})
+            with EdgeStore(tmp_path) as store:
+                assert not unreadable(saver, store, state), bit
+            assert script.history_of(saver, name) == state.threads[name]
+
+
+def test_a_damaged_record_leaves_other_threads_readable_and_can_be_deleted(tmp_path, sound):
+    layout, state = sound
+    name, history = max(state.threads.items(), key=lambda item: len(item[1][-1][1]["frame"]))
+    mark = history[-1][1]["frame"][500:520]
+    assert mark in layout.data
+    saved(tmp_path, layout.data.replace(mark, bytes(20)))
+    with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
+        assert unreadable(saver, store, state) - {"threads"} == {name}
+        with pytest.raises(CorruptionError):
+            saver.backup(tmp_path / "backup")
+        saver.delete_thread(name)
+        assert not unreadable(saver, store, state.with_thread(name, ()))
+        script.assert_intact(saver)
+
+
+def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_path, sound):
+    layout, state = sound
+    leaf = layout.leaves["checkpoints"][1]
+    start = leaf.number * PAGE_SIZE
+    saved(tmp_path, layout.data[:start] + bytes(PAGE_SIZE) + layout.data[start + PAGE_SIZE :])
+    owners = {leaf.key(node)[: len(keys.number(1))] for node in leaf.nodes}
+    with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
+        lost = unreadable(saver, store, state) - {"threads"}
+        assert 0 < len(lost) <= len(owners) < len(state.threads)
+        with pytest.raises(CorruptionError):
+            saver.compact()

@@ -1,0 +1,281 @@
+"""A full disk, a limit on the file's size, a card that fails, and the size cap under a reader."""
+
+import itertools
+import os
+import random
+import resource
+import shutil
+import subprocess
+import threading
+from contextlib import suppress
+from multiprocessing import Pipe
+
+import pytest
+
+from edgeckpt import EdgeSaver, EdgeStore, Retention, StorageFullError
+from edgeckpt.database import Database
+from edgeckpt.engine import commit
+from edgeckpt.engine.tables import BLOCKS
+from tests.faults import script, shim
+from tests.faults.children import Child, in_child, wait_until
+from tests.faults.conftest import both_modes
+from tests.graphs import put, state_of
+
+ROOM = 2 << 20
+
+
+class Volume:
+    """A directory with little room. Use it in a child, where a size limit harms nothing else."""
+
+    def __init__(self, directory, is_mounted):
+        self.path, self._filler = directory / "db", directory / "filler" if is_mounted else None
+
+    def start(self):
+        if not self._filler:
+            self._limit(ROOM)
+
+    def fill(self):
+        """As another program would."""
+        if not self._filler:
+            return self._limit((self.path / "data.mdb").stat().st_size)
+        with open(self._filler, "ab", buffering=0) as file:
+            for size in (65536, 1024):
+                with suppress(OSError):
+                    while True:
+                        file.write(bytes(size))
+                os.fsync(file.fileno())
+
+    def free(self):
+        self._filler.unlink() if self._filler else self._limit(ROOM)
+
+    def _limit(self, size):
+        resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
+
+
+@pytest.fixture(params=["size limit", "tmpfs", "ext4"])
+def volume(request, tmp_path, mount):
+    if request.param == "size limit":
+        return Volume(tmp_path, False)
+    if request.param == "tmpfs":
+        return Volume(mount("-t", "tmpfs", "-o", f"size={ROOM}", "tmpfs"), True)
+    if not shutil.which("mkfs.ext4"):
+        pytest.skip("mkfs.ext4 is missing")
+    image = tmp_path / "card.img"
+    image.write_bytes(bytes(ROOM + (1 << 20)))
+    subprocess.run(["mkfs.ext4", "-q", "-b4096", "-O^has_journal", "-m0", image], check=True)
+    return Volume(mount("-o", "loop", image), True)
+
+
+def frame(seed, size=20_000):
+    return {"frame": random.Random(seed).randbytes(size)}
+
+
+def write_until_full(saver, stored, size=20_000):
+    """`stored` has each thread's states, oldest first."""
+    with pytest.raises(StorageFullError, match=saver.path):
+        for n in itertools.count(sum(map(len, stored.values()))):
+            put(saver, name := f"t{n % 5}", values := frame(n, size))
+            stored.setdefault(name, []).append(values)
+
+
+def assert_holds(saver, stored):
+    names = [thread.thread_id for thread in saver.threads()]
+    assert {n: [entry[1] for entry in script.history_of(saver, n)] for n in names} == stored
+
+
+@both_modes
+def test_a_full_disk_refuses_writes_until_a_thread_is_deleted(volume, flush_interval):
+    def run():
+        volume.start()
+        stored = {}
+        with EdgeSaver(volume.path, flush_interval=flush_interval) as saver:
+            for name in ("t0", "t3"):
+                write_until_full(saver, stored)
+                volume.fill()
+                write_until_full(saver, stored, size=500)
+                assert_holds(saver, stored)
+                with EdgeStore(volume.path) as store, pytest.raises(StorageFullError):
+                    store.put(("notes",), "big", {"text": frame(0, 200_000)["frame"].hex()})
+                saver.delete_thread(name)
+                stored[name] = [frame(name)]
+                put(saver, name, frame(name))
+            script.assert_intact(saver)
+        with EdgeSaver(volume.path) as saver:
+            assert_holds(saver, stored)
+
+    in_child(run)
+
+
+@pytest.mark.parametrize("way_out", ["free space", "delete another", "delete the same"])
+def test_calls_pending_when_the_disk_fills_are_reported_and_kept(volume, way_out):
+    def run():
+        volume.start()
+        stored = {"old": [frame(n, 60_000) for n in range(8)], "new": [frame(9, 210_000)]}
+        with EdgeSaver(volume.path, flush_interval=1000) as saver:
+            for values in stored["old"]:
+                put(saver, "old", values)
+            saver.flush()
+            put(saver, "new", stored["new"][0])
+            assert saver._db.engine.writer.pending
+            volume.fill()
+            with pytest.raises(StorageFullError):
+                saver.flush()
+            with pytest.raises(StorageFullError):
+                put(saver, "refused", {"n": 1})
+            assert_holds(saver, stored)
+            if way_out == "free space":
+                volume.free()
+            else:
+                saver.delete_thread(name := "old" if way_out == "delete another" else "new")
+                del stored[name]
+            put(saver, "next", {"n": 2})
+            script.assert_intact(saver)
+        with EdgeSaver(volume.path) as saver:
+            assert_holds(saver, stored | {"next": [{"n": 2}]})
+
+    in_child(run)
+
+
+def test_a_failed_background_commit_is_raised_by_the_next_call(tmp_path):
+    def run():
+        volume = Volume(tmp_path, False)
+        with EdgeSaver(volume.path, flush_interval=1000) as saver:
+            writer = saver._db.engine.writer
+            put(saver, "t", frame(0, 400_000))
+            volume.fill()
+            with writer._mutex:
+                writer._hurry()  # as if the interval had passed
+            wait_until(lambda: writer._unreported)
+            volume.free()
+            with pytest.raises(StorageFullError):
+                put(saver, "refused", {"n": 1})
+            put(saver, "next", {"n": 2})
+        with EdgeSaver(volume.path) as saver:
+            assert_holds(saver, {"t": [frame(0, 400_000)], "next": [{"n": 2}]})
+
+    in_child(run)
+
+
+def test_closing_raises_for_calls_that_it_could_not_store(tmp_path):
+    def run():
+        volume = Volume(tmp_path, False)
+        saver = EdgeSaver(volume.path, flush_interval=1000)
+        put(saver, "t", frame(0, 400_000))
+        volume.fill()
+        with pytest.raises(StorageFullError):
+            saver.close()
+        with EdgeSaver(volume.path) as saver:
+            assert saver.threads() == []
+
+    in_child(run)
+
+
+def test_a_deletion_does_not_overtake_the_pending_call_that_it_builds_on(tmp_path):
+    def run():
+        volume = Volume(tmp_path, False)
+        db = Database(volume.path, flush_interval=1000)
+        db.write(lambda txn: txn.put(BLOCKS, b"rows", b"in use"))
+        db.flush()
+        db.write(lambda txn: txn.put(BLOCKS, b"discarded", frame(0, 400_000)["frame"]))
+        volume.fill()
+        with pytest.raises(StorageFullError):
+            db.flush()
+        with pytest.raises(StorageFullError):
+            db.write(
+                lambda txn: txn.get(BLOCKS, b"discarded") and txn.delete(BLOCKS, b"rows"),
+                frees=True,
+            )
+
+    in_child(run)  # which ends as a crash would
+    with Database(tmp_path / "db") as db:
+        assert db.read(lambda txn: txn.get(BLOCKS, b"rows")) == b"in use"
+
+
+def test_a_full_disk_spoils_no_creation_compaction_backup_or_first_read(mount):
+    volume = Volume(mount("-t", "tmpfs", "-o", f"size={ROOM}", "tmpfs"), True)
+
+    def run():
+        with EdgeSaver(volume.path) as saver:
+            put(saver, "t", frame(0))
+            saver.backup(copy := volume.path.with_name("copy"))
+            volume.fill()
+            other = volume.path.with_name("other")
+            for attempt in (saver.compact, lambda: saver.backup(other), lambda: EdgeSaver(other)):
+                with pytest.raises(StorageFullError):
+                    attempt()
+            assert os.listdir(other) == []
+            assert state_of(saver, "t") == frame(0)
+        with pytest.raises(StorageFullError):
+            EdgeSaver(copy)  # it has no lock.mdb yet
+        with EdgeSaver(copy, readonly=True) as reader:
+            assert state_of(reader, "t") == frame(0)
+        volume.free()
+        with EdgeSaver(copy) as saver, EdgeSaver(other):
+            put(saver, "t", frame(1))
+
+    in_child(run)
+
+
+def write_to_a_failing_card(path, setting):
+    shim.watch(path)
+    with EdgeSaver(path) as saver:
+        put(saver, "before", frame(0))
+        shim.configure(**{setting: 1000})
+        with pytest.raises(StorageFullError):
+            put(saver, "failed", frame(1))
+        assert_holds(saver, {"before": [frame(0)]})
+        shim.configure(**{setting: 1})
+        put(saver, "retried", frame(2))
+        script.assert_intact(saver)
+    with EdgeSaver(path) as saver:
+        assert_holds(saver, {"before": [frame(0)], "retried": [frame(2)]})
+
+
+@pytest.mark.parametrize("setting", ["failing_flushes", "failing_metas"])
+def test_an_io_error_stores_nothing_and_writes_resume(shimmed, tmp_path, setting):
+    shimmed(write_to_a_failing_card, tmp_path, setting)
+
+
+def read_for_long(saver, pipe):
+    def hold(txn):
+        before = list(txn.survey(BLOCKS, b""))
+        pipe.send("reading")
+        pipe.recv()
+        pipe.send(bool(before) and list(txn.survey(BLOCKS, b"")) == before)
+
+    saver._db.read(hold)
+
+
+@both_modes
+@pytest.mark.parametrize("reader", ["thread", "process"])
+def test_a_long_reader_never_breaks_the_size_cap(tmp_path, monkeypatch, reader, flush_interval):
+    monkeypatch.setattr(commit, "_READER_PATIENCE", 0.05)
+    cap, (ours, theirs) = 700_000, Pipe()
+
+    def size():
+        return sum(file.stat().st_size for file in tmp_path.iterdir())
+
+    retention = Retention(max_bytes=cap)
+    with EdgeSaver(tmp_path, retention=retention, flush_interval=flush_interval) as saver:
+        put(saver, "t", frame("first", 5000))
+        saver.flush()
+        if reader == "thread":
+            threading.Thread(target=read_for_long, args=(saver, theirs), daemon=True).start()
+        else:
+            child = Child(read_for_long, saver, theirs)
+        ours.recv()
+        try:
+            with pytest.raises(StorageFullError, match="long read"):
+                for n in range(1000):
+                    put(saver, "t", frame(n, 5000))
+                    assert size() <= cap
+            assert state_of(saver, "t") == frame(n - 1, 5000)
+        finally:
+            ours.send("stop")
+        assert ours.recv(), "the reader's snapshot changed"
+        if reader == "process":
+            child.result()
+        for n in range(40):
+            put(saver, "t", frame(-n))
+            assert size() <= cap
+        script.assert_intact(saver)

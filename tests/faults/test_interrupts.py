@@ -1,0 +1,146 @@
+"""Cancelled tasks and Ctrl-C."""
+
+import asyncio
+import itertools
+import random
+import signal
+import threading
+import time
+from contextlib import suppress
+from multiprocessing import Pipe
+
+from edgeckpt import EdgeSaver
+from edgeckpt.engine.locks import WriterLock
+from tests.faults import script
+from tests.faults.children import Child, in_child
+from tests.faults.conftest import both_modes, count
+from tests.graphs import chat, config, messages, noise, put, question, state_of
+
+
+def values(n):
+    return {"n": n, "text": noise(n, 3000)}
+
+
+@both_modes
+def test_ctrl_c_leaves_each_call_whole_or_absent(tmp_path, flush_interval):
+    def run():
+        rng, returned, numbers = random.Random(1), set(), itertools.count()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        main = threading.get_ident()
+        with EdgeSaver(tmp_path, flush_interval=flush_interval) as saver:
+            for _ in range(count(quick=60, full=2000)):
+                delay, armed = rng.uniform(0, 0.003), threading.Lock()
+                armed.acquire()
+
+                def press(armed=armed, delay=delay):
+                    with armed:
+                        time.sleep(delay)
+                        signal.pthread_kill(main, signal.SIGINT)
+
+                threading.Thread(target=press).start()
+                try:
+                    armed.release()
+                    while True:
+                        n = next(numbers)
+                        put(saver, f"t{n % 7}", values(n), id=f"{n:06}")
+                        returned.add(n)
+                        for _ in range(n % 5):
+                            assert state_of(saver, f"t{n % 7}") == values(n)
+                except KeyboardInterrupt:
+                    pass
+            saver.compact()  # would wait for ever for a transaction that had leaked
+            stored = [entry for n in range(7) for entry in script.history_of(saver, f"t{n}")]
+            assert all(state == values(int(id)) for id, state, _ in stored)
+            assert returned and returned <= {int(id) for id, _, _ in stored}
+            script.assert_intact(saver)
+
+    in_child(run)
+
+
+def test_ctrl_c_is_heard_while_another_process_has_the_writers_lock(tmp_path):
+    def wait_for_the_lock():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        with EdgeSaver(tmp_path) as saver:
+            lock = WriterLock(str(tmp_path))
+            lock.take()
+            threading.Timer(
+                0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)
+            ).start()
+            with suppress(KeyboardInterrupt):
+                put(saver, "t", values(1))
+            assert state_of(saver, "t") is None
+            lock.close()
+            put(saver, "u", values(2))
+            assert [state_of(saver, name) for name in "tu"] == [values(1), values(2)]
+
+    in_child(wait_for_the_lock)
+
+
+def test_the_event_loop_runs_while_another_process_has_the_writers_lock(tmp_path):
+    def hold_the_lock():
+        with EdgeSaver(tmp_path, flush_interval=1000) as other:
+            put(other, "other", values(0))
+            theirs.send("held")
+            theirs.recv()
+
+    async def run(saver):
+        turn = asyncio.create_task(chat(saver).ainvoke(question(0), config()))
+        await asyncio.sleep(0.1)
+        assert not turn.done() and await saver.aget_tuple(config()) is None
+        ours.send("let go")
+        return await turn
+
+    ours, theirs = Pipe()
+    child = Child(hold_the_lock)
+    ours.recv()
+    with EdgeSaver(tmp_path) as saver:
+        assert len(asyncio.run(run(saver))["messages"]) == 2
+    child.result()
+
+
+@both_modes
+def test_a_cancelled_call_happens_whole_or_not_at_all(tmp_path, flush_interval):
+    writes = [(channel, noise(channel, 1000)) for channel in "abc"]
+
+    async def run(saver, where):
+        rng, finished, cancelled = random.Random(1), set(), 0
+        for n in range(count(quick=40, full=1000)):
+            task = asyncio.create_task(saver.aput_writes(where, writes, f"task {n}"))
+            for _ in range(rng.choice([0, 1, 2, 30, 300])):
+                await asyncio.sleep(0)
+            task.cancel()
+            try:
+                await task
+                finished.add(f"task {n}")
+            except asyncio.CancelledError:
+                cancelled += 1
+        await saver.aput_writes(where, writes, "last")
+        assert cancelled
+        return finished | {"last"}
+
+    with EdgeSaver(tmp_path, flush_interval=flush_interval) as saver:
+        where = put(saver, "t", values(0))
+        finished, by_task = asyncio.run(run(saver, where)), {}
+        for task, *write in saver.get_tuple(where).pending_writes:
+            by_task.setdefault(task, []).append(tuple(write))
+        assert finished <= by_task.keys() and all(kept == writes for kept in by_task.values())
+        script.assert_intact(saver)
+
+
+def test_a_cancelled_graph_resumes(tmp_path):
+    async def run(graph):
+        rng = random.Random(1)
+        for turn in range(count(quick=8, full=100)):
+            with suppress(TimeoutError):
+                await asyncio.wait_for(
+                    graph.ainvoke(question(turn), config()), rng.uniform(0, 0.01)
+                )
+            await graph.ainvoke(question(turn), config())  # the same ids, so nothing doubles
+        return turn + 1
+
+    with EdgeSaver(tmp_path) as saver:
+        turns = asyncio.run(run(graph := chat(saver)))
+        assert [m.id for m in messages(graph)] == [
+            f"q{turn}{mark}" for turn in range(turns) for mark in ("", "!")
+        ]
+        script.assert_intact(saver)

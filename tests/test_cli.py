@@ -6,6 +6,7 @@ import shlex
 import signal
 import subprocess
 import unicodedata
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 
@@ -197,11 +198,22 @@ def test_a_closed_pipe_ends_it_quietly(saver):
     assert process.returncode == Exit.PIPE_CLOSED
 
 
+def test_it_runs_with_its_streams_closed(saver):
+    graphs.put(saver, "t", {})
+    line = shlex.join([*COMMAND, "rm", saver.path, "t", "--yes"])
+    subprocess.run(f"{line} <&- >&- 2>&-", shell=True, env=environment(), check=True)
+    assert thread_ids(saver.path) == []
+
+
 def test_ctrl_c_ends_it_without_a_traceback(saver):
     graphs.put(saver, "t", {})
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & ignores it
     terminal = Terminal("rm", saver.path, "t")
+    signal.signal(signal.SIGINT, inherited)
     terminal.read_until("[y/N]")
     terminal.process.send_signal(signal.SIGINT)
+    with suppress(OSError):  # a signal that lands just before the read is seen only after it
+        terminal.type("y")
     assert "Traceback" not in terminal.finish(Exit.INTERRUPTED)
     assert thread_ids(saver.path) == ["t"]
 

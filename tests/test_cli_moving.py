@@ -3,12 +3,17 @@
 import socket
 
 import pytest
+from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
 
 from edgeckpt import EdgeStore
 from edgeckpt.cli.failures import Exit
 from tests import graphs
 from tests.cli_support import KEY, encrypted, refusal, report, run, spawn, thread_ids
+from tests.fixtures.postgres import postgres, url
+
+# Fixtures are imported, and then named as arguments.
+# ruff: noqa: F401, F811
 
 
 @pytest.fixture
@@ -75,6 +80,17 @@ def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path
     run("import", tmp_path / "c", clear)
     assert thread_ids(tmp_path / "b") == thread_ids(tmp_path / "c") == ["t"]
     assert "plain" in refusal("push", saver.path, nowhere, key=KEY, code=Exit.KEY)
+
+
+def test_push_sends_what_is_new_to_postgres(device, url):
+    push = "push", device.path, url, "--prefix", "pi-7/"
+    assert "1 thread, 6 checkpoints and 0 items" in run(*push, "--thread", "t", "--no-store").stdout
+    graphs.talk(graphs.chat(device, "transcript"), 1, "unfit")
+    sent = report(*push, code=Exit.INCOMPLETE)
+    assert (sent["threads"], sent["threads_unchanged"], sent["items"]) == (1, 1, 1)
+    assert [skipped["name"] for skipped in sent["skipped"]] == ["unfit"]
+    with PostgresSaver.from_conn_string(url) as far:
+        assert graphs.history(graphs.chat(far), "pi-7/t") == graphs.history(graphs.chat(device))
 
 
 def test_a_password_is_never_printed(device, nowhere):

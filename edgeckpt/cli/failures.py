@@ -57,6 +57,9 @@ class Program(click.Group):
 
     def main(self, *arguments: Any, **settings: Any) -> NoReturn:
         settings["standalone_mode"] = False  # so that errors come here
+        for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+            if getattr(sys, name) is None:  # whoever started us had closed it
+                setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         handler = _OneLineLog(logging.WARNING)
         logging.root.addHandler(handler)
         try:

@@ -144,7 +144,7 @@ def confirm(question: str, *, yes: bool) -> None:
     """Return only with the user's consent."""
     if yes:
         return
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not (sys.stdin.isatty() and sys.stderr.isatty()):
         raise NotConfirmedError("there is no terminal to ask on, so nothing changed. Add --yes.")
     sys.stdout.flush()
     click.echo(safe(f"{question} [y/N] ", sys.stderr), nl=False, err=True)

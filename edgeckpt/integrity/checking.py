@@ -59,7 +59,7 @@ class _Check:
         self._problems: list[Problem] = []
         self._threads: dict[str, None] = {}
         self._owners: set[int] = set()  # the numbers of threads, and of those in the trash
-        self._first_new: int | None = None  # threads from this number on began after the check
+        self._first_new = 0  # threads from this number on began after the check
         self._checkpoints = self._items = 0
         self._pages_checked = False
 
@@ -84,8 +84,7 @@ class _Check:
 
     def _list_threads(self) -> None:
         """A thread only moves on to the trash, which is listed later, so no owner is missed."""
-        with suppress(Failure):  # the catalog's own pages will show it
-            self._first_new = self._run("last_number") + 1
+        self._first_new = self._next_number()
         try:
             for listed, discarded, faults in self._paged("catalog_page", start=b""):
                 self._threads.update((name, None) for name, _ in listed)
@@ -107,16 +106,24 @@ class _Check:
             self._problems.append(Problem(str(failure), name))
 
     def _check_table(self, table: Table) -> None:
+        unknown: set[int] = set()
         try:
             for numbers, faults in self._paged("table_page", table.name, start=b""):
                 self._problems += map(Problem, faults)
-                self._problems += (
-                    Problem(f"rows are stored for thread number {number}, which has no record")
-                    for number in numbers
-                    if number not in self._owners and number < (self._first_new or 0)
-                )
+                unknown.update(number for number in numbers if number not in self._owners)
         except Failure as failure:
             self._problems.append(Problem(f"table {table.name}: {failure}"))
+        newcomers = range(self._first_new, self._next_number())
+        self._problems += (
+            Problem(f"rows are stored for thread number {number}, which has no record")
+            for number in sorted(unknown)
+            if number not in newcomers
+        )
+
+    def _next_number(self) -> int:
+        with suppress(Failure):  # the catalog's own pages show it
+            return int(self._run("last_number")) + 1
+        return 0
 
     def _check_store(self) -> None:
         try:

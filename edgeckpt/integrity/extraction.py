@@ -1,36 +1,23 @@
 """Getting the rows that pass their checksums out of a damaged file, without LMDB.
 
-Free pages hold rows that pass too, but are out of date. Names are taken from those. Other rows
-are only when nothing is left that tells free pages from the rest.
+Free pages hold rows that pass too, but are out of date. Those are taken only when
+nothing is left that tells free pages from the rest.
 """
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 from zlib import crc32
 
-import msgpack
-
-from edgeckpt import keys
 from edgeckpt.checkpoints import catalog
-from edgeckpt.checkpoints.catalog import Namespace
 from edgeckpt.engine import rows
 from edgeckpt.engine.header import MARKER_KEY
-from edgeckpt.engine.tables import BLOCKS, CATALOG, TABLES, Table
+from edgeckpt.engine.tables import BLOCKS, TABLES, Table
 from edgeckpt.integrity import pages
 from edgeckpt.integrity.pages import Commit, Node, Page, PageFile, Tree
 from edgeckpt.integrity.structure import Structure
 
 THREAD_KEY_BYTES = len(catalog.thread_key(""))
-
-
-class Names(NamedTuple):
-    """What is left anywhere in the file. No number is used twice, so none of it goes stale."""
-
-    thread_keys: dict[int, bytes]  # by the thread's number
-    threads: dict[bytes, str]  # by its key
-    namespaces: dict[tuple[int, int], Namespace]  # by the thread's number and their own
 
 
 class Leaves(NamedTuple):
@@ -53,7 +40,7 @@ def any_packed(file: PageFile) -> bytes | None:
     """A value that shows, with no marker, that the file is ours and which key it takes."""
     for node in (node for page in file.every_leaf() for node in page.nodes):
         for table in (table for table in TABLES if table.packed):
-            if row := _sound(file, table, node):
+            if row := sound_row(file, table, node):
                 return row[:-8]
     return None
 
@@ -62,7 +49,7 @@ def sound_rows(file: PageFile, table: Table, leaves: list[int]) -> Iterator[tupl
     """As they are stored. Their links stay too, so a row that is left out will be missed."""
     for page in filter(None, map(file.page, leaves)):
         for node in page.nodes:
-            if row := _sound(file, table, node):
+            if row := sound_row(file, table, node):
                 yield node.key, row
 
 
@@ -71,8 +58,9 @@ def current_leaves(file: PageFile) -> Leaves:
     commit, is_last = _choose_commit(file)
     structure = Structure(file, commit, is_last=is_last)
     leaves = {table: structure.leaves.get(table.name, []) for table in TABLES}
+    guessed = not file.commits()
     if not structure.faults():
-        return Leaves(leaves, is_last, guessed=False)
+        return Leaves(leaves, is_last, guessed)
 
     # Where the trees and the free list disagree about a page, either may be the one at fault.
     free = structure.free or set()
@@ -84,7 +72,6 @@ def current_leaves(file: PageFile) -> Leaves:
         and page.transaction <= commit.transaction
     ]
     newest_first = [number for _, number in sorted(doubtful, reverse=True)]
-    guessed = commit.free is None
     for table in TABLES:
         if structure.free is not None or table.name in structure.cut_off:
             tree = structure.trees.get(table.name)
@@ -99,16 +86,35 @@ def current_leaves(file: PageFile) -> Leaves:
 def _choose_commit(file: PageFile) -> tuple[Commit, bool]:
     """The newest that can be read, and whether it is sure to be the last."""
     commits = file.commits()
-    consecutive = len(commits) == 2 and commits[0].transaction == commits[1].transaction + 1
-    for commit in commits:
-        root = file.page(commit.main.root)
-        if root and root.is_main and root.transaction == commit.transaction:
-            return commit, consecutive and commit is commits[0]
-    if commits:  # with no list of tables, but the free list may still tell which pages count
-        return commits[0], consecutive
-    roots = [(page.transaction, page.number) for page in file.every_leaf() if page.is_main]
-    transaction, number = max(roots, default=(pages.NO_PAGE, pages.NO_PAGE))
-    return Commit(transaction, file.length - 1, Tree(0, 0, 1, 0, 1, 0, 0, number), None), False
+    rooted = [commit for commit in commits if _has_root(file, commit)]
+    if len(commits) == 2 and commits[0].transaction == commits[1].transaction + 1:
+        newest, older = commits
+        # The free list can stand in for a lost root. And a backup is nearly all in its last commit.
+        if (
+            rooted == [older]
+            and Structure(file, newest).free is None
+            and 2 * older.last_page > newest.last_page
+        ):
+            return older, False
+        return newest, True
+
+    # A meta page is written after its commit's other pages, which may all still be there.
+    found = [_headed_by(file, page) for page in file.every_leaf() if page.is_main]
+    for commit in found if rooted else ():
+        if commit.transaction == rooted[0].transaction + 1 and not Structure(file, commit).faults():
+            return commit, False
+    nothing = Commit(pages.NO_PAGE, file.length - 1, Tree(0, 0, 0, 0, 0, 0, 0, pages.NO_PAGE), None)
+    return (rooted or commits or sorted(found, reverse=True) or [nothing])[0], False
+
+
+def _has_root(file: PageFile, commit: Commit) -> bool:
+    root = file.page(commit.main.root)
+    return root is not None and root.is_main and root.transaction == commit.transaction
+
+
+def _headed_by(file: PageFile, root: Page) -> Commit:
+    main = Tree(0, 0, 1, 0, 1, 0, len(root.nodes), root.number)
+    return Commit(root.transaction, file.length - 1, main, None)
 
 
 def _with_strays(
@@ -133,45 +139,12 @@ def _place(file: PageFile, table: Table, number: int) -> tuple[bytes, bytes, int
     return (min(found), max(found), number) if found else None
 
 
-def _sound(file: PageFile, table: Table, node: Node) -> bytes | None:
+def sound_row(file: PageFile, table: Table, node: Node) -> bytes | None:
     row = file.value(node)
     if row is None or len(row) < 8:
         return None
     link = int.from_bytes(row[-8:-4], "little")
     return row if rows.seal(table, node.key, row[:-8], link) == row else None
-
-
-def find_names(file: PageFile) -> Names:
-    names = Names({}, {}, {})
-    for page in file.every_leaf():
-        _note_names(file, page, names)
-    return names
-
-
-def _note_names(file: PageFile, page: Page, names: Names) -> None:
-    for node in page.nodes:
-        if not node.key.startswith(catalog.THREADS) or len(node.key) < THREAD_KEY_BYTES:
-            continue
-        key, rest = node.key[:THREAD_KEY_BYTES], node.key[THREAD_KEY_BYTES:]
-        if not rest and (name := _leading_name(file.value(node) or b"")) is not None:
-            names.threads[catalog.thread_key(name)] = name  # its digest vouches for it
-        if row := _sound(file, CATALOG, node):
-            number, rest = keys.split_number(rest) if rest else (keys.unpack(row[:-8])[1], b"")
-            names.thread_keys[number] = key
-            if rest.startswith(catalog.NAMESPACES):
-                namespace = Namespace(*keys.unpack(row[:-8]))
-                names.namespaces[number, namespace.number] = namespace
-
-
-def _leading_name(row: bytes) -> str | None:
-    """A thread's record starts with its name, which damage further on leaves readable."""
-    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass", max_buffer_size=len(row))
-    unpacker.feed(row)
-    with suppress(ValueError, TypeError, msgpack.UnpackException):
-        unpacker.read_array_header()
-        if isinstance(name := unpacker.unpack(), str):
-            return name
-    return None
 
 
 def records(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:

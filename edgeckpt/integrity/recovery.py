@@ -13,7 +13,8 @@ from edgeckpt.engine.tables import CAP_KEY, CATALOG, CHECKPOINTS, ITEMS
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.integrity import rescue, steps, threads
-from edgeckpt.integrity.extraction import THREAD_KEY_BYTES, Names, is_thread_key
+from edgeckpt.integrity.extraction import THREAD_KEY_BYTES, is_thread_key
+from edgeckpt.integrity.names import Names
 from edgeckpt.integrity.reports import Problem, ThreadLoss
 from edgeckpt.items import layout, raw
 

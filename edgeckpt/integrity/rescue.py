@@ -16,8 +16,8 @@ from edgeckpt.database import Database
 from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES, Table
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
-from edgeckpt.integrity.extraction import Names
 from edgeckpt.integrity.intact import Intact
+from edgeckpt.integrity.names import Names
 from edgeckpt.values.stream import BLOCK, FRAGMENT, Stream
 
 _BATCH_BYTES = 2_000_000

@@ -20,7 +20,8 @@ from edgeckpt.engine.locks import FileLock, Presence
 from edgeckpt.errors import BusyError, CorruptionError, EdgeError, FormatError
 from edgeckpt.integrity import checking, extraction, pages
 from edgeckpt.integrity.checking import Progress
-from edgeckpt.integrity.extraction import Leaves, Names
+from edgeckpt.integrity.extraction import Leaves
+from edgeckpt.integrity.names import Names, find_names
 from edgeckpt.integrity.recovery import Recovery
 from edgeckpt.integrity.reports import SalvageReport
 from edgeckpt.items import raw
@@ -132,7 +133,7 @@ def _extract(source: str, copy: str, marker: bytes) -> tuple[Names, Leaves]:
         files.write_draft(
             copy, marker, lambda table: extraction.sound_rows(file, table, leaves.of[table])
         )
-        names = extraction.find_names(file)
+        names = find_names(file)
     files.publish_draft(copy)
     return names, leaves
 

@@ -344,13 +344,13 @@ def test_a_foreign_source_is_named_as_such(full, tmp_path):
 def test_an_encrypted_database_stays_so_unless_asked(tmp_path):
     serde, file = scenes.encrypted(), tmp_path / "file"
     with EdgeSaver(tmp_path / "old", serde=serde) as old:
-        graphs.put(old, "t", {"x": random.Random(0).randbytes(300)})
+        frames(old, "t", 1)
         state = graphs.state_of(old, "t")
     EdgeSaver(tmp_path / "plain").close()
     with pytest.raises(EncryptionError):
         export_to(old.path, file, plaintext=True)
     assert export_to(old.path, file, serde=serde).encrypted
-    assert state["x"][:20] not in file.read_bytes()
+    assert state["frame"][:20] not in file.read_bytes()
     for path, key in (("new", None), ("new", scenes.encrypted(b"x" * 16)), ("plain", serde)):
         with pytest.raises(EncryptionError):
             import_from(tmp_path / path, file, serde=key)
@@ -358,12 +358,13 @@ def test_an_encrypted_database_stays_so_unless_asked(tmp_path):
     import_from(tmp_path / "plain", file, serde=serde, plaintext=True)
 
     assert not export_to(old.path, file, serde=serde, plaintext=True, overwrite=True).encrypted
-    assert state["x"][:20] in file.read_bytes()
+    assert state["frame"][:20] in file.read_bytes()
     other = scenes.encrypted(b"y" * 16)
     import_from(tmp_path / "rekeyed", file, serde=other)
     for path, key in (("new", serde), ("plain", None), ("rekeyed", other)):
         with EdgeSaver(tmp_path / path, serde=key) as saver:
             assert graphs.state_of(saver, "t") == state
+        scenes.assert_sound(tmp_path / path, key)
 
 
 def test_a_size_cap_stops_an_import_and_costs_no_history(old, new):
@@ -381,14 +382,14 @@ def between_commits(monkeypatch, new, action):
     """Call `action` after each commit that stores a part of a large thread."""
     receive = parcels.receive
 
-    def watched(write, record, rows):
+    def watched(write, *arguments):
         def then_act(function):
             number = write(function)
             if new._db.read(trash.discarded_numbers):
                 action()
             return number
 
-        return receive(then_act, record, rows)
+        return receive(then_act, *arguments)
 
     monkeypatch.setattr(parcels, "COMMIT_BYTES", 200_000)
     monkeypatch.setattr(parcels, "receive", watched)
@@ -441,6 +442,7 @@ def test_an_import_that_was_killed_is_finished_by_the_next(old, new, tmp_path):
     killed = subprocess.run([sys.executable, "-c", KILLED, new.path, tmp_path / "file"], timeout=99)
     assert killed.returncode == 9 and new._db.read(trash.discarded_numbers)
     assert [thread.thread_id for thread in new.threads()] == ["small"]
+    scenes.assert_sound(new.path)
     report = import_from(new.path, tmp_path / "file")
     assert (report.threads, report.threads_unchanged) == (1, 1)
     assert list(new.list(None)) == list(old.list(None))

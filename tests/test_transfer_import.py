@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import sys
@@ -98,6 +99,16 @@ def test_a_source_at_rest_is_left_exactly_as_it_was(file, old, new):
     before = scenes.contents(file.parent)
     assert import_from(new.path, file).checkpoints == 6
     assert scenes.contents(file.parent) == before
+
+
+def test_a_log_left_by_a_crash_is_read_and_not_applied(file, old, new, tmp_path):
+    graphs.talk(graphs.chat(old), 2)
+    crashed = shutil.copytree(
+        file.parent, tmp_path / "crashed", ignore=lambda *_: ["old.sqlite-shm"]
+    )
+    before = scenes.contents(crashed)
+    assert import_from(new.path, crashed / file.name).checkpoints == 6
+    assert before.items() <= scenes.contents(crashed).items()
 
 
 def test_a_source_that_wakes_up_meanwhile_is_noticed(file, old, new):

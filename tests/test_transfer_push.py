@@ -90,6 +90,28 @@ def test_a_saver_that_loses_the_order_of_writes_is_found_out(full):
     assert list(far.list(None)) == []
 
 
+def test_a_checkpoint_that_came_back_changed_is_not_built_on(edge):
+    class Forgetful(InMemorySaver):
+        def put(self, config, checkpoint, metadata, versions):
+            return super().put(config, checkpoint, {}, versions)
+
+    far, where = Forgetful(), graphs.put(edge, "t", {})
+    assert push(edge.path, far).threads == 1
+    graphs.put(edge, graphs.put(edge, where, {}, user="me"), {})
+    assert all("back changed" in reasons(push(edge.path, far))["t"] for _ in range(2))
+
+
+def test_a_role_that_may_not_create_tables(edge, url, far):
+    schema = far.conn.execute("SELECT current_schema").fetchone()["current_schema"]
+    far.conn.execute(f"CREATE ROLE device LOGIN PASSWORD '{PASSWORD}'")
+    far.conn.execute(f"GRANT USAGE ON SCHEMA {schema} TO device")
+    graphs.put(edge, "t", {"x": [1]})
+    with pytest.raises(EdgeError, match="permission denied"):
+        push(edge.path, url.replace("edge:", "device:"))
+    far.conn.execute(f"GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA {schema} TO device")
+    assert push(edge.path, url.replace("edge:", "device:")).threads == 1
+
+
 def test_only_what_is_new_is_sent(edge, url, far, monkeypatch):
     graph = graphs.talk(graphs.talk(graphs.chat(edge, "delta"), 2), 1, "still")
     scenes.play(edge, ["form"])

@@ -53,7 +53,9 @@ class Landing:
             if not held < offered:
                 self.skipped.append(Skipped("thread", record.name, _DIFFERENT))
                 return
-        parcel = parcels.receive(self._write, record, parcels.rows_of(thread))
+        parcel = parcels.receive(
+            self._write, self._db.engine.codec, record, parcels.rows_of(thread)
+        )
         self._threads.append((parcel, earlier))
         self._size += parcel.size
         if parcel.number is not None or self._size >= parcels.COMMIT_BYTES:

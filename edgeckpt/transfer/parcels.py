@@ -1,5 +1,6 @@
 """A thread as its bare rows, which mean the same in any database and on any architecture."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any, NamedTuple
 from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import catalog, records, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.codec import Codec
 from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, WRITES
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import BusyError
@@ -43,19 +45,24 @@ def rows_of(thread: Thread) -> Iterator[Row]:
             yield tag, key[len(prefix) :], txn.codec.unpack(row) if table.packed else row
 
 
-def receive(write: Write, record: ThreadRecord, rows: Iterable[Row]) -> Parcel:
+def receive(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row]) -> Parcel:
     """Store all but the last commit's worth of `rows`, out of sight.
 
     They count as trash until they are published. So no reader, sweep or size cap takes them for a
     thread, and whoever next empties the trash clears up after an interruption.
     """
     parcel, size = Parcel(record, [], None), 0
-    for row in rows:
-        parcel.rows.append(row)
-        size += _weight(row)
+    stored: Counter[bytes] = Counter()  # by stream; it differs with the cipher and zstd's version
+    for tag, key, value in rows:
+        if _TABLES[tag].packed:
+            value = codec.pack(value)
+            stored[key[:1]] += len(value)
+        parcel.rows.append((tag, key, value))
+        size += _weight(parcel.rows[-1])
         if size >= COMMIT_BYTES:
             parcel, size = Parcel(record, [], write(partial(_set_aside, parcel=parcel))), 0
-    return parcel
+    log, data = (record.log[0], stored[b"L"]), (record.data[0], stored[b"D"])
+    return parcel._replace(record=replace(record, log=log, data=data))
 
 
 def publish(txn: Transaction, parcel: Parcel) -> None:

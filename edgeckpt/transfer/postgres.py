@@ -4,7 +4,7 @@ import re
 import time
 from collections import defaultdict
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from typing import Any, TypeVar
 
 import psycopg
@@ -118,11 +118,14 @@ class Link(Postgres):
             **self._settings, autocommit=True, prepare_threshold=0, row_factory=dict_row
         )
         saver = PostgresSaver(connection)
-        saver.setup()
         self.saver = carrier.carrying(saver)
         if self._own_store:
-            self.store = store = PostgresStore(connection)
-            store.setup()
+            self.store = PostgresStore(connection)
+        # A device's role may be allowed to write the tables, and not to create them.
+        with suppress(psycopg.errors.InsufficientPrivilege):
+            saver.setup()
+            if self._own_store:
+                PostgresStore(connection).setup()
 
     def _told(self, error: psycopg.Error) -> str:
         """Callers raise outside their `except`, since the error holds the connection's settings."""

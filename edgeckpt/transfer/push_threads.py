@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -49,7 +50,8 @@ class Shipment:
                 self._scratch.look(self._thread, partial(self._send, theirs=theirs))
             except Unfit:
                 if self._was_absent and self._touched:
-                    self._target.saver.delete_thread(self._name)
+                    with suppress(NotImplementedError):
+                        self._target.saver.delete_thread(self._name)
                 raise
         return bool(self._touched)
 
@@ -59,6 +61,9 @@ class Shipment:
         push_limits.require_fit(thread, self._name, self._target, theirs)
         for place in plan.writes:
             self._put_writes(self._read(thread, place))
+        if not self._target.limits_known:  # an earlier push may have stopped at one of these
+            for place in sorted(ours.keys() & theirs.keys()):
+                self._require_equal(thread, *place)
         for place in sorted(plan.checkpoints, key=lambda place: place[::-1]):
             stored = self._read(thread, place)
             parent = ours[place].parent

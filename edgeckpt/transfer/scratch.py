@@ -67,7 +67,7 @@ class Scratch:
             self._drop()
 
     def install(self, record: ThreadRecord, rows: Iterable[parcels.Row]) -> None:
-        parcel = parcels.receive(self.db.write, record, rows)
+        parcel = parcels.receive(self.db.write, self.db.engine.codec, record, rows)
 
         def publish(txn: Transaction) -> None:
             if earlier := Thread.find(txn, record.name):

@@ -55,27 +55,28 @@ def test_it_names_the_damaged_threads_and_namespaces_and_no_others(image):
     json.dumps(dataclasses.asdict(report))
 
 
-def test_it_goes_on_past_a_thread_that_crashes_lmdb(image):
-    spoil(image, WRITES, keys_in(image, WRITES, "pruned")[2])
-    spoil(image, WRITES, keys_in(image, WRITES, "clock")[0])
-    zero(image, layout_of(image).leaves["checkpoints"][2])
-    report = check(image)
-    assert any("crashes LMDB" in problem.what for problem in report.problems)
-    assert {"pruned", "clock"} < set(report.damaged_threads)
-    assert report.checkpoints >= 30
-
-
-def test_it_goes_on_past_a_thread_that_hangs(image, monkeypatch):
-    hang = (
-        "import sys, time; sys.path[:] = sys.argv[1:]\n"
+@pytest.mark.parametrize(
+    ("fate", "told"),
+    [
+        ("os.abort()", "crashes LMDB (SIGABRT)"),
+        pytest.param("time.sleep(999)", "hangs LMDB", marks=pytest.mark.slow),
+    ],
+)
+def test_it_goes_on_past_a_thread_that_kills_its_process(image, monkeypatch, fate, told):
+    """The engine keeps LMDB from the damage that we know how to make, so this fault is planted."""
+    start = (
+        "import os, sys, time; sys.path[:] = sys.argv[1:]\n"
         "from edgeckpt.integrity import child, threads\n"
         "verify = threads.verify\n"
-        "threads.verify = lambda t: time.sleep(99) if t.record.name == 'delta' else verify(t)\n"
+        f"threads.verify = lambda t: {fate} if t.record.name == 'delta' else verify(t)\n"
         "child.serve()"
     )
-    monkeypatch.setattr(child, "_START", hang)
-    monkeypatch.setattr(child, "PATIENCE", 1)
-    assert list(map(str, check(image).problems)) == ["thread 'delta': reading it hangs LMDB"]
+    monkeypatch.setattr(child, "_START", start)
+    monkeypatch.setattr(child, "PATIENCE", 3)
+    spoil(image, WRITES, keys_in(image, WRITES, "pruned")[2])
+    report = check(image)
+    assert report.damaged_threads == ["delta", "pruned"]
+    assert f"thread 'delta': reading it {told}" in map(str, report.problems)
 
 
 def test_a_child_that_is_killed_is_not_taken_for_damage(image, monkeypatch):
@@ -93,6 +94,11 @@ def test_threads_behind_a_lost_page_of_the_catalog_are_still_checked(image):
 @pytest.mark.parametrize("size", [0, 5000, 50_000])
 def test_a_file_that_is_cut_short_is_reported(image, size):
     os.truncate(image / "data.mdb", size)
+    assert not check(image).ok
+
+
+def test_a_file_that_lacks_one_byte_of_a_page_in_use_is_reported(image):
+    os.truncate(image / "data.mdb", (max(layout_of(image).used) + 1) * PAGE_SIZE - 1)
     assert not check(image).ok
 
 

@@ -12,9 +12,10 @@ from zlib import crc32
 from edgeckpt.checkpoints import catalog
 from edgeckpt.engine import rows
 from edgeckpt.engine.header import MARKER_KEY
+from edgeckpt.engine.pages import NO_PAGE, Tree
 from edgeckpt.engine.tables import BLOCKS, TABLES, Table
 from edgeckpt.integrity import pages
-from edgeckpt.integrity.pages import Commit, Node, Page, PageFile, Tree
+from edgeckpt.integrity.pages import Commit, Node, Page, PageFile
 from edgeckpt.integrity.structure import Structure
 
 THREAD_KEY_BYTES = len(catalog.thread_key(""))
@@ -76,7 +77,7 @@ def current_leaves(file: PageFile) -> Leaves:
         if structure.free is not None or table.name in structure.cut_off:
             tree = structure.trees.get(table.name)
             sure = [number for number in leaves[table] if number not in free]
-            leaves[table] = _with_strays(file, table, sure, newest_first, tree and tree.leaves)
+            leaves[table] = _with_strays(file, table, sure, newest_first, tree and tree.leaf_pages)
             # An old block holds the same bytes as its successor, at the same addresses.
             if structure.free is None and table is not BLOCKS and set(leaves[table]) - set(sure):
                 guessed = True
@@ -103,7 +104,7 @@ def _choose_commit(file: PageFile) -> tuple[Commit, bool]:
     for commit in found if rooted else ():
         if commit.transaction == rooted[0].transaction + 1 and not Structure(file, commit).faults():
             return commit, False
-    nothing = Commit(pages.NO_PAGE, file.length - 1, Tree(0, 0, 0, 0, 0, 0, 0, pages.NO_PAGE), None)
+    nothing = Commit(NO_PAGE, file.length - 1, Tree(0, 0, 0, 0, 0, 0, 0, NO_PAGE), None)
     return (rooted or commits or sorted(found, reverse=True) or [nothing])[0], False
 
 

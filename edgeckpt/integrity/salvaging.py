@@ -6,9 +6,7 @@ destination is filled from there. The last step is to give the result the name o
 
 import os
 import shutil
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from edgeckpt import keys
@@ -16,8 +14,8 @@ from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.codec import Cipher, Codec
 from edgeckpt.database import Database, StrPath, absolute
 from edgeckpt.engine import files, header
-from edgeckpt.engine.locks import FileLock, Presence
-from edgeckpt.errors import BusyError, CorruptionError, EdgeError, FormatError
+from edgeckpt.engine.locks import Presence, writers_paused
+from edgeckpt.errors import CorruptionError, EdgeError, FormatError
 from edgeckpt.integrity import checking, extraction, pages
 from edgeckpt.integrity.checking import Progress
 from edgeckpt.integrity.extraction import Leaves
@@ -31,7 +29,6 @@ if TYPE_CHECKING:
 
 _WORKSHOP = "unfinished-salvage"
 _FLUSH_INTERVAL = 60.0  # nothing counts until the end, so commits may be few and large
-_WRITER_PATIENCE = 30.0
 
 
 def salvage(
@@ -128,7 +125,7 @@ def _build(
 
 def _extract(source: str, copy: str, marker: bytes) -> tuple[Names, Leaves]:
     files.make_directory(copy)
-    with _writers_paused(source), pages.opened(source) as file:
+    with writers_paused(source), pages.opened(source) as file:
         leaves = extraction.current_leaves(file)
         files.write_draft(
             copy, marker, lambda table: extraction.sound_rows(file, table, leaves.of[table])
@@ -136,18 +133,3 @@ def _extract(source: str, copy: str, marker: bytes) -> tuple[Names, Leaves]:
         names = find_names(file)
     files.publish_draft(copy)
     return names, leaves
-
-
-@contextmanager
-def _writers_paused(source: str) -> Iterator[None]:
-    """Queue for the right to write, as a writer does, but without making or changing a file."""
-    deadline = time.monotonic() + _WRITER_PATIENCE
-    with ExitStack() as held:
-        for name in ("queue.lock", header.LOCK_FILE):
-            lock = held.enter_context(closing(FileLock(os.path.join(source, name), os.O_RDONLY)))
-            with suppress(FileNotFoundError):  # then no process has it open for writing
-                while not lock.take(shared=True, wait=False):
-                    if time.monotonic() > deadline:
-                        raise BusyError(f"{source}: a writer does not let go. Stop that process.")
-                    time.sleep(0.005)
-        yield

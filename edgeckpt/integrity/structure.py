@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from edgeckpt.engine.header import MARKER_KEY
+from edgeckpt.engine.pages import MAX_DEPTH, NO_PAGE, TREE, WORD, Tree
 from edgeckpt.engine.tables import TABLES
 from edgeckpt.integrity import pages
-from edgeckpt.integrity.pages import Commit, Node, Page, PageFile, Tree
+from edgeckpt.integrity.pages import Commit, Node, Page, PageFile
 
 _FREE_LIST, _MAIN = "the list of free pages", "the list of tables"
-_MAX_DEPTH = 32  # LMDB's own limit
 
 
 class Structure:
@@ -29,7 +29,8 @@ class Structure:
         self.free = self._read_free_list()  # None if it is damaged
 
         for node in self._walk(_MAIN, commit.main):
-            if node.flags == pages.SUBTREE and (tree := Tree.parse(node.data)):
+            if node.flags == pages.SUBTREE and len(node.data) == TREE.size:
+                tree = Tree(*TREE.unpack(node.data))
                 self.trees[node.key.removesuffix(b"\0").decode(errors="replace")] = tree
             elif (node.key, node.flags) != (MARKER_KEY, 0):
                 self._fault(_MAIN, "an entry is malformed")
@@ -58,8 +59,8 @@ class Structure:
         listed: list[int] = []
         for node in self._walk(_FREE_LIST, tree):
             record = self._file.value(node) or b""
-            whole = record and len(record) % pages.WORD.size == 0 and not node.flags & ~pages.LARGE
-            count, *numbers = [n for (n,) in pages.WORD.iter_unpack(record)] if whole else [-1]
+            whole = record and len(record) % WORD.size == 0 and not node.flags & ~pages.LARGE
+            count, *numbers = [n for (n,) in WORD.iter_unpack(record)] if whole else [-1]
             if not 0 <= count <= len(numbers):
                 self._fault(_FREE_LIST, "a record is malformed")
             listed += numbers[:count]
@@ -79,7 +80,7 @@ class Structure:
         counts: Counter[int] = Counter()
         entries, depths = 0, set()
         stack: list[tuple[int, int, bytes, bytes | None]] = []
-        if tree.root != pages.NO_PAGE:
+        if tree.root != NO_PAGE:
             stack.append((tree.root, 1, b"", None))
         while stack:
             number, depth, low, high = stack.pop()
@@ -104,12 +105,12 @@ class Structure:
                 self._enter_extents(part, page)
                 yield from page.nodes
         actual = depths or {0}, counts[pages.BRANCH], counts[pages.LEAF], entries
-        stated = {tree.depth}, tree.branches, tree.leaves, tree.entries
+        stated = {tree.depth}, tree.branch_pages, tree.leaf_pages, tree.entries
         if part not in self._faults and (actual != stated or (tree.flags and part != _FREE_LIST)):
             self._fault(part, "it differs from its record")
 
     def _enter(self, part: str, number: int, depth: int) -> Page | None:
-        page = None if number in self.used or depth > _MAX_DEPTH else self._file.page(number)
+        page = None if number in self.used or depth > MAX_DEPTH else self._file.page(number)
         if page is None:
             beyond = number >= self._file.length
             where = "lies beyond the end of the file" if beyond else "is unreadable or misplaced"
@@ -134,8 +135,8 @@ class Structure:
     @staticmethod
     def _key(part: str, node: Node) -> bytes:
         """The free list's keys are numbers in the machine's byte order."""
-        if part == _FREE_LIST and len(node.key) == pages.WORD.size:
-            return int(pages.WORD.unpack(node.key)[0]).to_bytes(8)
+        if part == _FREE_LIST and len(node.key) == WORD.size:
+            return int(WORD.unpack(node.key)[0]).to_bytes(8)
         return node.key
 
     def _fault(self, part: str, what: str) -> None:

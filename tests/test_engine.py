@@ -8,8 +8,9 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import zstandard
 
-from edgeckpt import FormatError
+from edgeckpt import CorruptionError, FormatError
 from edgeckpt.database import Database
 from edgeckpt.engine import environment, header
 from edgeckpt.engine.guard import GuardedTable
@@ -107,6 +108,13 @@ def test_threads_compress_and_decompress_at_once(tmp_path):
         assert all(pool.map(round_trips, range(4)))
 
 
+def test_a_frame_that_claims_a_huge_size_is_refused_before_it_is_allocated(tmp_path):
+    frame = b"\x28\xb5\x2f\xfd\xe0" + (1 << 40).to_bytes(8, "little") + b"\x01\0\0"
+    assert zstandard.frame_content_size(frame) == 1 << 40
+    with Database(tmp_path) as db, pytest.raises(CorruptionError):
+        db.engine.codec.unpack(b"\x01" + frame)
+
+
 def test_copies_are_private_and_hold_nothing_deleted(tmp_path):
     path, backup, secret = tmp_path / "db", tmp_path / "backup", b"a secret of some length"
     with Database(path) as db:
@@ -145,6 +153,13 @@ def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeyp
         for key in changes:
             assert txn.get(ITEMS, key) == model.get(key)
 
+    def all_leaves_are_sound(txn):
+        walker = GuardedTable(db.engine.env._guard, ITEMS, txn._snapshot.txn, []).walker()
+        leaf = walker.leaf(b"")
+        while leaf and leaf.sound:
+            leaf = walker.after(leaf)
+        return leaf is None
+
     for _ in range(6):
         changes = dict.fromkeys(rng.sample(sorted(model), len(model) // 3))
         for _ in range(150):
@@ -153,6 +168,7 @@ def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeyp
         model = {key: value for key, value in (model | changes).items() if value is not None}
         with Database(tmp_path) as db:
             db.write(change)
+            assert db.read(all_leaves_are_sound)  # among them pages that were free on opening
         with Database(tmp_path) as db, monkeypatch.context() as patch:
             if is_clear != "when examined":
                 share = 0.99 if is_clear == "by chance" else 0

@@ -101,10 +101,7 @@ class Environment:
                 self._users.discard(token)
             deadline = deadline or time.monotonic() + _READER_PATIENCE
             if time.monotonic() > deadline:
-                raise BusyError(
-                    f"{self.path}: no transaction could start for {_READER_PATIENCE:.0f} s. "
-                    "Have fewer than 126 threads and processes read it at once."
-                )
+                raise _too_busy(self.path)
             problem()
 
     def catch_up(self) -> None:
@@ -135,6 +132,8 @@ class Environment:
                 f"{self.path} does not fit in this process's address space. Raise its limit, "
                 "or prune and compact the database from a process that has room."
             )
+        if isinstance(error, lmdb.ReadersFullError):
+            return _too_busy(self.path)
         if isinstance(error, lmdb.LockError | lmdb.ReadonlyError):
             return EdgeError(f"{self.path} cannot be opened ({error}). Check its permissions.")
         return damaged(self.path, f"LMDB reports {error}")
@@ -210,7 +209,9 @@ class Environment:
             self._remap(max(_SPARE_MAP, self._file_size()))
 
     def _wait_for_a_reader_slot(self) -> None:
-        self.oldest_reader_lag()  # frees the slots of dead processes
+        with self._gate:
+            if self._env is not None:
+                self._env.reader_check()  # frees the slots of dead processes
         time.sleep(0.002)
 
     def _file_size(self) -> int:
@@ -253,7 +254,7 @@ class Environment:
                 except lmdb.MapResizedError:
                     self.limit = None  # the next commit sets it again
                 except lmdb.ReadersFullError:
-                    time.sleep(0.002)
+                    raise  # `_lend` waits for a slot
                 except lmdb.Error as error:
                     raise self.explain(error) from error
             self._opened = opened.pop_all()
@@ -319,6 +320,13 @@ def _unless_overtaken(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot
         if env.info()["last_txnid"] <= spared_until:
             return result
     raise _Overtaken
+
+
+def _too_busy(path: str) -> BusyError:
+    return BusyError(
+        f"{path}: no transaction could start. "
+        "Have fewer than 126 threads and processes read it at once."
+    )
 
 
 def closed(path: str) -> EdgeError:

@@ -48,21 +48,21 @@ class Extent(NamedTuple):
 
 
 class Page:
-    """A branch or a leaf. `nodes` has the offsets of those nodes that are safe to read.
+    """A branch or a leaf. `nodes` has the offsets of the nodes that are safe to read, and `keys`
+    their keys. A branch's first node has none, so each key starts the child after it.
 
-    `whole` says that these are all of them and fill the page as LMDB would have, so that LMDB
+    `whole` says that these are all the nodes and fill the page as LMDB would have, so that LMDB
     can read and change it. `stamp` is the number of the commit that wrote it.
     """
 
-    __slots__ = ("_body", "_separators", "extents", "is_leaf", "nodes", "number", "stamp", "whole")
+    __slots__ = ("_body", "extents", "is_leaf", "keys", "nodes", "number", "stamp", "whole")
 
     def __init__(self, data: bytes) -> None:
         self.number, self.stamp, _, kind, lower, upper = HEAD.unpack_from(data)
         self.is_leaf = leaf = not kind & _BRANCH
         self._body = body = data[HEAD.size :]
         self.extents: dict[int, Extent] = {}
-        self._separators: list[bytes] | None = None
-        nodes = set()
+        nodes: dict[int, bytes] = {}
         offsets = memoryview(body[: lower & ~1]).cast("H").tolist()
         used, unpack = 0, _NODE.unpack_from
         for offset in offsets:
@@ -80,22 +80,17 @@ class Page:
             else:
                 end = value_at + size + (size & 1)
             if end <= _BODY and key_size <= _MAX_KEY and offset not in nodes:
-                nodes.add(offset)
+                nodes[offset] = body[offset + 8 : offset + 8 + key_size]
                 used += end - offset
+        self.nodes = list(nodes)
+        self.keys = list(nodes.values())[0 if leaf else 1 :]
         self.whole = (
             kind in (_BRANCH, _LEAF)
             and 2 * len(nodes) == lower <= upper == min(nodes, default=-1) == _BODY - used
         )
-        self.nodes = offsets if self.whole else [o for o in dict.fromkeys(offsets) if o in nodes]
 
     def key(self, node: int) -> bytes:
         return self._body[node + 8 : node + 8 + _NODE.unpack_from(self._body, node)[3]]
-
-    def separators(self) -> list[bytes]:
-        """The lowest key of each of a branch's children but the first."""
-        if self._separators is None:
-            self._separators = [self.key(node) for node in self.nodes[1:]]
-        return self._separators
 
     def inline_value(self, node: int) -> bytes:
         size, _, _, key_size = _NODE.unpack_from(self._body, node)

@@ -1,6 +1,7 @@
 """Walking a table's tree without LMDB, trusting nothing in it."""
 
 from bisect import bisect_left, bisect_right
+from operator import lt
 from typing import NamedTuple
 
 from edgeckpt.engine.freelist import FreeList
@@ -31,23 +32,21 @@ class Walker:
             return Leaf(low, high, None, not self._tree.entries)
         for depth in range(1, MAX_DEPTH):
             page = self._file.page(number)
-            # The first node of a branch has no key.
-            keyed = page.nodes if page.is_leaf else page.nodes[1:]
-            if not keyed or self._free.is_stale(number):
+            keys = page.keys
+            if not keys or self._free.is_stale(number):
                 break
-            in_place = low <= page.key(keyed[0]) <= page.key(keyed[-1]) < high
-            if not in_place and not any(low <= page.key(node) < high for node in keyed):
+            # A key out of order would misplace a new row, whose link would then hide sound ones.
+            in_place = low <= keys[0] and keys[-1] < high and all(map(lt, keys, keys[1:]))
+            if not in_place and not any(low <= other < high for other in keys):
                 break
             sound &= in_place and page.whole and page.number == number
             sound &= page.stamp <= self._commit and page.is_leaf == (depth == self._tree.depth)
             if page.is_leaf:
                 sound &= all(self._is_current(page, node) for node in page.extents)
                 return Leaf(low, high, page, sound)
-            separators = page.separators()
-            sound &= separators == sorted(separators)
-            index = (bisect_left if below else bisect_right)(separators, key)
-            low = max(low, separators[index - 1]) if index else low
-            high = min(high, separators[index]) if index < len(separators) else high
+            index = (bisect_left if below else bisect_right)(keys, key)
+            low = max(low, keys[index - 1]) if index else low
+            high = min(high, keys[index]) if index < len(keys) else high
             number = page.child(page.nodes[index])
         return Leaf(low, high, None, False)
 
@@ -120,4 +119,4 @@ class WalkingCursor:
     def _enter(self, leaf: Leaf) -> None:
         page = leaf.page
         self._leaf, self._index = leaf, 0
-        self._rows = sorted((page.key(node), node) for node in page.nodes) if page else []
+        self._rows = sorted(zip(page.keys, page.nodes, strict=True)) if page else []

@@ -188,6 +188,19 @@ def test_callers_wait_at_the_bound_and_are_deferred_again_afterwards(tmp_path, m
         assert commits(tmp_path) - before <= 2 * 8  # two each time that the bound is reached
 
 
+def test_a_call_behind_one_that_passed_the_bound_is_still_deferred(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "MAX_PENDING", 100_000)
+    with Database(tmp_path, flush_interval=1000) as db, ThreadPoolExecutor() as pool:
+        before = commits(tmp_path)
+        with stalled_disk() as waiting:
+            large = pool.submit(db.write, setting(b"large", bytes(200_000)))
+            assert waiting.wait(PATIENCE)
+            small = pool.submit(db.write, setting(b"small"))
+            time.sleep(0.05)
+        large.result(), small.result()
+        assert commits(tmp_path) - before == 1 and keys_of(db) == {b"large", b"small"}
+
+
 @pytest.mark.parametrize("how", ["flush", "close", "a durable call", "garbage collection"])
 def test_pending_calls_are_stored_by(tmp_path, how):
     path = tmp_path / "db"

@@ -9,7 +9,9 @@ from functools import partial
 import pytest
 
 from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, keys
+from edgeckpt.database import Database
 from edgeckpt.engine.pages import PAGE_SIZE, TREE, WORD
+from edgeckpt.engine.tables import ITEMS
 from tests.faults import damage, script
 from tests.faults.children import Died, in_child
 from tests.faults.conftest import campaign, count
@@ -167,3 +169,18 @@ def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_p
         assert 0 < len(lost) <= len(owners) < len(state.threads)
         with pytest.raises(CorruptionError):
             saver.compact()
+
+
+def test_a_write_beside_a_key_out_of_order_hides_no_rows(tmp_path):
+    rows = {b"row %c" % letter: b"value" for letter in b"abcdefg"}
+    with Database(tmp_path) as db:
+        db.write(lambda txn: [txn.put(ITEMS, *row) for row in rows.items()])
+    saved(tmp_path, (tmp_path / "data.mdb").read_bytes().replace(b"row c", b"row C"))
+    for key in rows:
+        with Database(tmp_path) as db:
+            with suppress(CorruptionError):
+                db.write(lambda txn, key=key: txn.put(ITEMS, key + b" and a half", b""))
+            for old in rows:
+                with suppress(CorruptionError):
+                    assert db.read(lambda txn, old=old: txn.get(ITEMS, old)) == b"value"
+            assert db.read(lambda txn: txn.get(ITEMS, b"row g")) == b"value"

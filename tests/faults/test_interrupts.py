@@ -21,37 +21,48 @@ def values(n):
     return {"n": n, "text": noise(n, 3000)}
 
 
+def interrupt(work, *, after):
+    """Repeat `work` until a real SIGINT has stopped it."""
+    main, armed, sent = threading.get_ident(), threading.Lock(), []
+
+    def press():
+        with armed:
+            time.sleep(after)
+            signal.pthread_kill(main, signal.SIGINT)
+            sent.append(None)
+
+    armed.acquire()
+    threading.Thread(target=press).start()
+    try:
+        armed.release()
+        while not sent:
+            work()
+        time.sleep(1)  # ends at once, unless the signal fell into a finalizer and was dropped
+    except KeyboardInterrupt:
+        pass
+
+
 @both_modes
 def test_ctrl_c_leaves_each_call_whole_or_absent(tmp_path, flush_interval):
     def run():
         rng, returned, numbers = random.Random(1), set(), itertools.count()
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        main = threading.get_ident()
+
+        def work():
+            n = next(numbers)
+            put(saver, f"t{n % 7}", values(n), id=f"{n:06}")
+            returned.add(n)
+            for _ in range(n % 5):
+                assert state_of(saver, f"t{n % 7}") == values(n)
+
         with EdgeSaver(tmp_path, flush_interval=flush_interval) as saver:
             for _ in range(count(quick=60, full=2000)):
-                delay, armed = rng.uniform(0, 0.003), threading.Lock()
-                armed.acquire()
-
-                def press(armed=armed, delay=delay):
-                    with armed:
-                        time.sleep(delay)
-                        signal.pthread_kill(main, signal.SIGINT)
-
-                threading.Thread(target=press).start()
-                try:
-                    armed.release()
-                    while True:
-                        n = next(numbers)
-                        put(saver, f"t{n % 7}", values(n), id=f"{n:06}")
-                        returned.add(n)
-                        for _ in range(n % 5):
-                            assert state_of(saver, f"t{n % 7}") == values(n)
-                except KeyboardInterrupt:
-                    pass
+                work()
+                interrupt(work, after=rng.uniform(0, 0.003))
             saver.compact()  # would wait for ever for a transaction that had leaked
             stored = [entry for n in range(7) for entry in script.history_of(saver, f"t{n}")]
             assert all(state == values(int(id)) for id, state, _ in stored)
-            assert returned and returned <= {int(id) for id, _, _ in stored}
+            assert len(returned) < next(numbers) and returned <= {int(id) for id, _, _ in stored}
             script.assert_intact(saver)
 
     in_child(run)
@@ -63,11 +74,7 @@ def test_ctrl_c_is_heard_while_another_process_has_the_writers_lock(tmp_path):
         with EdgeSaver(tmp_path) as saver:
             lock = WriterLock(str(tmp_path))
             lock.take()
-            threading.Timer(
-                0.05, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)
-            ).start()
-            with suppress(KeyboardInterrupt):
-                put(saver, "t", values(1))
+            interrupt(lambda: put(saver, "t", values(1)), after=0.2)
             assert state_of(saver, "t") is None
             lock.close()
             put(saver, "u", values(2))
@@ -135,7 +142,11 @@ def test_a_cancelled_graph_resumes(tmp_path):
                 await asyncio.wait_for(
                     graph.ainvoke(question(turn), config()), rng.uniform(0, 0.01)
                 )
-            await graph.ainvoke(question(turn), config())  # the same ids, so nothing doubles
+            await saver._db.awrite(lambda txn: None)  # behind any call that was abandoned
+            if await saver.aget_tuple(config()):
+                await graph.ainvoke(None, config())
+            if len(messages(graph)) == 2 * turn:
+                await graph.ainvoke(question(turn), config())
         return turn + 1
 
     with EdgeSaver(tmp_path) as saver:

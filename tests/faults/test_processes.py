@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import threading
+import time
 from multiprocessing import Pipe
 
 import pytest
@@ -125,7 +126,8 @@ def test_copying_the_directory_does_not_cost_a_reader_its_snapshot(tmp_path):
 
 
 def test_readers_beyond_the_126_slots_wait_their_turn(tmp_path):
-    inside, done, leave = [], [], threading.Event()
+    inside, done, leave, (ours, theirs) = [], [], threading.Event(), Pipe()
+    latecomer = Child(lambda: theirs.recv() and state_of(EdgeSaver(tmp_path), "t"))
 
     def hold(txn):
         inside.append(None)
@@ -141,11 +143,13 @@ def test_readers_beyond_the_126_slots_wait_their_turn(tmp_path):
             for thread in threads:
                 thread.start()
             wait_until(lambda: len(inside) >= 126)
+            ours.send("open it")
+            time.sleep(0.05)
         finally:
             leave.set()
         for thread in threads:
             thread.join()
-    assert len(done) == 135
+    assert len(done) == 135 and latecomer.result() == {"n": 1}
 
 
 def address_space():

@@ -21,7 +21,7 @@ from edgeckpt.integrity.checking import Progress
 from edgeckpt.integrity.extraction import Leaves
 from edgeckpt.integrity.names import Names, find_names
 from edgeckpt.integrity.recovery import Recovery
-from edgeckpt.integrity.reports import SalvageReport
+from edgeckpt.integrity.reports import Problem, SalvageReport
 from edgeckpt.items import raw
 
 if TYPE_CHECKING:
@@ -110,14 +110,11 @@ def _build(
         recovery = Recovery(rows, db, names, mixed=leaves.guessed)
         recovery.run(progress)
         db.flush()
-        if faults := checking.problems(db):
-            raise EdgeError(
-                f"{target}: the salvaged copy fails its check ({faults[0]}), so it was removed. "
-                "Try a destination on another disk."
-            )
+        # None is expected. A flawed copy that says so is still of more use than no copy.
+        flaws = [Problem(f"the new database fails its check: {p}") for p in checking.problems(db)]
         counts = list(each_thread(db, lambda thread: thread.record.checkpoints))
         items = db.read(raw.totals).items
-    losses, found = tuple(recovery.losses), tuple(dict.fromkeys(recovery.problems))
+    losses, found = tuple(recovery.losses), tuple(dict.fromkeys(recovery.problems + flaws))
     return SalvageReport(
         source, target, len(counts), sum(counts), items, losses, found, not leaves.is_last
     )

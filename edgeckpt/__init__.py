@@ -10,16 +10,23 @@ from edgeckpt.errors import (
     EncryptionError,
     FormatError,
     InputError,
+    NotFoundError,
     ReadOnlyError,
     StorageFullError,
 )
 
 if TYPE_CHECKING:
     from edgeckpt.checkpoints.listing import ThreadInfo
+    from edgeckpt.inspection.inspector import Inspector
+    from edgeckpt.integrity.checking import check
+    from edgeckpt.integrity.salvaging import salvage
     from edgeckpt.retention.policy import Retention
     from edgeckpt.retention.sweep import SweepReport
     from edgeckpt.saver import EdgeSaver
     from edgeckpt.store import EdgeStore
+    from edgeckpt.transfer.exporting import export_to
+    from edgeckpt.transfer.importing import import_from
+    from edgeckpt.transfer.pushing import push
 
 __all__ = [
     "BusyError",
@@ -30,20 +37,33 @@ __all__ = [
     "EncryptionError",
     "FormatError",
     "InputError",
+    "Inspector",
+    "NotFoundError",
     "ReadOnlyError",
     "Retention",
     "StorageFullError",
     "SweepReport",
     "ThreadInfo",
+    "check",
+    "export_to",
+    "import_from",
+    "push",
+    "salvage",
 ]
 
 # Imported on first use: LangChain takes most of a second to load, and `--help` should not wait.
 _HOMES = {
     "EdgeSaver": "saver",
     "EdgeStore": "store",
+    "Inspector": "inspection.inspector",
     "Retention": "retention.policy",
     "SweepReport": "retention.sweep",
     "ThreadInfo": "checkpoints.listing",
+    "check": "integrity.checking",
+    "export_to": "transfer.exporting",
+    "import_from": "transfer.importing",
+    "push": "transfer.pushing",
+    "salvage": "integrity.salvaging",
 }
 
 

@@ -34,3 +34,7 @@ class ReadOnlyError(EdgeError):
 
 class BusyError(EdgeError):
     """Work that needs the database to itself found another process using it."""
+
+
+class NotFoundError(EdgeError, LookupError):
+    """There is no such database, thread, checkpoint or item."""

@@ -26,7 +26,7 @@ from edgeckpt import (
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.database import Database
-from edgeckpt.engine.tables import BLOCKS
+from edgeckpt.engine.tables import BLOCKS, CATALOG
 from edgeckpt.items import raw
 from edgeckpt.transfer import archive, parcels
 from edgeckpt.transfer.exporting import export_to
@@ -378,6 +378,10 @@ def test_a_size_cap_stops_an_import_and_costs_no_history(old, new):
     assert move(old, new).checkpoints == 8
 
 
+def in_the_trash(saver):
+    return saver._db.read(lambda txn: list(txn.scan(CATALOG, trash.TRASH)))
+
+
 def between_commits(monkeypatch, new, action):
     """Call `action` after each commit that stores a part of a large thread."""
     receive = parcels.receive
@@ -385,7 +389,7 @@ def between_commits(monkeypatch, new, action):
     def watched(write, *arguments):
         def then_act(function):
             number = write(function)
-            if new._db.read(trash.discarded_numbers):
+            if in_the_trash(new):
                 action()
             return number
 
@@ -398,7 +402,12 @@ def between_commits(monkeypatch, new, action):
 def test_a_thread_of_many_commits_is_unseen_until_the_last(old, new, monkeypatch):
     frames(old, "big", 8)
     seen = []
-    between_commits(monkeypatch, new, lambda: seen.append((new.threads(), list(new.list(None)))))
+
+    def look():
+        new.delete_thread("another")  # which empties the trash
+        seen.append((new.threads(), list(new.list(None))))
+
+    between_commits(monkeypatch, new, look)
     move(old, new)
     assert len(seen) > 2 and all(view == ([], []) for view in seen)
     assert list(new.list(None)) == list(old.list(None))
@@ -407,7 +416,7 @@ def test_a_thread_of_many_commits_is_unseen_until_the_last(old, new, monkeypatch
 
 def test_a_thread_whose_first_parts_were_cleared_away_is_not_published(old, new, monkeypatch):
     frames(old, "big", 8)
-    between_commits(monkeypatch, new, lambda: new.delete_thread("another"))
+    between_commits(monkeypatch, new, new.compact)
     with pytest.raises(BusyError, match="Import again"):
         move(old, new)
     assert new.threads() == []
@@ -440,10 +449,10 @@ def test_an_import_that_was_killed_is_finished_by_the_next(old, new, tmp_path):
     frames(old, "big", 8)
     export_to(old.path, tmp_path / "file")
     killed = subprocess.run([sys.executable, "-c", KILLED, new.path, tmp_path / "file"], timeout=99)
-    assert killed.returncode == 9 and new._db.read(trash.discarded_numbers)
+    assert killed.returncode == 9 and in_the_trash(new)
     assert [thread.thread_id for thread in new.threads()] == ["small"]
     scenes.assert_sound(new.path)
     report = import_from(new.path, tmp_path / "file")
     assert (report.threads, report.threads_unchanged) == (1, 1)
     assert list(new.list(None)) == list(old.list(None))
-    assert not new._db.read(trash.discarded_numbers) and "import.tmp" not in os.listdir(new.path)
+    assert not in_the_trash(new) and "import.tmp" not in os.listdir(new.path)

@@ -1,8 +1,11 @@
-"""Deleting a thread. It vanishes in one commit, and its rows then go a few at a time."""
+"""Deleting a thread. It vanishes in one commit, and its rows then go a few at a time.
+
+An import keeps a half-arrived thread here too, under a lease, so that a crash leaks nothing.
+"""
 
 from itertools import islice
 
-from edgeckpt import keys
+from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
@@ -11,29 +14,48 @@ from edgeckpt.engine.transaction import Transaction
 TRASH = b"x"
 THREAD_TABLES = (BLOCKS, CHECKPOINTS, WRITES, TRANSCRIPTS)
 _ROWS_PER_COMMIT = 256  # few enough for the pages that a full disk keeps in reserve
+_LEASE = 600  # seconds
 
 
 def discard(thread: Thread) -> None:
     txn = thread.txn
     txn.delete(CATALOG, thread.key)
     txn.delete(CATALOG, catalog.recent_key(thread.record.order))
-    txn.put(CATALOG, TRASH + thread.prefix, thread.key)
+    txn.put(CATALOG, TRASH + thread.prefix, keys.pack((thread.key, 0)))
+
+
+def lease(txn: Transaction, number: int, name: str) -> None:
+    """Make the rows of an unpublished thread trash, which is left alone for a while."""
+    until = timeline.now(txn).age + _LEASE
+    txn.put(CATALOG, TRASH + keys.number(number), keys.pack((catalog.thread_key(name), until)))
+
+
+def end_leases(txn: Transaction) -> None:
+    for marker, row in txn.scan(CATALOG, TRASH):
+        thread_key, until = keys.unpack(row)
+        if until:
+            txn.put(CATALOG, marker, keys.pack((thread_key, 0)))
+
+
+def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
+    """The prefix and the catalog key of each thread that may be cleared away now."""
+    found = []
+    for marker, row in txn.scan(CATALOG, TRASH):
+        thread_key, until = keys.unpack(row)
+        if not until or until < timeline.now(txn).age:
+            found.append((marker[len(TRASH) :], thread_key))
+    return found
 
 
 def empty_some(txn: Transaction) -> bool:
     """Remove rows of discarded threads, damaged or not. True once none are left."""
     allowance = _ROWS_PER_COMMIT
-    for marker, thread_key in txn.scan(CATALOG, TRASH):
-        prefix = marker[len(TRASH) :]
+    for prefix, thread_key in waiting(txn):
         for table, start in (*((t, prefix) for t in THREAD_TABLES), (CATALOG, thread_key + prefix)):
             for key, _ in islice(txn.survey(table, start), allowance):
                 txn.delete(table, key)
                 allowance -= 1
             if not allowance:
                 return False
-        txn.delete(CATALOG, marker)
+        txn.delete(CATALOG, TRASH + prefix)
     return True
-
-
-def discarded_numbers(txn: Transaction) -> list[int]:
-    return [keys.split_number(key[len(TRASH) :])[0] for key, _ in txn.scan(CATALOG, TRASH)]

@@ -11,7 +11,7 @@ import click
 
 from edgeckpt import errors
 from edgeckpt.cli import terminal
-from edgeckpt.inspection.errors import NotFoundError
+from edgeckpt.errors import NotFoundError
 
 
 class Exit(IntEnum):

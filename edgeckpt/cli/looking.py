@@ -8,7 +8,7 @@ import click
 from edgeckpt.cli import access, options, terminal, units, views
 from edgeckpt.cli.options import examples
 from edgeckpt.cli.values import Renderer
-from edgeckpt.inspection.errors import NotFoundError
+from edgeckpt.errors import NotFoundError
 
 _thread = click.argument("thread")
 _namespace = click.option("--namespace", metavar="NS", help="Look only in this namespace.")

@@ -12,8 +12,7 @@ import click
 from edgeckpt.cli import access, options, terminal, units
 from edgeckpt.cli.options import examples
 from edgeckpt.cli.values import Renderer, inline
-from edgeckpt.errors import InputError
-from edgeckpt.inspection.errors import NotFoundError
+from edgeckpt.errors import InputError, NotFoundError
 
 Namespace = tuple[str, ...]
 

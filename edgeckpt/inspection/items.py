@@ -9,15 +9,14 @@ import ormsgpack
 
 from edgeckpt.database import Database
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import InputError, StorageFullError
+from edgeckpt.errors import InputError, NotFoundError
 from edgeckpt.inspection import plain
-from edgeckpt.inspection.errors import NotFoundError
 from edgeckpt.items import layout, raw, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import Namespace
+from edgeckpt.retention.items import remove_in_steps
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_STEP = 256  # items removed in one commit
 _SAMPLE = 16
 
 
@@ -83,18 +82,7 @@ def delete_under(db: Database, prefix: Namespace) -> int:
     """In several commits, which shrink to fit a full disk."""
     if not prefix:
         raise InputError("an empty prefix would delete every item. Name one.")
-    total, step = 0, _STEP
-    while True:
-        try:
-            count = db.write(partial(raw.delete_some, prefix=prefix, limit=step), frees=True)
-        except StorageFullError:
-            if step == 1:
-                raise
-            step = max(1, step // 8)
-            continue
-        total += count
-        if count < step:
-            return total
+    return remove_in_steps(db, lambda txn, limit: raw.delete_some(txn, prefix, limit))
 
 
 def _require_stock_serializer(txn: Transaction) -> None:

@@ -5,8 +5,7 @@ from edgeckpt.checkpoints.catalog import Thread, naming
 from edgeckpt.checkpoints.records import Address
 from edgeckpt.database import Database
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import InputError
-from edgeckpt.inspection.errors import NotFoundError
+from edgeckpt.errors import InputError, NotFoundError
 
 _CANDIDATES_NAMED = 3
 

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from edgeckpt.database import Database, StrPath, absolute
 from edgeckpt.engine import files, header
-from edgeckpt.inspection.errors import NotFoundError
+from edgeckpt.errors import NotFoundError
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol

@@ -94,7 +94,7 @@ def full(engine: Engine, cap: int) -> StorageFullError:
 
 
 def _empty_trash(db: _Direct) -> bool:
-    found = bool(db.read(trash.discarded_numbers))
+    found = bool(db.read(trash.waiting))
     removal.empty_trash(db)
     return found
 

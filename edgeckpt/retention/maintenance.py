@@ -1,6 +1,7 @@
 """Work on the database as a whole: compaction, and changing the size cap."""
 
 from edgeckpt import keys
+from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.database import Database
@@ -16,6 +17,7 @@ from edgeckpt.retention.policy import require_cap
 def compact(db: Database, timeout: float) -> None:
     db.require_writable()
     db.flush()
+    db.write(trash.end_leases, frees=True)
     removal.empty_trash(db)
     for record in each_thread(db, lambda thread: thread.record):
         if record.hidden or record.littered:

@@ -30,8 +30,8 @@ def delete_thread(db: Remover, name: str) -> None:
 
 
 def empty_trash(db: Remover) -> None:
-    while not db.write(trash.empty_some, frees=True):
-        pass
+    while db.read(trash.waiting):
+        db.write(trash.empty_some, frees=True)
 
 
 def keep_last(db: Remover, name: str, count: int) -> None:
@@ -89,5 +89,4 @@ def remove(
         except StorageFullError:
             if thorough:  # otherwise the removal stands, and only some of its space is not back
                 raise
-    if db.read(trash.discarded_numbers):
-        empty_trash(db)
+    empty_trash(db)

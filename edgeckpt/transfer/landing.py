@@ -36,8 +36,8 @@ class Landing:
             ("threads", "checkpoints", "items", "threads_unchanged", "items_unchanged"), 0
         )
         self.skipped: list[Skipped] = []
-        if db.read(trash.discarded_numbers):  # perhaps of an import that was cut short
-            removal.empty_trash(db)
+        db.write(trash.end_leases, frees=True)  # of an import that was cut short
+        removal.empty_trash(db)
 
     def add_thread(self, thread: Thread, record: ThreadRecord) -> None:
         """Take `thread` of another database, under the name and dates in `record`."""
@@ -83,8 +83,7 @@ class Landing:
                     self._counts["checkpoints"] += parcel.record.checkpoints - before
                 else:
                     self.skipped.append(Skipped("thread", parcel.record.name, _IN_USE))
-            if self._db.read(trash.discarded_numbers):
-                removal.empty_trash(self._db)
+            removal.empty_trash(self._db)
         if items:
             self._put_items(items)
 

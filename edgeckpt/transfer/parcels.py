@@ -49,7 +49,7 @@ def receive(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row
     """Store all but the last commit's worth of `rows`, out of sight.
 
     They count as trash until they are published. So no reader, sweep or size cap takes them for a
-    thread, and whoever next empties the trash clears up after an interruption.
+    thread, and after an interruption they are cleared away with the rest.
     """
     parcel, size = Parcel(record, [], None), 0
     stored: Counter[bytes] = Counter()  # by stream; it differs with the cipher and zstd's version
@@ -83,9 +83,8 @@ def publish(txn: Transaction, parcel: Parcel) -> None:
 
 def _set_aside(txn: Transaction, parcel: Parcel) -> int:
     number = _store(txn, parcel)
-    prefix = keys.number(number)
-    txn.put(CATALOG, trash.TRASH + prefix, catalog.thread_key(parcel.record.name))
-    txn.put(BLOCKS, prefix, b"")  # the first row that emptying the trash would take
+    trash.lease(txn, number, parcel.record.name)
+    txn.put(BLOCKS, keys.number(number), b"")  # the first row that emptying the trash would take
     return number
 
 
@@ -95,8 +94,8 @@ def _store(txn: Transaction, parcel: Parcel) -> int:
         number = catalog.new_number(txn)
     elif txn.get(BLOCKS, keys.number(number)) is None:
         raise BusyError(
-            f"{txn.codec.path}: a sweep or a deletion cleared thread {record.name!r} away while "
-            "it was arriving. Import again, with the agent stopped if this recurs."
+            f"{txn.codec.path}: thread {record.name!r} was cleared away while it was arriving, "
+            "by a compaction or after a long pause. Import again."
         )
     prefix = keys.number(number)
     catalog_prefix = catalog.thread_key(record.name) + prefix

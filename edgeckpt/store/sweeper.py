@@ -1,0 +1,50 @@
+"""The thread that sweeps a store's expired items."""
+
+import threading
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+
+from edgeckpt.background import Periodic
+from edgeckpt.store.ttl import Lifetimes
+
+
+class _Run:
+    """One spell of sweeping. It ends when its future does, or when it is collected."""
+
+    def __init__(self, lifetimes: Lifetimes, seconds: float) -> None:
+        self._lifetimes = lifetimes
+        self.seconds = seconds
+        self.future: Future[None] = Future()
+        self.periodic = periodic = Periodic(self._sweep, seconds, "edgeckpt-ttl")
+        self.future.add_done_callback(lambda _: periodic.stop(0))
+
+    def _sweep(self) -> None:
+        self._lifetimes.sweep(stopping=self.future.done)
+
+    def stop(self, timeout: float | None) -> bool:
+        with suppress(InvalidStateError):  # it was cancelled, or stopped before
+            self.future.set_result(None)
+        return self.periodic.stop(timeout)
+
+
+class Sweeper:
+    def __init__(self, lifetimes: Lifetimes) -> None:
+        self._lifetimes = lifetimes
+        self._run: _Run | None = None
+        self._starting = threading.Lock()
+
+    def start(self, seconds: float) -> Future[None]:
+        with self._starting:
+            run = self._run
+            if run is None or run.future.done() or run.seconds != seconds:
+                self.stop()
+                run = self._run = _Run(self._lifetimes, seconds)
+            run.periodic.ensure_running()
+            return run.future
+
+    def stop(self, timeout: float | None = None) -> bool:
+        return self._run is None or self._run.stop(timeout)
+
+    def resume_after_fork(self) -> None:
+        if self._run is not None:
+            self._run.periodic.ensure_running()

@@ -1,0 +1,177 @@
+"""Time to live: its settings, the refreshes that reads earn, and sweeping."""
+
+import atexit
+import logging
+import math
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import partial
+from itertools import islice, takewhile
+
+from langgraph.store.base import TTLConfig
+
+from edgeckpt import timeline
+from edgeckpt.database import Database
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.items import layout, reading
+from edgeckpt.items.editor import Editor
+from edgeckpt.items.layout import Row
+from edgeckpt.retention.items import remove_in_steps
+
+logger = logging.getLogger("edgeckpt")
+
+# A refresh is stored when half of the life that other processes see has passed, within these.
+_SOONEST, _LATEST = 0.1, 60.0
+_MOST_PENDING = 10_000
+_STEP = 256  # items changed in one commit
+_RECORD_AGE_EVERY = 900.0  # seconds; what a reboot can add to an item's life while sweeps run
+
+
+def minutes(value: object, name: str, path: str) -> float | None:
+    if value is None:
+        return None
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e15:
+        raise InputError(f"{path}: {name} is {value!r}. Give a positive number of minutes or None.")
+    return float(value)
+
+
+def checked_config(config: TTLConfig | None, path: str) -> TTLConfig | None:
+    if config is None:
+        return None
+    known = TTLConfig.__annotations__.keys()
+    if not isinstance(config, Mapping) or config.keys() - known:
+        raise InputError(f"{path}: ttl is {config!r}. Give a dict of any of {', '.join(known)}.")
+    minutes(config.get("default_ttl"), "default_ttl", path)
+    minutes(config.get("sweep_interval_minutes"), "sweep_interval_minutes", path)
+    return TTLConfig(**config)
+
+
+class Lifetimes:
+    """A read's refresh holds here at once, and is stored later, many in one commit."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._recorded_age = -math.inf
+        self._start_afresh()
+        _instances.add(self)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._pending: dict[bytes, int] = {}  # an item's address -> its new expiry
+        self._timer: threading.Timer | None = None
+        self._due = math.inf
+
+    def is_expired(self, row: Row, age: float) -> bool:
+        if row.expires is None:
+            return False
+        now = layout.milliseconds(age)
+        return row.expires <= now and self._pending.get(row.address, 0) <= now
+
+    def refresh(self, row: Row, age: float) -> None:
+        if row.ttl is None or row.expires is None or self._db.readonly:
+            return
+        with self._lock:
+            self._pending[row.address] = layout.milliseconds(age + row.ttl * 60)
+            crowded = len(self._pending) >= _MOST_PENDING
+            self._store_within(0 if crowded else (row.expires / 1000 - age) / 2)
+
+    def _store_within(self, seconds: float) -> None:
+        seconds = max(_SOONEST, min(seconds, _LATEST))
+        if time.monotonic() + seconds < self._due - _SOONEST / 2:
+            self._cancel_timer()
+            self._due = time.monotonic() + seconds
+            self._timer = threading.Timer(seconds, self.flush_or_log)
+            self._timer.name, self._timer.daemon = "edgeckpt-refresh", True
+            _flush_when_a_worker_exits()
+            with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
+                self._timer.start()
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer, self._due = None, math.inf
+
+    def flush(self) -> None:
+        """A refresh stays pending until it is stored, so a failure here loses none."""
+        with self._lock:
+            self._cancel_timer()
+            refreshes = list(self._pending.items())
+        for start in range(0, len(refreshes), _STEP):
+            step = refreshes[start : start + _STEP]
+            # It takes no room, and a full disk must not make what is in use expire.
+            self._db.write(partial(_extend, step), frees=True)
+            with self._lock:
+                for address, expires in step:
+                    if self._pending.get(address) == expires:
+                        del self._pending[address]
+
+    def flush_or_log(self) -> None:
+        try:
+            self.flush()
+        except EdgeError:
+            if not self._db.closed:
+                logger.exception("could not store TTL refreshes, and will try again")
+                with self._lock:
+                    self._store_within(_LATEST)
+
+    def sweep(self, stopping: Callable[[], bool] = bool) -> int:
+        self._db.require_writable()
+        removed = remove_in_steps(
+            self._db, lambda txn, limit: 0 if stopping() else self._remove_expired(txn, limit)
+        )
+        # Time counts across a reboot only as far as it was recorded.
+        age = self._db.read(lambda txn: any(reading.by_expiry(txn)) and timeline.now(txn).age)
+        if age and age - self._recorded_age >= _RECORD_AGE_EVERY:
+            self._db.write(lambda txn: timeline.record(txn, timeline.now(txn)), frees=True)
+            self._recorded_age = age
+        return removed
+
+    def _remove_expired(self, txn: Transaction, limit: int) -> int:
+        age = timeline.now(txn).age
+        now = layout.milliseconds(age)
+        due = takewhile(lambda row: (row.expires or 0) <= now, reading.by_expiry(txn))
+        rows = list(islice((row for row in due if self.is_expired(row, age)), limit))
+        with Editor(txn) as editor:
+            for row in rows:
+                editor.remove(row)
+        return len(rows)
+
+
+def _extend(refreshes: list[tuple[bytes, int]], txn: Transaction) -> None:
+    with Editor(txn) as editor:
+        for address, expires in refreshes:
+            # An item that has been put again since has another address, and a life of its own.
+            if row := reading.row_if_any(txn, *layout.split_address(address)):
+                editor.extend_life(row, expires)
+
+
+_instances: weakref.WeakSet[Lifetimes] = weakref.WeakSet()
+_watched_pid = 0
+
+
+@atexit.register
+def _flush_all() -> None:
+    for lifetimes in list(_instances):
+        lifetimes.flush_or_log()
+
+
+def _flush_when_a_worker_exits() -> None:
+    """A multiprocessing child skips atexit."""
+    global _watched_pid
+    if _watched_pid != os.getpid() and (util := sys.modules.get("multiprocessing.util")):
+        _watched_pid = os.getpid()
+        util.Finalize(None, _flush_all, exitpriority=0)
+
+
+def _leave_refreshes_to_the_parent() -> None:
+    for lifetimes in _instances:
+        lifetimes._start_afresh()
+
+
+os.register_at_fork(after_in_child=_leave_refreshes_to_the_parent)

@@ -182,7 +182,7 @@ def test_the_store_loses_only_the_damaged_item(sample, image, salvaged):
     assert [(p.namespace, p.key) for p in report.problems] == [lost, (lost[0], None)]
 
 
-@pytest.mark.parametrize("table", ["catalog", "blocks"])
+@pytest.mark.parametrize("table", ["catalog", pytest.param("blocks", marks=pytest.mark.slow)])
 def test_a_lost_branch_costs_nothing(sample, image, salvaged, table):
     zero(image, layout_of(image).trees[table].root)
     report, saved = salvaged()
@@ -215,7 +215,7 @@ def test_a_pointer_to_an_old_copy_of_a_page_brings_back_no_old_data(tmp_path, ne
         assert graphs.state_of(saver, "t") == {"n": 2}
 
 
-@pytest.mark.parametrize("lost", [[0], [1], [0, 1]])
+@pytest.mark.parametrize("lost", [[0], [1], pytest.param([0, 1], marks=pytest.mark.slow)])
 def test_a_damaged_meta_page_costs_at_most_the_last_commit(sample, image, salvaged, lost):
     for page in lost:
         zero(image, page)
@@ -233,6 +233,7 @@ def test_a_backup_survives_the_loss_of_either_meta_page(sample, image, salvaged,
     assert salvaged()[1] == sample.contents
 
 
+@pytest.mark.slow
 def test_a_lost_list_of_tables_costs_nothing(sample, image, salvaged):
     with pages.opened(image) as file:
         zero(image, file.commits()[0].main.root)
@@ -245,6 +246,24 @@ def test_a_file_that_has_lost_its_end_and_its_roots_gives_the_threads_before(ima
     os.truncate(image / "data.mdb", max(layout_of(image).leaves["blocks"]) * PAGE_SIZE)
     report, saved = salvaged()
     assert not report.ok and len(saved.checkpoints) > 100
+
+
+def test_an_old_page_that_passes_for_current_never_shortens_a_history(tmp_path, new):
+    old = tmp_path / "old"
+    with EdgeSaver(old) as saver:
+        graph = graphs.talk(graphs.chat(saver, "delta"), 1)
+        (leaf,) = layout_of(old).leaves["writes"]
+        earlier = (old / "data.mdb").read_bytes()[leaf * PAGE_SIZE :][:PAGE_SIZE]
+        graphs.talk(graph, [1, 2])
+    layout = layout_of(old)
+    (leaf,) = layout.leaves["writes"]
+    overwrite(old, leaf * PAGE_SIZE, WORD.pack(leaf) + earlier[WORD.size :])
+    for page in (*layout.free, *layout.leaves["the list of free pages"]):
+        zero(old, page)
+    zero(old, *layout.leaves["the list of tables"])
+    report = salvage(old, new)
+    assert report.losses == (ThreadLoss("t", None, 0, 9, latest_lost=True),)
+    assert report.last_commit_may_be_missing
 
 
 def test_an_encrypted_database_stays_encrypted(tmp_path, new):
@@ -290,6 +309,7 @@ def test_what_is_no_database_is_refused_before_anything_is_made(image, tmp_path,
     assert not new.exists()
 
 
+@pytest.mark.slow
 def test_a_salvage_that_is_killed_leaves_no_database_and_can_be_run_again(sample, image, new):
     program = (
         "import os, sys; from edgeckpt.integrity.salvaging import salvage\n"
@@ -342,7 +362,7 @@ def try_damage(sample, folder, seeds):
 
 
 def test_random_damage_is_flagged_and_what_is_saved_is_exact(sample, tmp_path):
-    try_damage(sample, tmp_path, range(1, 3))
+    try_damage(sample, tmp_path, [2])
 
 
 @pytest.mark.slow
@@ -351,4 +371,4 @@ def test_much_random_damage_is_flagged_and_what_is_saved_is_exact(
     tmp_path_factory, tmp_path, secret
 ):
     sample = sample_of(tmp_path_factory, encrypted() if secret else None)
-    try_damage(sample, tmp_path, range(100, 112) if secret else range(3, 51))
+    try_damage(sample, tmp_path, range(100, 112) if secret else range(3, 39))

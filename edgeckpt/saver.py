@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import builtins
+import os
 import random
 import time
 import weakref
@@ -43,7 +44,8 @@ from edgeckpt.serializer import Serializer, cipher_of
 
 T = TypeVar("T")
 
-_random = random.SystemRandom()  # untouched by a program's seed, and not repeated after a fork
+_random = random.Random()  # untouched by a program's seed
+os.register_at_fork(after_in_child=_random.seed)
 _latencies: weakref.WeakKeyDictionary[object, dict[str, stats.Latency]] = (
     weakref.WeakKeyDictionary()
 )

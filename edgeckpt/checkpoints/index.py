@@ -20,8 +20,11 @@ def find(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | No
         return None
     if namespace.head and namespace.head[1] == checkpoint_id:
         return at(thread, namespace, namespace.head)
+    record = thread.record
+    if namespace.head and checkpoint_id > namespace.head[1] and not (record.epoch or record.hidden):
+        return None
     prefix = thread.prefix_of(namespace)
-    if thread.record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
+    if record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
         return at(thread, namespace, (keys.unpack(epoch), checkpoint_id))
     row = thread.txn.get(CHECKPOINTS, prefix + keys.number(0) + text)
     return None if row is None else Entry(0, checkpoint_id, Row(*keys.unpack(row)))

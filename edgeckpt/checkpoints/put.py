@@ -28,7 +28,7 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     """
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
-    replaced = _stored_already(thread, namespace, new.id)
+    replaced = index.find(thread, namespace, new.id)
     parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
     parent = index.header(thread, parent_entry) if parent_entry else None
     if new.parent and not parent and not replaced:
@@ -55,7 +55,7 @@ def put_writes(txn: Transaction, new: NewWrites) -> None:
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
     key = writes.task_key(thread, namespace, new.id, new.task_id)
-    stored = {write.slot: write for write in writes.of_task(thread, key)}
+    stored = {write.slot: write for write in writes.of_task(thread, namespace, key)}
     fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}
     if not fresh:
         return
@@ -73,7 +73,7 @@ def put_writes(txn: Transaction, new: NewWrites) -> None:
             )
             candidates.note(channel, ref)
         stored[slot] = Write(new.task_path, new.task_id, slot, channel, ref)
-    writes.store(thread, key, list(stored.values()))
+    writes.store(thread, namespace, key, list(stored.values()))
     if (
         (namespace.head is None or namespace.head[1] != new.id)
         and not all(is_control(channel) for _, channel, _ in fresh.values())
@@ -93,13 +93,6 @@ def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bo
     namespace = thread.namespace(missing.namespace) if thread else None
     seen = txn.cache.get(("seen", missing.thread, missing.namespace))
     return seen == missing.id or (namespace is not None and namespace.pruned)
-
-
-def _stored_already(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
-    record = thread.record
-    if namespace.head and checkpoint_id > namespace.head[1] and not (record.epoch or record.hidden):
-        return None
-    return index.find(thread, namespace, checkpoint_id)
 
 
 def _require_no_ancestors(thread: Thread, new: NewCheckpoint) -> None:

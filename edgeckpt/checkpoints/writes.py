@@ -21,7 +21,10 @@ class Task(NamedTuple):
 
 def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
     """In the order in which LangGraph applies them."""
-    rows = thread.txn.scan(WRITES, _prefix(thread, namespace, checkpoint_id))
+    prefix = _prefix(thread, namespace, checkpoint_id)
+    if _is_past_the_last(thread, namespace, prefix):
+        return []
+    rows = thread.txn.scan(WRITES, prefix)
     found = [write for _, row in rows for write in at(thread, keys.unpack(row)[0])]
     found.sort()
     return found
@@ -31,8 +34,8 @@ def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: 
     return _prefix(thread, namespace, checkpoint_id) + keys.digest(task_id, _TASK_DIGEST)
 
 
-def of_task(thread: Thread, key: bytes) -> list[Write]:
-    row = thread.txn.get(WRITES, key)
+def of_task(thread: Thread, namespace: Namespace, key: bytes) -> list[Write]:
+    row = None if _is_past_the_last(thread, namespace, key) else thread.txn.get(WRITES, key)
     return [] if row is None else at(thread, keys.unpack(row)[0])
 
 
@@ -41,11 +44,14 @@ def at(thread: Thread, record: Span) -> list[Write]:
     return [Write(path, task_id, slot, channel, ref) for path, slot, channel, ref in writes]
 
 
-def store(thread: Thread, key: bytes, writes: Sequence[Write]) -> None:
+def store(thread: Thread, namespace: Namespace, key: bytes, writes: Sequence[Write]) -> None:
     """Set all the writes of one task."""
     entries = [(write.task_path, write.slot, write.channel, write.value) for write in writes]
     record = thread.append((writes[0].task_id, entries))
     thread.txn.put(WRITES, key, keys.pack((record, int(thread.record.age * 1000))))
+    facts, prefix = thread.txn.facts, thread.prefix_of(namespace)
+    if facts and key > facts.get(prefix, key):
+        facts[prefix] = key
 
 
 def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:
@@ -58,6 +64,16 @@ def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:
 def remove(thread: Thread, task: Task) -> None:
     thread.txn.delete(WRITES, task.key)
     thread.record.tasks -= 1
+
+
+def _is_past_the_last(thread: Thread, namespace: Namespace, key: bytes) -> bool:
+    """A run's next writes sort above all that are stored, which saves looking for them."""
+    facts, prefix = thread.txn.facts, thread.prefix_of(namespace)
+    if facts is None:
+        return False
+    if prefix not in facts:
+        facts[prefix] = next(thread.txn.scan_back(WRITES, prefix), (b"", b""))[0]
+    return bool(key > facts[prefix])
 
 
 def _prefix(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:

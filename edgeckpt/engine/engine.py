@@ -62,9 +62,9 @@ class Engine:
         # Only the main thread gets KeyboardInterrupt, so it is kept out of the writer's insides.
         if threading.current_thread() is threading.main_thread():
             self.writer.post(call)
+            done.acquire()
         else:
-            self.writer.stage(call)
-        done.acquire()
+            self.writer.run(call, done)
         return _outcome(call)
 
     async def awrite(self, call: Call) -> Any:

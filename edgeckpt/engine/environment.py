@@ -46,16 +46,17 @@ class Environment:
         self._opened = ExitStack()  # closes LMDB and what was opened with it
         self._unlocked = False
         self._known_size = 0
+        self.own_commit = -1  # the newest commit that this process made or has seen as a writer
         self.limit: int | None = None
         self._closed = False
         self._gate = threading.RLock()
         self._users: set[object] = set()
 
-    def read(self, use: Callable[[Snapshot], T]) -> T:
-        """Call `use` in a read transaction. It must not start another."""
+    def read(self, use: Callable[[Snapshot], T], *, lazily: bool = False) -> T:
+        """Call `use` in a read transaction, which may begin `lazily`. It must not start another."""
         try:
             try:
-                return self._lend(use, write=False)
+                return self._lend(use, write=False, lazily=lazily)
             except _Overtaken:
                 with files.explained(self.path), writers_paused(self.path):
                     return self._lend(use, write=False)
@@ -67,17 +68,19 @@ class Environment:
         except lmdb.Error as error:
             raise self.explain(error) from error
 
-    def write(self, use: Callable[[Snapshot], T]) -> T:
+    def write(self, use: Callable[[Snapshot], None]) -> None:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
         try:
-            return self._lend(use, write=True)
+            self._lend(use, write=True)
+            with self._gate:
+                self.own_commit = self.last_commit() if self._env else -1
         except lmdb.Error:
             with self._gate:
                 if self._env is not None:
                     header.forget_failed_commit(self.descriptor)
             raise
 
-    def _lend(self, use: Callable[[Snapshot], T], *, write: bool) -> T:
+    def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
         token = object()
         deadline = None
         while True:
@@ -85,9 +88,15 @@ class Environment:
                 with self._gate:
                     env = self._env or self._open()
                     self._users.add(token)
+                guard = None if write else self._guard
+                if lazily:
+                    snapshot = Snapshot(self.path, env, None, self._handles, guard)
+                    try:
+                        return use(snapshot)
+                    finally:
+                        snapshot.end()
                 with env.begin(write=write, buffers=True) as txn:
-                    guard = None if write else self._guard
-                    snapshot = Snapshot(self.path, txn, self._handles, guard)
+                    snapshot = Snapshot(self.path, env, txn, self._handles, guard)
                     return (
                         _unless_overtaken(env, use, snapshot) if self._unlocked else use(snapshot)
                     )
@@ -115,8 +124,9 @@ class Environment:
         except lmdb.Error as error:
             raise self.explain(error) from error
 
-    def is_behind(self, snapshot: Snapshot) -> bool:
-        return bool(self._env.info()["last_txnid"] > snapshot.txn.id())
+    def last_commit(self) -> int:
+        """The number of the newest commit in the file. Call it inside `read`."""
+        return int(self._env.info()["last_txnid"])
 
     def file_size_for_commit(self) -> int:
         """A killed reader's slot pins every freed page, so growth is the time to look for one."""

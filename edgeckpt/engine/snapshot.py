@@ -1,5 +1,6 @@
 """One LMDB transaction, with checked access to its tables."""
 
+from bisect import bisect_right
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -12,10 +13,24 @@ from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 class Snapshot:
     """A write transaction has no guard: its keys have passed `require_writable`."""
 
-    __slots__ = ("_guard", "_handles", "_path", "txn")
+    __slots__ = ("_env", "_guard", "_handles", "_path", "_txn")
 
-    def __init__(self, path: str, txn: Any, handles: dict[bytes, Any], guard: Guard | None) -> None:
-        self._path, self.txn, self._handles, self._guard = path, txn, handles, guard
+    def __init__(
+        self, path: str, env: Any, txn: Any, handles: dict[bytes, Any], guard: Guard | None
+    ) -> None:
+        """Without `txn`, a read transaction begins when one is first needed, and `end` ends it."""
+        self._path, self._env, self._txn = path, env, txn
+        self._handles, self._guard = handles, guard
+
+    @property
+    def txn(self) -> Any:
+        if self._txn is None:
+            self._txn = self._env.begin(buffers=True)
+        return self._txn
+
+    def end(self) -> None:
+        if self._txn is not None:
+            self._txn.abort()
 
     def rows(self, table: Table) -> Rows:
         txn, guard = self.txn, self._guard
@@ -30,7 +45,8 @@ class Snapshot:
         if not guard.free.sound:
             raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
         for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
-            if (edges := guard.unfinished.get(key[:1])) is not None:
+            edges = guard.unfinished.get(key[:1])
+            if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
 
     def live_pages(self, changed: Collection[Table] = ()) -> int:

@@ -1,6 +1,6 @@
 """What the layers above see of the engine: one consistent view, and changes on top of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from edgeckpt import keys
@@ -11,6 +11,7 @@ from edgeckpt.engine.header import PAGE_SIZE
 from edgeckpt.engine.layer import Changes, Layer
 from edgeckpt.engine.rows import FIRST_KEY
 from edgeckpt.engine.tables import Table
+from edgeckpt.engine.warm import Warm
 from edgeckpt.errors import CorruptionError
 
 _Stored = TypeVar("_Stored", memoryview, memoryview | None)
@@ -25,16 +26,27 @@ class Transaction:
     first step.
     """
 
-    __slots__ = ("_layers", "_snapshot", "cache", "changes", "codec")
+    __slots__ = ("_layers", "_snapshot", "_warm", "cache", "changes", "codec")
 
     def __init__(
-        self, snapshot: Snapshot, layers: Sequence[Layer], codec: Codec, cache: Cache
+        self,
+        snapshot: Snapshot,
+        layers: Sequence[Layer],
+        codec: Codec,
+        cache: Cache,
+        warm: Warm | None = None,
     ) -> None:
         self._snapshot = snapshot
         self._layers = layers  # newest first
+        self._warm = warm
         self.codec = codec
         self.cache = cache
         self.changes: Changes = {}
+
+    @property
+    def facts(self) -> dict[Hashable, Any] | None:
+        """Notes for the next writing call. They are dropped if another process writes."""
+        return self._warm.facts if self._warm else None
 
     def get(self, table: Table, key: bytes) -> bytes | None:
         value = self._find(table, key)
@@ -101,11 +113,17 @@ class Transaction:
         value = self.changes.get(tagged, _UNCHANGED)
         if value is not _UNCHANGED:
             return value
+        warm = self._warm
+        if warm and (value := warm.rows.get(tagged, _UNCHANGED)) is not _UNCHANGED:
+            return value
         for layer in self._layers:
             value = layer.changes.get(tagged, _UNCHANGED)
             if value is not _UNCHANGED:
                 return value
-        return self._snapshot.rows(table).get(key)
+        stored = self._snapshot.rows(table).get(key)
+        if warm and not table.packed:
+            warm.note(tagged, None if stored is None else bytes(stored))
+        return stored
 
     def _plain(self, table: Table, value: bytes | memoryview) -> bytes:
         if table.packed and type(value) is not bytes:

@@ -20,13 +20,15 @@ from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.environment import Environment, Snapshot, closed
 from edgeckpt.engine.layer import Changes, Layer, weigh
 from edgeckpt.engine.locks import WriterLock
+from edgeckpt.engine.patience import Patience
 from edgeckpt.engine.transaction import Transaction
+from edgeckpt.engine.warm import Warm
 from edgeckpt.errors import EdgeError
 
 MAX_PENDING = 8_000_000  # bytes in a deferred batch; the call that would pass it waits for the disk
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Call:
     """A function to run in a transaction. It may be run again, so it changes nothing else."""
 
@@ -36,6 +38,7 @@ class Call:
     frees: bool = False  # it removes data, so it may use the pages reserved for that
     patient: bool = False  # another call usually follows, and may share its commit
     alone: bool = False  # it runs with nothing pending, and is given no transaction
+    attended: bool = False  # its own thread will come and commit it, if nobody has by then
     result: Any = None
     error: BaseException | None = None
 
@@ -50,12 +53,17 @@ class _Batch:
     open: bool = True
     failed: bool = False
 
+    @property
+    def attended(self) -> bool:
+        return bool(self.calls) and all(call.attended for call in self.calls)
+
 
 class Writer:
     def __init__(self, env: Environment, codec: Codec) -> None:
         self._env, self._codec = env, codec
         self.lock = WriterLock(env.path)
         self.cache = Cache()
+        self._warm = Warm()
         self.commits = 0
         self._mutex = threading.Lock()
         self._turn = threading.Condition(self._mutex)  # callers wait here
@@ -67,7 +75,8 @@ class Writer:
         self._draining = False  # no call is staged until all batches have been committed
         self._unreported: BaseException | None = None
         self._closed = self._inbox_closed = False
-        self._commit_seconds = 0.0
+        self._committing = False
+        self._patience = Patience()
         self._inbox: queue.SimpleQueue[Call | None] = queue.SimpleQueue()
         self._threads: list[threading.Thread] = []
 
@@ -109,8 +118,35 @@ class Writer:
                 raise closed(self._env.path)
             self._inbox.put(call)
 
-    def stage(self, call: Call) -> None:
-        """Stage `call` on this thread. It reports through `call.finished`, never by raising."""
+    def run(self, call: Call, done: "threading.Lock") -> None:
+        """Stage `call` and commit it on this thread, until `call.finished` releases `done`.
+
+        Waking the committer, and being woken by it, would take as long as a fast disk does.
+        """
+        call.attended = True
+        if self._stage_in_turn(call):
+            if call.patient and (hold := self._patience.hold()):
+                joined = done.acquire(timeout=hold)
+                self._patience.note_wait(joined or self._has_company())
+                if joined:
+                    return
+            with self._mutex:
+                call.attended = call.patient = False
+                first = self._batches[0] if self._batches else None
+                mine = first if first and not self._committing and call in first.calls else None
+                if mine:
+                    self._begin_commit(mine)
+                elif not self._committing:
+                    self._work.notify()
+            if mine:
+                self._commit_batch(mine)
+            done.acquire()
+
+    def _has_company(self) -> bool:
+        return any(not call.patient for batch in self._batches for call in batch.calls)
+
+    def _stage_in_turn(self, call: Call) -> bool:
+        """True if it waits for a commit. It reports through `call.finished`, never by raising."""
         if not self._threads:
             self.start()
         waiting = False
@@ -124,6 +160,7 @@ class Writer:
             call.error = error
         if not waiting:
             call.finished()
+        return waiting
 
     def close(self) -> None:
         """Finish the calls that have been made, and drop a batch that cannot be committed."""
@@ -152,7 +189,7 @@ class Writer:
 
     def _stage_inbox(self) -> None:
         while (call := self._inbox.get()) is not None:
-            self.stage(call)
+            self._stage_in_turn(call)
             del call  # it may hold the last reference to a saver
 
     def _take_turn(self, call: Call) -> None:
@@ -201,9 +238,21 @@ class Writer:
             if self._batches:
                 raise files.no_room(self._env.path, "earlier calls are still not stored")
             self._catch_up()
+            self._env.own_commit = -1  # a compacted file numbers its commits anew
             call.result = call.function(None)  # type: ignore[arg-type]
             return False
-        changes = self._run(call, self._batches)
+        if self._warm.full:
+            self._warm = Warm()
+        changes = self._run(call, self._batches, warm=True)
+        try:
+            for key, value in changes.items():
+                self._warm.note(key, value)
+            return self._queue(call, changes)
+        except BaseException:
+            self.cache, self._warm = Cache(), Warm()
+            raise
+
+    def _queue(self, call: Call, changes: Changes) -> bool:
         weight = weigh(changes)
         room = 0
         while True:
@@ -223,30 +272,36 @@ class Writer:
             with files.explained(self._env.path):
                 room = min(MAX_PENDING, commit.sure_room(self._env) - ahead) or -1
 
-    def _run(self, call: Call, batches: Sequence[_Batch]) -> Changes:
+    def _run(self, call: Call, batches: Sequence[_Batch], *, warm: bool = False) -> Changes:
         layers = [batch.layer for batch in reversed(batches)]
 
         def run(snapshot: Snapshot) -> Changes | None:
-            if self._may_be_behind and self._env.is_behind(snapshot):
-                return None
+            if self._may_be_behind and (last := self._env.last_commit()) != self._env.own_commit:
+                self._warm = Warm()
+                if last > snapshot.txn.id():
+                    return None
+                self._env.own_commit = last
             self._may_be_behind = False
-            txn = Transaction(snapshot, layers, self._codec, self.cache)
+            txn = Transaction(
+                snapshot, layers, self._codec, self.cache, self._warm if warm else None
+            )
             try:
                 call.result = call.function(txn)
                 if txn.changes:
                     snapshot.require_writable(txn.changes)
             except BaseException:
                 if txn.changes:  # the cache may describe them
-                    self.cache = Cache()
+                    self.cache, self._warm = Cache(), Warm()
                 raise
             return txn.changes
 
-        while (changes := self._env.read(run)) is None:
+        while (changes := self._env.read(run, lazily=True)) is None:
             self._catch_up()
         return changes
 
     def _catch_up(self) -> None:
         self._env.catch_up()
+        self._warm = Warm()
         self._may_be_behind = False
 
     def _queue_deferred(self, call: Call, changes: Changes, batch: _Batch) -> bool:
@@ -266,32 +321,47 @@ class Writer:
             self._batches += (batch,)
         batch.layer.add(changes)
         batch.calls.append(call)
-        self._work.notify()
+        if not (call.attended or self._committing):
+            self._work.notify()
         return True
 
     def _hurry(self) -> None:
         for batch in self._batches:
-            batch.due = 0.0
-        self._work.notify()
+            if batch.due:
+                batch.due = 0.0
+                self._work.notify()
 
     # Committing.
 
     def _commit_all(self) -> None:
         while batch := self._next_batch():
-            started = time.monotonic()
-            try:
-                if batch.layer.keys:
-                    frees = not batch.deferred and all(call.frees for call in batch.calls)
-                    self._commit(batch.layer, privileged=frees)
-            except BaseException as error:
-                self._recover(batch, error)
-            else:
-                self._commit_seconds += (time.monotonic() - started - self._commit_seconds) / 8
-                with self._mutex:
-                    self._drop(self._batches[1:])
-                for call in batch.calls:
-                    call.finished()
-            batch = call = None  # type: ignore[assignment]
+            self._commit_batch(batch)
+            del batch
+
+    def _commit_batch(self, batch: _Batch) -> None:
+        started = time.monotonic()
+        try:
+            if batch.layer.keys:
+                frees = not batch.deferred and all(call.frees for call in batch.calls)
+                self._commit(batch.layer, privileged=frees)
+                self._patience.note_commit(time.monotonic() - started)
+        except BaseException as error:
+            self._recover(batch, error)
+        else:
+            with self._mutex:
+                self._drop(self._batches[1:])
+                self._end_commit()
+            for call in batch.calls:
+                call.finished()
+
+    def _begin_commit(self, batch: _Batch) -> None:
+        batch.open, self._committing = False, True
+        self._draining = self._draining or self.lock.is_wanted()
+
+    def _end_commit(self) -> None:
+        self._committing = False
+        if self._closed or (self._batches and not self._batches[0].attended):
+            self._work.notify()
 
     def _commit(self, layer: Layer, *, privileged: bool) -> None:
         if not self.commits:  # its creator may have been killed before the file's name was synced
@@ -309,23 +379,19 @@ class Writer:
                 hopeless = batch is None or (batch.failed and batch.due)
                 if self._closed and not self._staging and hopeless:
                     return None
-                if batch is None:
+                if batch is None or self._committing or batch.attended:
+                    hold_until = None
                     self._work.wait()
                     continue
                 now = time.monotonic()
                 due = now if self._closed else batch.due
                 if batch.calls and all(call.patient for call in batch.calls):
-                    due = hold_until = hold_until or now + self._hold()
+                    due = hold_until = hold_until or now + self._patience.hold()
                 if due <= now:
                     break
                 self._work.wait(min(due - now, threading.TIMEOUT_MAX))
-            batch.open = False
-            self._draining = self._draining or self.lock.is_wanted()
+            self._begin_commit(batch)
             return batch
-
-    def _hold(self) -> float:
-        """How long a patient call waits for company: a share of the commit that it could save."""
-        return min(self._commit_seconds / 2, 0.002)
 
     def _drop(self, remaining: tuple[_Batch, ...]) -> None:
         self._version += 2
@@ -339,6 +405,7 @@ class Writer:
             while self._staging:
                 self._turn.wait()
             self._staging = True
+            self._warm = Warm()
             calls = [call for batch in self._batches for call in batch.calls]
             kept = tuple(batch for batch in self._batches if batch.deferred)
             if failed.deferred:
@@ -356,6 +423,8 @@ class Writer:
             except BaseException as own_error:
                 call.error = own_error
         self.cache = Cache()
+        with self._mutex:
+            self._end_commit()
         self._end_turn()
         for call in calls:
             call.finished()

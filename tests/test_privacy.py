@@ -26,7 +26,7 @@ def recoverable(saver):
     for frame in re.finditer(re.escape(zstandard.FRAME_HEADER), raw):
         with suppress(zstandard.ZstdError):
             stream = zstandard.ZstdDecompressor().decompressobj()
-            found.append(stream.decompress(raw[frame.start() : frame.start() + 100_000]))
+            found.append(stream.decompress(raw[frame.start() : frame.start() + 200_000]))
     return b"".join(found)
 
 

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from benchmarks import workloads
-from edgeckpt import EdgeStore, Retention, StorageFullError
+from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
+from edgeckpt.engine.tables import BLOCKS
 from tests.graphs import KINDS, chat, config, messages, put, state_of, talk
 
 CAP = 2_000_000
@@ -82,6 +83,34 @@ def test_when_only_latest_states_are_left_writes_fail_and_deleting_works(open_sa
     assert on_disk(saver) <= CAP and len(counts(saver)) == len(stored) > 10
     saver.prune(["0", "1"], strategy="delete")
     assert state_of(saver, put(saver, "new", frame("new"))) == frame("new")
+
+
+def test_space_freed_in_single_pages_takes_a_large_value(open_saver):
+    saver = open_saver(retention=Retention(max_bytes=CAP))
+    with pytest.raises(StorageFullError):
+        for thread in range(10_000):
+            put(saver, thread, frame(thread, 3000))
+    saver.prune([*map(str, range(0, thread, 2))], strategy="delete")
+    for seed in range(3):
+        assert state_of(saver, put(saver, "large", frame(seed, 200_000))) == frame(seed, 200_000)
+    assert has_split_rows(saver) and on_disk(saver) <= CAP
+    saver.close()
+
+    saver = open_saver()
+    saver.copy_thread("1", "copy")
+    saver.backup(saver.path + ".backup")
+    assert check(saver.path + ".backup").ok and salvage(saver.path, saver.path + ".salvaged").ok
+    for name in ("db.backup", "db.salvaged"):
+        assert state_of(open_saver(name), "large") == frame(2, 200_000)
+    saver.delete_thread("large")
+    assert not has_split_rows(saver)
+
+
+def has_split_rows(saver):
+    def look(txn):
+        return len(list(txn._snapshot.rows(BLOCKS).copy())) > len(list(txn.survey(BLOCKS, b"")))
+
+    return saver._db.read(look)
 
 
 def test_a_write_that_can_never_fit_costs_no_history(open_saver):

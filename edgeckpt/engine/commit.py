@@ -7,6 +7,7 @@ leave some: inside the file, where no other program can take them, and under the
 import os
 import resource
 import time
+from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,12 +16,13 @@ import lmdb
 from edgeckpt import keys
 from edgeckpt.codec import Codec
 from edgeckpt.engine import files
-from edgeckpt.engine.environment import Environment, Snapshot
+from edgeckpt.engine.environment import Environment
 from edgeckpt.engine.header import MARKER_KEY, PAGE_SIZE
 from edgeckpt.engine.layer import Layer
 from edgeckpt.engine.readers import LOCK_FILE_BYTES
 from edgeckpt.engine.rows import Change
-from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, Table
+from edgeckpt.engine.snapshot import OWN_PAGES, Snapshot, Tally
+from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 from edgeckpt.errors import StorageFullError
 
 MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
@@ -28,6 +30,8 @@ _RESERVE = 40 * PAGE_SIZE  # a deletion copies a path or two of pages in each ta
 _GROWTH = 4 * PAGE_SIZE
 _OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory; the file system's index
 _READER_PATIENCE = 2.0
+
+Work = list[tuple[Table, list[Change]]]
 
 _DAMAGE = (
     lmdb.CorruptedError,
@@ -105,7 +109,7 @@ def sure_room(env: Environment) -> int:
 
 def commit(env: Environment, codec: Codec, layer: Layer, *, privileged: bool) -> None:
     """Store `layer`, whole or not at all. A privileged commit may use the reserved pages."""
-    work: list[tuple[Table, list[Change]]] = []
+    work: Work = []
     for tag, tagged_keys in groupby(layer.keys, key=lambda key: key[:1]):
         table = BY_TAG[tag]
         changes = [(key[1:], layer.changes[key]) for key in tagged_keys]
@@ -120,15 +124,13 @@ def commit(env: Environment, codec: Codec, layer: Layer, *, privileged: bool) ->
         _retry_when_pages_are_free(env, work, privileged)
 
 
-def _retry_when_pages_are_free(
-    env: Environment, work: list[tuple[Table, list[Change]]], privileged: bool
-) -> None:
+def _retry_when_pages_are_free(env: Environment, work: Work, privileged: bool) -> None:
     """Pages that a commit frees can be used two commits later, once no reader needs them."""
     deadline = time.monotonic() + _READER_PATIENCE
     while env.oldest_reader_lag() > 0 and time.monotonic() < deadline:
         time.sleep(0.005)
     held_back = env.oldest_reader_lag() > 0
-    attempt = _Attempt(env, work, privileged)
+    attempt = _Attempt(env, work, privileged, split=True)
     try:
         for _ in range(0 if held_back else 2):
             _Attempt(env, [], privileged=True).run()
@@ -148,7 +150,7 @@ def _retry_when_pages_are_free(
         raise files.no_room(env.path, error) from error
 
 
-def _cap_reached(env: Environment, work: list[tuple[Table, list[Change]]]) -> CapReachedError:
+def _cap_reached(env: Environment, work: Work) -> CapReachedError:
     error = CapReachedError(
         f"{env.path} has reached its size cap. Delete threads or items, or raise max_bytes."
     )
@@ -158,44 +160,62 @@ def _cap_reached(env: Environment, work: list[tuple[Table, list[Change]]]) -> Ca
 
 class _Attempt:
     def __init__(
-        self, env: Environment, work: list[tuple[Table, list[Change]]], privileged: bool
+        self, env: Environment, work: Work, privileged: bool, *, split: bool = False
     ) -> None:
-        self._env, self._work, self._privileged = env, work, privileged
+        self._env, self._work, self._privileged, self._split = env, work, privileged, split
         self._desperate = not work  # may grow the file into the second half of the headroom
 
     def run(self) -> None:
         while True:
             try:
-                return self._env.write(self._fill)
+                self._env.write(self._fill)
+                self._env.tally = self._tally._replace(commit=self._env.own_commit)
+                return
             except _NewLimit as new:
                 self._env.limit_map(new.args[0])
             except lmdb.MapFullError:
-                if not self._env.grow_map():
-                    if self._desperate or not self._privileged:
-                        raise
-                    self._desperate = True
+                if self._env.grow_map():
+                    continue
+                if self._split and (self._desperate or not self._privileged):
+                    raise
+                self._desperate = self._desperate or self._split
+                self._split = True
 
     def _fill(self, snapshot: Snapshot) -> None:
-        cap = _stored_cap(snapshot)
-        limit = None
+        tally = self._env.tally
+        if tally is None or tally.commit != snapshot.txn.id() - 1:
+            tally = Tally(0, _stored_cap(snapshot), {t: snapshot.pages(t) for t in TABLES})
+        cap, pages, limit = tally.cap, tally.pages.copy(), None
         if cap is not None:
             limit = cap - _OUTSIDE_THE_FILE if self._desperate else file_limit(cap)
         if limit != self._env.limit:
             raise _NewLimit(limit)
         for table, changes in self._work:
-            snapshot.rows(table).apply(changes)
+            snapshot.rows(table).apply(changes, split=self._split)
+            pages[table] = snapshot.pages(table, changed=True)
+            if table is CATALOG and any(key == CAP_KEY for key, _ in changes):
+                tally = tally._replace(cap=_stored_cap(snapshot))
+        self._tally = tally._replace(pages=pages)
         if not self._work:  # LMDB skips a commit that changes nothing
             snapshot.txn.put(MARKER_KEY, bytes(snapshot.txn.get(MARKER_KEY)))
         if not self._privileged:
-            live = snapshot.live_pages([table for table, _ in self._work]) * PAGE_SIZE
+            live = (OWN_PAGES + sum(pages.values())) * PAGE_SIZE
             if cap is not None and live > live_limit(cap):
                 raise _cap_reached(self._env, self._work)
             self._allocate(live + _RESERVE)
 
     def _allocate(self, size: int) -> None:
-        """Give the file at least `size` bytes. The commit itself fills all but the last few."""
+        """Give the file at least `size` bytes. The commit itself fills all but the last few.
+
+        A little is written out, which makes later flushes cheaper. More is only reserved, or a
+        stream of large values would wear the card twice.
+        """
         have = self._env.file_size_for_commit()
         if have < size:
             position, end = max(have, size - _RESERVE), size + _GROWTH
+            if end - position > _RESERVE // 2 and hasattr(os, "posix_fallocate"):
+                with suppress(OSError):  # then the writes below do it, or fail for the same reason
+                    os.posix_fallocate(self._env.descriptor, position, end - position)
+                    position = end - 1
             while position < end:
                 position += os.pwrite(self._env.descriptor, bytes(end - position), position)

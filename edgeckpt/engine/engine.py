@@ -10,7 +10,8 @@ from weakref import WeakSet
 
 from edgeckpt.codec import Codec
 from edgeckpt.engine import commit, files, header
-from edgeckpt.engine.environment import Environment, Snapshot
+from edgeckpt.engine.environment import Environment
+from edgeckpt.engine.snapshot import Snapshot
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.engine.writer import Call, Writer
 from edgeckpt.errors import BusyError, EdgeError

@@ -14,7 +14,7 @@ from edgeckpt.engine import files, header, readers
 from edgeckpt.engine.guard import Guard
 from edgeckpt.engine.locks import Presence, writers_paused
 from edgeckpt.engine.pages import PageFile
-from edgeckpt.engine.snapshot import Snapshot as Snapshot
+from edgeckpt.engine.snapshot import Snapshot, Tally
 from edgeckpt.engine.tables import TABLES
 from edgeckpt.errors import BusyError, EdgeError, StorageFullError
 
@@ -46,6 +46,7 @@ class Environment:
         self._opened = ExitStack()  # closes LMDB and what was opened with it
         self._unlocked = False
         self._known_size = 0
+        self.tally: Tally | None = None
         self.own_commit = -1  # the newest commit that this process made or has seen as a writer
         self.limit: int | None = None
         self._closed = False
@@ -211,7 +212,8 @@ class Environment:
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiet`."""
-        self._env = None
+        self._env = self.tally = None
+        self.own_commit = -1  # a compacted file numbers its commits anew
         self._opened.close()
 
     def _follow_growth(self) -> None:

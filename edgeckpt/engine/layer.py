@@ -26,8 +26,12 @@ class Layer:
 
     def add(self, changes: Changes) -> None:
         known = self.changes
-        new_keys = [key for key in changes if key not in known]
-        self.size += weigh(changes) - weigh({k: known[k] for k in changes if k in known})
+        new_keys = []
+        for key, value in changes.items():
+            self.size += len(value or b"") - len(known.get(key) or b"")
+            if key not in known:
+                new_keys.append(key)
+        self.size += _ROW_OVERHEAD * len(new_keys)
         with self._lock:
             self._frozen = None
             known.update(changes)

@@ -4,6 +4,10 @@ A stored row is `payload, link, checksum`. The checksum covers the table, the ke
 the link. In a linked table the link describes the next row's key: 24 bits of its CRC, and how many
 leading bytes it shares with this key. So a scan can prove that it skipped nothing, and a lookup
 that a key is really absent. A linked table starts with a sentinel row.
+
+LMDB needs consecutive free pages for a long row, and a full file may have none however many are
+free. There, a row of an unlinked table is *split* into parts of one page. Its link counts the
+further parts, whose own links tie them to the whole payload.
 """
 
 from collections.abc import Iterator, Sequence
@@ -20,6 +24,10 @@ FIRST_KEY = b"\x01"  # no real key sorts below this
 _END = b""  # the "key" after the last row
 _WORD = Struct("<I")
 _TRAILER = Struct("<II")
+
+_PART_BYTES = 4056
+_PART_KEY = b"\xff\xff"  # between a row's key and a part's number
+_IS_PART = 1 << 31  # in a link
 
 Change = tuple[bytes, bytes | None]  # a key, and its payload or None to delete it
 
@@ -69,9 +77,9 @@ class Rows:
                 for found, payload in self.forward(key, key):
                     return payload if found == key else None
             return None
-        if self._link_of(key, row) is None:
+        if (whole := self._payload(key, row)) is None:
             raise self._damage("fails its checksum", key)
-        return row[:-8]  # type: ignore[no-any-return]
+        return whole
 
     def forward(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, memoryview]]:
         """Every row of a linked table with `prefix`, from `start` up."""
@@ -136,26 +144,25 @@ class Rows:
         if cursor.set_range(start):
             for view, row in cursor.iternext():
                 key = bytes(view)
-                if self._link_of(key, row) is None:
+                if (link := self._link_of(key, row)) is None:
                     if key.startswith(prefix) and key >= start:
                         yield key, None
                 elif key.startswith(prefix):
-                    if key >= start:
+                    if key >= start and (self._table.linked or not link):
                         yield key, row[:-8]
+                    elif key >= start and not link & _IS_PART:
+                        yield key, self._joined(key, row[:-8], link)
                 elif key > prefix:
                     return
 
-    def apply(self, changes: Sequence[Change]) -> None:
+    def apply(self, changes: Sequence[Change], *, split: bool = False) -> None:
         """Make sorted changes in a write transaction."""
         txn, db, table = self._txn, self._db, self._table
+        cursor = txn.cursor(db)
         if not table.linked:
             for key, payload in changes:
-                if payload is None:
-                    txn.delete(key, b"", db)
-                else:
-                    txn.put(key, seal(table, key, payload, 0), db=db)
+                self._replace(cursor, key, payload, split)
             return
-        cursor = txn.cursor(db)
         index = 0
         while index < len(changes):
             key, payload = changes[index]
@@ -184,6 +191,38 @@ class Rows:
                         for (key, payload), successor in zip(run, successors, strict=True)
                     ]
                 )
+
+    def _replace(self, cursor: Any, key: bytes, payload: bytes | None, split: bool) -> None:
+        stem, table = key + _PART_KEY, self._table
+        while cursor.set_range(stem) and bytes(cursor.key())[:-3] == stem:
+            cursor.delete()
+        if payload is None:
+            self._txn.delete(key, b"", self._db)
+        elif not split or len(payload) <= _PART_BYTES:
+            cursor.put(key, seal(table, key, payload, 0))
+        else:
+            starts, link = range(_PART_BYTES, len(payload), _PART_BYTES), crc32(payload) | _IS_PART
+            cursor.put(key, seal(table, key, payload[:_PART_BYTES], len(starts)))
+            for number, start in enumerate(starts):
+                part = stem + number.to_bytes(3)
+                cursor.put(part, seal(table, part, payload[start : start + _PART_BYTES], link))
+
+    def _payload(self, key: bytes, row: memoryview) -> memoryview | None:
+        link = self._link_of(key, row)
+        if link is None:
+            return None
+        return row[:-8] if self._table.linked or not link else self._joined(key, row[:-8], link)
+
+    def _joined(self, key: bytes, first: memoryview, count: int) -> memoryview | None:
+        payload, links = bytearray(first), set()
+        for number in range(count):
+            part = key + _PART_KEY + number.to_bytes(3)
+            row = self._txn.get(part, None, self._db)
+            if row is None:
+                return None
+            links.add(self._link_of(part, row))
+            payload += row[:-8]
+        return memoryview(payload) if links == {crc32(payload) | _IS_PART} else None
 
     def _relink(self, cursor: Any, position: bytes, *, was: bytes, now: bytes) -> None:
         """Point the row before `position` at `now`. A broken link stays, as evidence."""

@@ -1,13 +1,23 @@
 """One LMDB transaction, with checked access to its tables."""
 
 from bisect import bisect_right
-from collections.abc import Collection, Iterable
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from edgeckpt.codec import damaged
 from edgeckpt.engine.guard import Guard, GuardedTable, tree_of
 from edgeckpt.engine.rows import Rows
 from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
+
+OWN_PAGES = 4  # the two metas, and LMDB's own trees
+
+
+class Tally(NamedTuple):
+    """What one commit left, so that the next need not look it up if nobody came between."""
+
+    commit: int
+    cap: int | None
+    pages: dict[Table, int]
 
 
 class Snapshot:
@@ -49,17 +59,12 @@ class Snapshot:
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
 
-    def live_pages(self, changed: Collection[Table] = ()) -> int:
-        """The pages that hold rows, and the four of the two metas and LMDB's own trees.
+    def live_pages(self) -> int:
+        return OWN_PAGES + sum(map(self.pages, TABLES))
 
-        LMDB's `stat` reads a table's root, which may be damaged, so it is asked only about the
-        tables that this transaction has `changed`.
-        """
-        pages = 4
-        for table in TABLES:
-            if table in changed:
-                stat = self.txn.stat(self._handles[table.tag])
-                pages += stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"]
-            else:
-                pages += tree_of(self.txn, table).pages
-        return pages
+    def pages(self, table: Table, *, changed: bool = False) -> int:
+        """LMDB's `stat` reads the root, which may be damaged unless we have just `changed` it."""
+        if not changed:
+            return tree_of(self.txn, table).pages
+        stat = self.txn.stat(self._handles[table.tag])
+        return int(stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"])

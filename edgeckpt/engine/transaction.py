@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 from edgeckpt import keys
 from edgeckpt.codec import Codec, Packed, damaged
 from edgeckpt.engine.cache import Cache
-from edgeckpt.engine.environment import Snapshot
 from edgeckpt.engine.header import PAGE_SIZE
 from edgeckpt.engine.layer import Changes, Layer
 from edgeckpt.engine.rows import FIRST_KEY
+from edgeckpt.engine.snapshot import Snapshot
 from edgeckpt.engine.tables import Table
 from edgeckpt.engine.warm import Warm
 from edgeckpt.errors import CorruptionError
@@ -114,8 +114,8 @@ class Transaction:
         if value is not _UNCHANGED:
             return value
         warm = self._warm
-        if warm and (value := warm.rows.get(tagged, _UNCHANGED)) is not _UNCHANGED:
-            return value
+        if warm and tagged in warm.rows:
+            return warm.rows[tagged]
         for layer in self._layers:
             value = layer.changes.get(tagged, _UNCHANGED)
             if value is not _UNCHANGED:

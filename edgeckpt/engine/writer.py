@@ -17,10 +17,11 @@ from typing import Any
 from edgeckpt.codec import Codec
 from edgeckpt.engine import commit, files
 from edgeckpt.engine.cache import Cache
-from edgeckpt.engine.environment import Environment, Snapshot, closed
+from edgeckpt.engine.environment import Environment, closed
 from edgeckpt.engine.layer import Changes, Layer, weigh
 from edgeckpt.engine.locks import WriterLock
 from edgeckpt.engine.patience import Patience
+from edgeckpt.engine.snapshot import Snapshot
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.engine.warm import Warm
 from edgeckpt.errors import EdgeError
@@ -238,7 +239,6 @@ class Writer:
             if self._batches:
                 raise files.no_room(self._env.path, "earlier calls are still not stored")
             self._catch_up()
-            self._env.own_commit = -1  # a compacted file numbers its commits anew
             call.result = call.function(None)  # type: ignore[arg-type]
             return False
         if self._warm.full:
@@ -253,7 +253,7 @@ class Writer:
             raise
 
     def _queue(self, call: Call, changes: Changes) -> bool:
-        weight = weigh(changes)
+        weight = weigh(changes) if call.defer else 0
         room = 0
         while True:
             with self._mutex:

@@ -30,7 +30,14 @@ def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
     encode = _encoder(lambda _: None, _too_deep)
     for _ in range(MAX_OBJECT_DEPTH):
         encode = _encoder(pack_message, langgraph_names.default_with(encode))
-    return langgraph_names.dumps_typed_with(encode)
+    classes = {kind.cls for kind in kinds}
+
+    def encode_outermost(value: Any) -> bytes:
+        if type(value) is list and value and type(value[-1]) in classes:
+            value = [pack_message(item) or item for item in value]  # cheaper than being called back
+        return encode(value)
+
+    return langgraph_names.dumps_typed_with(encode_outermost)
 
 
 def _too_deep(obj: object) -> Any:

@@ -9,7 +9,7 @@ from edgeckpt import delta, keys
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.values import tree
-from edgeckpt.values.stream import BLOCK, Span, Stream
+from edgeckpt.values.stream import USUAL_BLOCK, Span, Stream
 
 Value = tuple[str, bytes]  # a serializer's type name and bytes
 Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, packed root)
@@ -155,5 +155,5 @@ def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span
 def _too_scattered(pieces: Sequence[tree.Piece], size: int) -> bool:
     return (
         tree.count_leaves(pieces) > _SPARE_PIECES + size // _BYTES_PER_PIECE
-        or len(tree.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // BLOCK
+        or len(tree.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
     )

@@ -13,10 +13,10 @@ from edgeckpt.engine.tables import BLOCKS
 from edgeckpt.engine.transaction import Transaction
 
 FRAGMENT = 8112  # with its framing, even one that does not compress fits in two pages
-FRAGMENTS = 8
-BLOCK = FRAGMENT * FRAGMENTS
-_LONG_APPEND = BLOCK // 2  # closes its last block at once, rather than write those bytes twice
-_UNITS_HELD = 64  # decompressed blocks that one transaction keeps at hand
+BLOCK = 16 * FRAGMENT  # the addresses of a block; those that it closes without using are skipped
+USUAL_BLOCK = 8 * FRAGMENT  # a block closes with the append that takes it this far
+_LONG_APPEND = 4 * FRAGMENT  # closes its last block at once, rather than write those bytes twice
+_UNITS_HELD = 48  # decompressed blocks that one transaction keeps at hand
 
 Span = tuple[int, int]  # address, length
 Segment = tuple[int, bytes]  # address, bytes
@@ -39,7 +39,7 @@ class Stream:
 
     def append(self, data: bytes) -> Span:
         span = self.end, len(data)
-        closes_at = FRAGMENT if len(data) >= _LONG_APPEND else BLOCK
+        closes_at = FRAGMENT if len(data) >= _LONG_APPEND else USUAL_BLOCK
         rest = memoryview(data)
         while rest:
             used = self.end % BLOCK

@@ -75,7 +75,7 @@ class Database:
         self, function: Callable[[Transaction], T], *, frees: bool = False, patient: bool = False
     ) -> T:
         """`frees` marks a removal, which works when the disk is full. `patient` marks a call
-        that is usually followed by another, and may wait a moment to share its commit."""
+        that may wait a moment to share its commit with the next, unless it returns False."""
         call = self._call(function, frees, patient)
         attempt: Callable[[], T] = partial(self._engine.write, call)
         return attempt() if frees else self._with_room(attempt)

@@ -50,15 +50,18 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     return thread, namespace
 
 
-def put_writes(txn: Transaction, new: NewWrites) -> None:
-    """A slot keeps its first value, but a negative slot takes the last."""
+def put_writes(txn: Transaction, new: NewWrites) -> bool:
+    """A slot keeps its first value, but a negative slot takes the last.
+
+    True if the checkpoint that applies these writes is likely still to come.
+    """
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
     key = writes.task_key(thread, namespace, new.id, new.task_id)
     stored = {write.slot: write for write in writes.of_task(thread, namespace, key)}
     fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}
     if not fresh:
-        return
+        return False
     thread.touch()
     if stored:
         thread.record.littered = True
@@ -74,13 +77,12 @@ def put_writes(txn: Transaction, new: NewWrites) -> None:
             candidates.note(channel, ref)
         stored[slot] = Write(new.task_path, new.task_id, slot, channel, ref)
     writes.store(thread, namespace, key, list(stored.values()))
-    if (
-        (namespace.head is None or namespace.head[1] != new.id)
-        and not all(is_control(channel) for _, channel, _ in fresh.values())
-        and index.find(thread, namespace, new.id)
-    ):
+    at_head = namespace.head is not None and namespace.head[1] == new.id
+    overtaken = not at_head and index.find(thread, namespace, new.id) is not None
+    if overtaken and not all(is_control(channel) for _, channel, _ in fresh.values()):
         thread.record.revision += 1
     thread.save()
+    return not overtaken and max(fresh) >= 0
 
 
 def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str) -> None:

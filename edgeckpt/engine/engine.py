@@ -62,6 +62,7 @@ class Engine:
         call.finished, call.error = done.release, None
         # Only the main thread gets KeyboardInterrupt, so it is kept out of the writer's insides.
         if threading.current_thread() is threading.main_thread():
+            call.patient = False  # the next call would be its own
             self.writer.post(call)
             done.acquire()
         else:

@@ -1,30 +1,30 @@
 """How long a call waits for the next one, so that the two share a commit."""
 
-_LONGEST = 0.002
-_CREDIT = 8
-_PROBE_EVERY = 32
+_LONG = 0.01  # seconds; two of the interpreter's turns, in which a busy graph gets round to its put
+_PROBE_EVERY = 8
 
 
 class Patience:
-    """It waits for a share of the commit that it could save, and only while waiting pays.
+    """Calls wait only while that has saved more time in commits than it has cost in vain waits.
 
-    It does not pay where the next call waits for this one, as a put does for a DeltaChannel's
+    It never pays where the next call waits for this one, as a put does for a DeltaChannel's
     writes. Threads use this without a lock, since a lost update only misjudges one wait.
     """
 
     def __init__(self) -> None:
         self._commit_seconds = 0.0
-        self._credit = _CREDIT
+        self._saved = _LONG / 2
         self._calls = 0
 
     def hold(self) -> float:
+        if self._saved > 0:
+            return _LONG
         self._calls += 1
-        if self._credit <= 0 and self._calls % _PROBE_EVERY:
-            return 0.0
-        return min(self._commit_seconds / 2, _LONGEST)
+        return 0.0 if self._calls % _PROBE_EVERY else min(self._commit_seconds, _LONG / 5)
 
     def note_commit(self, seconds: float) -> None:
         self._commit_seconds += (seconds - self._commit_seconds) / 8
 
-    def note_wait(self, joined: bool) -> None:
-        self._credit = min(_CREDIT, self._credit + 2) if joined else max(0, self._credit - 1)
+    def note_wait(self, hold: float, *, joined: bool) -> None:
+        saved = self._saved + (self._commit_seconds if joined else -hold)
+        self._saved = max(-_LONG / 2, min(saved, 4 * _LONG))

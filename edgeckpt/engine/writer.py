@@ -37,7 +37,7 @@ class Call:
     finished: Callable[[], object] = lambda: None  # called once, from any thread
     defer: float = 0.0  # seconds by which its commit may follow its return
     frees: bool = False  # it removes data, so it may use the pages reserved for that
-    patient: bool = False  # another call usually follows, and may share its commit
+    patient: bool = False  # unless it returns False, another call may follow and share its commit
     alone: bool = False  # it runs with nothing pending, and is given no transaction
     attended: bool = False  # its own thread will come and commit it, if nobody has by then
     result: Any = None
@@ -128,7 +128,7 @@ class Writer:
         if self._stage_in_turn(call):
             if call.patient and (hold := self._patience.hold()):
                 joined = done.acquire(timeout=hold)
-                self._patience.note_wait(joined or self._has_company())
+                self._patience.note_wait(hold, joined=joined or self._has_company())
                 if joined:
                     return
             with self._mutex:
@@ -244,6 +244,7 @@ class Writer:
         if self._warm.full:
             self._warm = Warm()
         changes = self._run(call, self._batches, warm=True)
+        call.patient = call.patient and call.result is not False
         try:
             for key, value in changes.items():
                 self._warm.note(key, value)
@@ -373,23 +374,28 @@ class Writer:
     def _next_batch(self) -> _Batch | None:
         """Wait until the first batch is due, and close it. None once the writer is closed."""
         with self._mutex:
-            hold_until = None
+            hold, hold_until = 0.0, None
             while True:
                 batch = self._batches[0] if self._batches else None
                 hopeless = batch is None or (batch.failed and batch.due)
                 if self._closed and not self._staging and hopeless:
                     return None
                 if batch is None or self._committing or batch.attended:
-                    hold_until = None
+                    hold, hold_until = 0.0, None
                     self._work.wait()
                     continue
                 now = time.monotonic()
                 due = now if self._closed else batch.due
                 if batch.calls and all(call.patient for call in batch.calls):
-                    due = hold_until = hold_until or now + self._patience.hold()
+                    if hold_until is None:
+                        hold = self._patience.hold()
+                        hold_until = now + hold
+                    due = hold_until
                 if due <= now:
                     break
                 self._work.wait(min(due - now, threading.TIMEOUT_MAX))
+            if hold:
+                self._patience.note_wait(hold, joined=self._has_company())
             self._begin_commit(batch)
             return batch
 

@@ -16,9 +16,9 @@ class Patience:
         self._saved = _LONG / 2
         self._calls = 0
 
-    def hold(self) -> float:
+    def hold(self, *, behind_a_commit: bool = False) -> float:
         if self._saved > 0:
-            return _LONG
+            return _LONG + behind_a_commit * self._commit_seconds
         self._calls += 1
         return 0.0 if self._calls % _PROBE_EVERY else min(self._commit_seconds, _LONG / 5)
 

@@ -126,7 +126,7 @@ class Writer:
         """
         call.attended = True
         if self._stage_in_turn(call):
-            if call.patient and (hold := self._patience.hold()):
+            if call.patient and (hold := self._patience.hold(behind_a_commit=self._committing)):
                 joined = done.acquire(timeout=hold)
                 self._patience.note_wait(hold, joined=joined or self._has_company())
                 if joined:

@@ -18,9 +18,9 @@ from langgraph.store.base import (
 
 from edgeckpt import EdgeError, EdgeStore, InputError, ReadOnlyError
 from edgeckpt.engine.rows import Rows
-from edgeckpt.items import layout
+from edgeckpt.items import layout, raw
 from tests import store_support
-from tests.store_support import keys_of, rows_in
+from tests.store_support import index_of, keys_of, rows_in
 
 machine = store_support.machine
 open_store = store_support.open_store
@@ -82,6 +82,19 @@ def test_long_labels_and_keys_stay_apart_and_in_order(store, length):
     assert keys_of(store.search((names[1],))) == ["top", *reversed(names)]
     assert store.delete_namespace((names[1],)) == 6
     assert store.list_namespaces(max_depth=1) == [(n,) for n in names if n != names[1]]
+
+
+@pytest.mark.parametrize("length", range(layout.CLIP - 7, layout.CLIP + 1))
+def test_a_long_prefix_finds_nothing_of_its_parent_or_its_siblings(open_store, length):
+    store, top = open_store(index=index_of()), ("u", "x" * length)
+    namespaces = [top, (*top, "a"), (*top, "a", "b"), (*top, "ab"), ("u", top[1] + "x")]
+    store.batch([PutOp(namespace, "k", {"text": "t"}) for namespace in namespaces])
+    for prefix in (*namespaces, (*top, "none")):
+        expected = [namespace for namespace in namespaces if namespace[: len(prefix)] == prefix]
+        exported, _ = store._db.read(lambda txn, prefix=prefix: raw.page(txn, prefix))
+        for found in store.search(prefix), store.search(prefix, query="t"), exported:
+            assert sorted(item.namespace for item in found) == expected
+        assert store.list_namespaces(prefix=prefix) == expected
 
 
 def test_overwriting_keeps_the_creation_date(store, machine):
@@ -193,6 +206,8 @@ def test_one_bad_operation_stores_nothing_of_its_batch(store, op, error):
         {"ttl": 5},
         {"ttl": {"default_tll": 5}},
         {"ttl": {"default_ttl": "5"}},
+        {"ttl": {"refresh_on_read": "false"}},
+        {"ttl": {"omit_expired": "false"}},
         {"index": {"dims": 0, "embed": len}},
         {"index": {"dims": 3}},
         {"index": {"dims": 3, "embed": 3}},

@@ -98,7 +98,10 @@ def stem_of(namespace: Namespace) -> bytes:
 
 
 def span_of(prefix: Namespace) -> bytes:
-    """What the stems under `prefix` start with. If it is clipped, others may start so too."""
+    """What the stems under `prefix` start with.
+
+    If it has `CLIP` bytes, others may start so too, even a parent whose own stem is not clipped.
+    """
     return _path(prefix)[:CLIP]
 
 

@@ -65,8 +65,7 @@ def namespace_of(txn: Transaction, stem: bytes) -> Namespace:
 
 
 def is_under(txn: Transaction, stem: bytes, prefix: Namespace) -> bool:
-    """For a stem that starts with the prefix's span."""
-    return not layout.is_clipped(stem) or namespace_of(txn, stem)[: len(prefix)] == prefix
+    return namespace_of(txn, stem)[: len(prefix)] == prefix
 
 
 def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
@@ -107,9 +106,10 @@ def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespac
 def _merged(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
     """A namespace is opened only when its turn comes."""
     heap: list[_Source] = []
-    for key, record in txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix)):
+    span = layout.span_of(prefix)
+    for key, record in txn.scan(ITEMS, NAMESPACE + span):
         newest, *_, labels = keys.unpack(record)
-        if labels is None or labels[: len(prefix)] == prefix:
+        if len(span) < layout.CLIP or is_under(txn, key[1:], prefix):
             heap.append((-newest, key[1:], labels, None, None))
     heapq.heapify(heap)
     while heap:

@@ -88,6 +88,20 @@ def test_no_read_shows_or_revives_a_hidden_item(open_store, machine):
     assert store.sweep_ttl() == 1
 
 
+def test_a_reboot_does_not_bring_back_an_item_that_a_read_found_expired(open_store, machine):
+    with open_store(ttl={"omit_expired": True}) as store:
+        store.put(*AT, {}, ttl=10)
+        machine.wait(11)
+        writer = store._db.engine.writer
+        before = writer.commits
+        for _ in range(2):
+            assert store.get(*AT) is None and store.search(()) == []
+            store.flush()
+    assert writer.commits == before + 1
+    machine.reboot(60)
+    assert open_store(ttl={"omit_expired": True}).get(*AT) is None
+
+
 def test_a_hidden_item_is_replaced_as_if_it_were_gone(open_store, machine):
     store = open_store(ttl={"omit_expired": True})
     store.put(*AT, {"n": 1}, ttl=1)
@@ -124,6 +138,16 @@ def test_a_pending_refresh_does_not_touch_a_later_put(store, machine):
     store.flush()
     machine.wait(2)
     assert store.sweep_ttl() == 1
+
+
+def test_a_backup_holds_the_refreshes_so_far(open_store, machine, tmp_path):
+    store = open_store()
+    store.put(*AT, {}, ttl=10)
+    machine.wait(6)
+    store.get(*AT)
+    store.backup(tmp_path / "copy")
+    machine.wait(6)
+    assert open_store("copy").sweep_ttl() == 0
 
 
 def put_short_lived(store):
@@ -169,6 +193,12 @@ def test_the_sweeper_starts_with_an_interval_and_stops_when_told(open_store):
     store.put(*AT, {}, ttl=0)
     time.sleep(0.05)
     assert store.sweep_ttl() == 1
+
+
+def test_a_program_that_runs_for_less_than_the_interval_still_sweeps(open_store):
+    open_store().put(*AT, {}, ttl=0)
+    store = open_store(ttl={"sweep_interval_minutes": 60})
+    assert eventually(lambda: store.list_namespaces() == [])
 
 
 @pytest.mark.parametrize("end", ["cancel", "close", "drop"])

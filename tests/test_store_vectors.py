@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from langgraph.store.base import PutOp
 
-from edgeckpt import EdgeError, EdgeStore, InputError
+from edgeckpt import EdgeError, EdgeStore, InputError, StorageFullError
 from edgeckpt.items import nearest, raw, reading
 from tests import store_support
 from tests.store_support import index_of, keys_of, rows_in, vector_of
@@ -237,6 +237,39 @@ def test_a_put_during_a_reindex_keeps_its_own_vectors(open_store):
 
     store.reindex({**index_of(), "embed": embed})
     assert store.search((), query="new")[0].score == pytest.approx(1)
+
+
+@pytest.mark.parametrize("dims", [8, 4])
+@pytest.mark.parametrize("how", ["put", "aput", "update", "aupdate"])
+def test_a_write_that_a_reindex_overtakes_is_embedded_by_the_new_model(open_store, how, dims):
+    def overtaken(texts):
+        store.reindex(index_of(dims))
+        return [vector_of("by the old model") for _ in texts]
+
+    store, value = open_store(index={**index_of(8), "embed": overtaken}), {"text": "x"}
+    result = getattr(store, how)(("a",), "k", value if "put" in how else lambda _: value)
+    if asyncio.iscoroutine(result):
+        asyncio.run(result)
+    assert store.search((), query="x")[0].score == pytest.approx(1)
+
+
+def test_a_reindex_that_cannot_begin_leaves_the_old_index(open_store, monkeypatch):
+    def full(*_, **__):
+        raise StorageFullError("full")
+
+    store = open_store(index=index_of(8))
+    store.put(("a",), "k", {"text": "x"})
+    with monkeypatch.context() as patch, pytest.raises(StorageFullError):
+        patch.setattr("edgeckpt.engine.commit.commit", full)
+        store.reindex(index_of(4))
+    assert keys_of(store.search((), query="x")) == ["k"]
+
+
+def test_a_reindex_names_the_item_that_has_no_text_form(open_store):
+    store = open_store()
+    store.put(("users", "ada"), "photo", {"data": b"\xff"})
+    with pytest.raises(InputError, match=r"'photo' of \('users', 'ada'\)"):
+        store.reindex(index_of(fields=["$"]))
 
 
 def test_only_an_index_needs_numpy(open_store, tmp_path, monkeypatch):

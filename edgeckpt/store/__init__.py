@@ -93,6 +93,10 @@ class EdgeStore(Resource, BaseStore):
         finally:
             super().flush()
 
+    def backup(self, destination: StrPath) -> None:
+        self._lifetimes.flush()
+        super().backup(destination)
+
     def close(self) -> None:
         self._sweeper.stop()
         try:
@@ -112,21 +116,25 @@ class EdgeStore(Resource, BaseStore):
         return self._db.read(lambda txn: self._reader(txn).get(labels, str(key), refresh))
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
         batch = self._batch(ops)
         batch.embed()
-        results: list[Result] = self._read(batch) if batch.has_reads else [None] * len(batch)
-        if batch.writes:
-            self._db.write(partial(self._write, batch), frees=batch.only_removes)
+        results: list[Result] = self._read(batch) if batch.has_reads else [None] * len(ops)
+        write = partial(self._write, batch)
+        if batch.writes and not self._db.write(write, frees=batch.only_removes):
+            return self.batch(ops)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        ops = list(ops)
         batch = self._batch(ops)
         await batch.aembed()
-        results: list[Result] = [None] * len(batch)
+        results: list[Result] = [None] * len(ops)
         if batch.has_reads:
             results = await asyncio.to_thread(self._read, batch)
-        if batch.writes:
-            await self._db.awrite(partial(self._write, batch), frees=batch.only_removes)
+        write = partial(self._write, batch)
+        if batch.writes and not await self._db.awrite(write, frees=batch.only_removes):
+            return await self.abatch(ops)
         return results
 
     def _batch(self, ops: Iterable[Op]) -> Batch:
@@ -142,8 +150,12 @@ class EdgeStore(Resource, BaseStore):
     def _read(self, batch: Batch) -> list[Result]:
         return self._db.read(lambda txn: batch.read(self._reader(txn)))
 
-    def _write(self, batch: Batch, txn: Transaction) -> None:
+    def _write(self, batch: Batch, txn: Transaction) -> bool:
+        """False, with nothing written, if `reindex` has replaced the index that embedded it."""
+        if batch.index is not self._index:
+            return False
         batch.write(txn, self._reader(txn))
+        return True
 
     # Beyond BaseStore.
 
@@ -197,7 +209,7 @@ class EdgeStore(Resource, BaseStore):
         return self._db.read(lambda txn: Round(txn, self._reader(txn), self._serializer, blank))
 
     def _swap(self, seen: Round, batch: Batch, txn: Transaction) -> bool:
-        return seen.swap(txn, self._reader(txn), batch)
+        return seen.is_current(self._reader(txn)) and self._write(batch, txn)
 
     def delete_namespace(self, prefix: Namespace) -> int:
         """Remove every item under `prefix`, in several commits, and return how many."""
@@ -216,8 +228,7 @@ class EdgeStore(Resource, BaseStore):
         """
         job = Reindexing(self._db, self._serializer, self._index, index)
         job.index.embed(PROBE)
-        job.begin()
-        self._index = job.index
+        self._begin_reindex(job)
         while (texts := job.read_page()) is not None:
             job.write_page(job.index.embed(texts))
         return job.count
@@ -225,11 +236,23 @@ class EdgeStore(Resource, BaseStore):
     async def areindex(self, index: IndexConfig | None = None) -> int:
         job = Reindexing(self._db, self._serializer, self._index, index)
         await job.index.aembed(PROBE)
-        await asyncio.to_thread(job.begin)
-        self._index = job.index
+        await asyncio.to_thread(self._begin_reindex, job)
         while (texts := await asyncio.to_thread(job.read_page)) is not None:
             await asyncio.to_thread(job.write_page, await job.index.aembed(texts))
         return job.count
+
+    def _begin_reindex(self, job: Reindexing) -> None:
+        # Switched within the write, so that the job sees every put made with the former index.
+        def switch(txn: Transaction) -> None:
+            job.begin(txn)
+            self._index = job.index
+
+        former = self._index
+        try:
+            self._db.write(switch)
+        except BaseException:
+            self._index = former
+            raise
 
     def with_readonly(self, prefix: Namespace, *more: Namespace) -> StoreView:
         """A view that refuses writes under these prefixes, in which `*` is any one label."""

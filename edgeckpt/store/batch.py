@@ -72,9 +72,6 @@ class Batch:
                 self._ops.append(self._checked_read(op))
                 self.has_reads = True
 
-    def __len__(self) -> int:
-        return len(self._ops)
-
     @property
     def only_removes(self) -> bool:
         return not any(self.writes.values())
@@ -122,11 +119,11 @@ class Batch:
             namespace = checked_prefix(op.namespace, self._path)
         else:
             namespace = checked_target(op.namespace, self._path)
-            write = self._serialized(op, key)
+            write = self._serialized(op, namespace, key)
         self.writes.pop((namespace, key), None)  # so that it is stored in its last place
         self.writes[namespace, key] = write
 
-    def _serialized(self, op: PutOp, key: str) -> _Write:
+    def _serialized(self, op: PutOp, namespace: Namespace, key: str) -> _Write:
         path = self._path
         if not isinstance(op.value, Mapping):
             raise InputError(
@@ -143,7 +140,7 @@ class Batch:
                 f"{path}: item {key!r} could be stored but not read back ({error}). "
                 "Store plain data instead."
             ) from error
-        texts = self.index.texts(value, choice, key) if self.index else []
+        texts = self.index.texts(value, choice, namespace, key) if self.index else []
         return _Write((*serialized, choice), texts, minutes(op.ttl, "ttl", path))
 
     def _checked_read(self, op: Op) -> tuple[Op, Test | None]:

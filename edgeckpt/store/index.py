@@ -9,7 +9,7 @@ from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_pat
 
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.items import sketches
-from edgeckpt.items.layout import IndexChoice
+from edgeckpt.items.layout import IndexChoice, Namespace
 
 _BATCH = 64  # texts in one call to the embedder, whose memory grows with them
 _SETTINGS = {"dims", "embed", "fields", "text_fields", "distance_type"}
@@ -51,7 +51,7 @@ class Index:
         self.dims = dims
         self.config = config.copy()
 
-    def texts(self, value: Any, choice: IndexChoice, key: str) -> list[str]:
+    def texts(self, value: Any, choice: IndexChoice, namespace: Namespace, key: str) -> list[str]:
         if choice is False:
             return []
         fields = self._fields if choice is None else choice
@@ -59,8 +59,8 @@ class Index:
             return list(dict.fromkeys(t for one in fields for t in get_text_at_path(value, one)))
         except (TypeError, ValueError) as error:
             raise InputError(
-                f"{self._path}: item {key!r} cannot be turned into text to embed ({error}). "
-                "Index only its text fields, or put it with index=False."
+                f"{self._path}: item {key!r} of {namespace} cannot be turned into text to embed "
+                f"({error}). Index only its text fields, or put it with index=False."
             ) from error
 
     def embed(self, texts: Iterable[str]) -> dict[str, bytes]:

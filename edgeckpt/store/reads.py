@@ -101,7 +101,7 @@ class Reader:
     def shows(self, row: Row) -> bool:
         if row.expires is None or not self._omit_expired:
             return True
-        return not self._lifetimes.is_expired(row, self._now())
+        return not self._lifetimes.hides(row, self._now())
 
     def _hit(
         self, namespace: Namespace, row: Row, refresh: bool, score: float | None

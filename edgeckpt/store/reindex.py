@@ -29,14 +29,10 @@ class Reindexing:
         self._more = True
         self.count = 0
 
-    def begin(self) -> None:
+    def begin(self, txn: Transaction) -> None:
         """From here on every put has vectors of the new length, so none of the old is missed."""
-
-        def write(txn: Transaction) -> None:
-            with Editor(txn) as editor:
-                editor.set_dimensions(self.index.dims)
-
-        self._db.write(write)
+        with Editor(txn) as editor:
+            editor.set_dimensions(self.index.dims)
 
     def read_page(self) -> list[str] | None:
         """The next texts to embed, or None at the end."""
@@ -44,11 +40,12 @@ class Reindexing:
             return None
         items, self._position = self._db.read(lambda txn: raw.page(txn, (), self._position))
         self._more = self._position is not None
-        self._page = [
-            (item, self.index.texts(self._serializer.loads(item.value), item.fields, item.key))
-            for item in items
-        ]
+        self._page = [(item, self._texts(item)) for item in items]
         return [text for _, texts in self._page for text in texts]
+
+    def _texts(self, item: raw.RawItem) -> list[str]:
+        value = self._serializer.loads(item.value)
+        return self.index.texts(value, item.fields, item.namespace, item.key)
 
     def write_page(self, vectors: dict[str, bytes]) -> None:
         """An item that was put again meanwhile keeps the vectors of that put."""

@@ -15,7 +15,8 @@ class _Run:
         self._lifetimes = lifetimes
         self.seconds = seconds
         self.future: Future[None] = Future()
-        self.periodic = periodic = Periodic(self._sweep, seconds, "edgeckpt-ttl")
+        # At once, or a program that never runs for a whole interval would never sweep.
+        self.periodic = periodic = Periodic(self._sweep, seconds, "edgeckpt-ttl", first=0)
         self.future.add_done_callback(lambda _: periodic.stop(0))
 
     def _sweep(self) -> None:

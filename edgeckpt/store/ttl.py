@@ -49,6 +49,9 @@ def checked_config(config: TTLConfig | None, path: str) -> TTLConfig | None:
         raise InputError(f"{path}: ttl is {config!r}. Give a dict of any of {', '.join(known)}.")
     minutes(config.get("default_ttl"), "default_ttl", path)
     minutes(config.get("sweep_interval_minutes"), "sweep_interval_minutes", path)
+    for name in "refresh_on_read", "omit_expired":
+        if config.get(name, False) not in (True, False):
+            raise InputError(f"{path}: {name} is {config.get(name)!r}. Give True or False.")
     return TTLConfig(**config)
 
 
@@ -64,14 +67,25 @@ class Lifetimes:
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._pending: dict[bytes, int] = {}  # an item's address -> its new expiry
+        self._hidden_at = -math.inf  # an age to record, so that a reboot unhides nothing
         self._timer: threading.Timer | None = None
         self._due = math.inf
 
-    def is_expired(self, row: Row, age: float) -> bool:
+    def _is_expired(self, row: Row, age: float) -> bool:
         if row.expires is None:
             return False
         now = layout.milliseconds(age)
         return row.expires <= now and self._pending.get(row.address, 0) <= now
+
+    def hides(self, row: Row, age: float) -> bool:
+        """For a read that omits what has expired."""
+        if not self._is_expired(row, age):
+            return False
+        if (row.expires or 0) > self._recorded_age * 1000 and not self._db.readonly:
+            with self._lock:
+                self._hidden_at = max(self._hidden_at, age)
+                self._store_within(_LATEST)
+        return True
 
     def refresh(self, row: Row, age: float) -> None:
         if row.ttl is None or row.expires is None or self._db.readonly:
@@ -110,6 +124,18 @@ class Lifetimes:
                 for address, expires in step:
                     if self._pending.get(address) == expires:
                         del self._pending[address]
+        if self._hidden_at > self._recorded_age:
+            self._record_age()
+
+    def _record_age(self) -> None:
+        """Time counts across a reboot only as far as it was recorded."""
+
+        def record(txn: Transaction) -> float:
+            moment = timeline.now(txn)
+            timeline.record(txn, moment)
+            return moment.age
+
+        self._recorded_age = self._db.write(record, frees=True)
 
     def flush_or_log(self) -> None:
         try:
@@ -125,18 +151,16 @@ class Lifetimes:
         removed = remove_in_steps(
             self._db, lambda txn, limit: 0 if stopping() else self._remove_expired(txn, limit)
         )
-        # Time counts across a reboot only as far as it was recorded.
         age = self._db.read(lambda txn: any(reading.by_expiry(txn)) and timeline.now(txn).age)
         if age and age - self._recorded_age >= _RECORD_AGE_EVERY:
-            self._db.write(lambda txn: timeline.record(txn, timeline.now(txn)), frees=True)
-            self._recorded_age = age
+            self._record_age()
         return removed
 
     def _remove_expired(self, txn: Transaction, limit: int) -> int:
         age = timeline.now(txn).age
         now = layout.milliseconds(age)
         due = takewhile(lambda row: (row.expires or 0) <= now, reading.by_expiry(txn))
-        rows = list(islice((row for row in due if self.is_expired(row, age)), limit))
+        rows = list(islice((row for row in due if self._is_expired(row, age)), limit))
         with Editor(txn) as editor:
             for row in rows:
                 editor.remove(row)

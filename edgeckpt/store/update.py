@@ -9,7 +9,6 @@ from edgeckpt.errors import BusyError, InputError
 from edgeckpt.items import reading
 from edgeckpt.items.layout import Serialized
 from edgeckpt.serializer import Serializer
-from edgeckpt.store.batch import Batch
 from edgeckpt.store.reads import Reader
 
 Value = dict[str, Any] | None
@@ -51,13 +50,9 @@ class Round:
         given = {name: option for name, option in options.items() if option is not NOT_PROVIDED}
         return self._op._replace(value=value, **given)
 
-    def swap(self, txn: Transaction, reader: Reader, batch: Batch) -> bool:
-        """Write `batch`, unless the item has changed since it was read."""
+    def is_current(self, reader: Reader) -> bool:
         row = reader.find(self._op.namespace, self._op.key)
-        if (row and row.order) != self._version:
-            return False
-        batch.write(txn, reader)
-        return True
+        return (row.order if row else None) == self._version
 
     def _was_edited(self) -> bool:
         if self._stored is None:

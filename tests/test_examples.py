@@ -1,6 +1,8 @@
+import ast
 import asyncio
 import json
 import os
+import re
 import runpy
 import subprocess
 import sys
@@ -8,8 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from langgraph.graph import START, StateGraph
 
 from edgeckpt import EdgeStore
+from tests.store_support import index_of, keys_of
 
 pytestmark = pytest.mark.slow
 
@@ -88,3 +92,23 @@ def test_the_paths_in_langgraph_json_give_a_saver_and_a_store_that_last(tmp_path
         {"turns": 2, "visits": 2},
         {"turns": 1, "visits": 3},
     ]
+
+
+def test_the_snippets_of_the_stores_manual_work_one_after_another(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {
+        "builder": StateGraph(dict).add_node("copy", lambda state: state).add_edge(START, "copy"),
+        "embed": index_of(384)["embed"],
+        "new_embed": index_of(768)["embed"],
+    }
+    manual = (EXAMPLES.parent / "docs/store.md").read_text()
+    searches = []
+    for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        for source in map(ast.unparse, ast.parse(snippet).body):
+            if source.startswith("store.search"):
+                searches.append(keys_of(eval(source, names)))
+            else:
+                exec(source, names)
+    with names["store"] as store:
+        assert searches == [["diet"], ["diet"]]
+        assert store.list_namespaces() == [("cache",)]

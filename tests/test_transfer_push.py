@@ -10,6 +10,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.graph import START, StateGraph
 from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command
@@ -319,3 +320,38 @@ def test_a_target_that_is_none_is_refused_before_any_connection(edge, monkeypatc
         with pytest.raises(InputError) as caught:
             push(edge.path, target)
         assert "zebra" not in "".join(traceback.format_exception(caught.value))
+
+
+class Late(EdgeSaver):
+    """Stores a checkpoint only once the next step has ended, as happens on a busy device."""
+
+    joined = None
+
+    def put(self, config, checkpoint, metadata, new_versions):
+        if "branch:to:left" in checkpoint["channel_values"]:
+            assert self.joined.wait(30)
+        return super().put(config, checkpoint, metadata, new_versions)
+
+
+@pytest.mark.parametrize("defer", [False, True])
+def test_a_join_that_ran_ahead_of_its_checkpoint_does_not_keep_a_thread_back(tmp_path, far, defer):
+    def joining(saver):
+        def join(state):
+            late.joined.set()
+            return {"steps": ["join"]}
+
+        builder = StateGraph(graphs.Errand).add_node(join, defer=defer)
+        for side in ("left", "right"):
+            builder.add_node(side, lambda state: {"steps": ["side"]}).add_edge(START, side)
+        return builder.add_edge(["left", "right"], "join").compile(checkpointer=saver)
+
+    unhurried = joining(InMemorySaver())
+    with Late(tmp_path) as late:
+        for _ in range(2):
+            late.joined = threading.Event()
+            joining(late).invoke({"task": "go"}, config())
+            unhurried.invoke({"task": "go"}, config(), durability="sync")
+        for target in (far, InMemorySaver()):
+            assert push(late.path, target).skipped == ()
+            assert graphs.history(joining(target)) == graphs.history(unhurried)
+            assert joining(target).invoke({"task": "go"}, config())["steps"].count("join") == 3

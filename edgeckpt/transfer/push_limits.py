@@ -80,9 +80,11 @@ def _require_versions(thread: Thread, header: Header, known: Versions, textual: 
                 "the target could not count on from its channel versions. Export it instead"
             )
         ref = header.values.get(channel)
-        earlier, known[channel, version] = known.get((channel, version), ref), ref
-        if ref != earlier and not (
-            ref and earlier and serialized.same(_plain(thread, ref), _plain(thread, earlier))
+        first = known.setdefault((channel, version), ref)
+        if ref != first and not (
+            ref
+            and first
+            and serialized.same_channel(channel, _plain(thread, first), _plain(thread, ref))
         ):
             raise Unfit(
                 f"channel {channel!r} changed without a new version, as when a node alters its "

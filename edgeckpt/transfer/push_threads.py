@@ -1,7 +1,7 @@
 """Sending one thread, so that wherever it breaks off the target has an earlier state of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -104,7 +104,7 @@ class Shipment:
         found = self._target.saver.get_tuple(self._config(namespace, checkpoint_id))
         if stored and not (
             found
-            and serialized.same(found.checkpoint, _checkpoint(stored, serialized.plain))
+            and _same_checkpoint(found.checkpoint, _checkpoint(stored, serialized.plain))
             and serialized.same(found.metadata, serialized.plain(stored.metadata))
             and serialized.same(
                 list(found.pending_writes or ()),
@@ -124,6 +124,15 @@ def _checkpoint(stored: StoredCheckpoint, convert: Callable[[Value], Any]) -> di
     values = {channel: convert(value) for channel, value in stored.values.items()}
     extras = serialized.plain(stored.extras) if stored.extras else {}
     return {**stored.fields, **extras, "id": stored.id, "channel_values": values}
+
+
+def _same_checkpoint(found: Mapping[str, Any], ours: Mapping[str, Any]) -> bool:
+    kept, stored = found.get("channel_values") or {}, ours["channel_values"]
+    return (
+        kept.keys() == stored.keys()
+        and all(serialized.same_channel(name, kept[name], stored[name]) for name in kept)
+        and serialized.same({**found, "channel_values": None}, {**ours, "channel_values": None})
+    )
 
 
 def _calls(writes: list[Write]) -> Iterator[tuple[str, str, list[Write]]]:

@@ -115,6 +115,31 @@ def same(one: Any, other: Any) -> bool:
     return keys.pack(one) == keys.pack(other) or _canonical(one) == _canonical(other)
 
 
+def same_channel(channel: str, kept: Any, stored: Any) -> bool:
+    """Whether `kept`, the first value of a version, may stand for `stored`, a later one of it.
+
+    LangGraph adds to a join's set in place while its checkpoint waits to be serialized. So `stored`
+    may name nodes that ended only in the next step, and `kept` is what the checkpoint really held.
+    """
+    if same(kept, stored):
+        return True
+    if not channel.startswith("join:"):
+        return False
+    match kept, stored:
+        case [kept_set, bool(finished)], [stored_set, bool(also)] if finished == also:  # deferred
+            kept, stored = kept_set, stored_set
+    before, after = _set_members(kept), _set_members(stored)
+    return before is not None and after is not None and before < after
+
+
+def _set_members(item: Any) -> set[bytes] | None:
+    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
+        match plain(("msgpack", item.data)):
+            case ["builtins", "set", list(found)]:
+                return set(map(_canonical, found))
+    return None
+
+
 def _canonical(item: Any) -> bytes:
     if isinstance(item, msgpack.ExtType):
         if item.code not in _WRAPPERS:

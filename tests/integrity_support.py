@@ -4,6 +4,7 @@ import faulthandler
 import multiprocessing
 import shutil
 import signal
+from contextlib import contextmanager
 from itertools import islice
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from edgeckpt import EdgeSaver, EdgeStore, Retention
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.database import Database
 from edgeckpt.engine.header import PAGE_SIZE
+from edgeckpt.engine.rows import Rows
 from edgeckpt.engine.tables import CATALOG
 from edgeckpt.integrity import checking, pages
 from edgeckpt.integrity.structure import Structure
@@ -26,6 +28,15 @@ from tests.store_support import index_of
 
 def encrypted(key=b"k" * 16):
     return EncryptedSerializer.from_pycryptodome_aes(key=key)
+
+
+@contextmanager
+def splitting():
+    """Long rows are written in parts, as they are in a fragmented file."""
+    apply = Rows.apply
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Rows, "apply", lambda rows, changes, split: apply(rows, changes, split=True))
+        yield
 
 
 def fill(path, serde=None, turns=10):

@@ -41,7 +41,8 @@ def any_packed(file: PageFile) -> bytes | None:
     """A value that shows, with no marker, that the file is ours and which key it takes."""
     for node in (node for page in file.every_leaf() for node in page.nodes):
         for table in (table for table in TABLES if table.packed):
-            if row := sound_row(file, table, node):
+            row = sound_row(file, table, node)
+            if row and row[:-8] and not any(row[-8:-4]):  # a link marks a part of a split row
                 return row[:-8]
     return None
 

@@ -1,10 +1,12 @@
 """`export`, `import` and `push`."""
 
 import socket
+from pathlib import Path
 
 import pytest
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
+from langgraph.store.sqlite import SqliteStore
 
 from edgeckpt import EdgeStore
 from edgeckpt.cli.failures import Exit
@@ -101,3 +103,38 @@ def test_a_password_is_never_printed(device, nowhere):
         (Exit.USAGE, device.path, "extra", "user=agent password=hunter2"),
     ]:
         assert "hunter2" not in refusal("push", *arguments, code=code)
+
+
+def test_an_unknown_thread_or_source_is_not_found(device, nowhere, tmp_path):
+    for command in (("export", device.path, tmp_path / "file"), ("push", device.path, nowhere)):
+        assert "no thread 'typo'" in refusal(*command, "--thread", "typo", code=Exit.NOT_FOUND)
+    refusal("import", tmp_path / "new", tmp_path / "file", code=Exit.NOT_FOUND)
+    assert [path.name for path in tmp_path.iterdir()] == ["db"]
+
+
+def test_an_export_goes_through_a_link_and_not_to_a_dash(device, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "stdout" in refusal("export", device.path, "-", code=Exit.USAGE)
+    Path("card").write_text("earlier")
+    Path("link").symlink_to("card")
+    size = report("export", device.path, "link", "--overwrite")["bytes"]
+    assert Path("link").is_symlink() and Path("card").stat().st_size == size
+    Path("inside").symlink_to(Path(device.path, "data.mdb"))
+    refusal("export", device.path, "inside", "--overwrite", code=Exit.USAGE)
+
+
+def test_items_that_changed_in_sqlite_are_updated_on_request(tmp_path):
+    db, source = tmp_path / "db", tmp_path / "store.sqlite"
+    with SqliteStore.from_conn_string(str(source)) as old:
+        old.setup()
+        for key in ("changed", "taken over"):
+            old.put(("a",), key, {"v": 1})
+        old.conn.execute("UPDATE store SET created_at = '2024-01-01', updated_at = '2024-01-01'")
+        run("import", db, source)
+        for key in ("changed", "taken over"):
+            old.put(("a",), key, {"v": 2})  # which also gives it a new created_at
+    run("store", db, "put", "a", "taken over", '{"v": 3}')
+    assert "--update-items" in run("import", db, source, code=Exit.INCOMPLETE).stdout
+    found = report("import", db, source, "--update-items", code=Exit.INCOMPLETE)
+    assert [one["name"] for one in found["skipped"]] == ["a/taken over"]
+    assert [item["value"] for item in report("store", db, "items")] == [{"v": 2}, {"v": 3}]

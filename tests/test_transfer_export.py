@@ -13,12 +13,12 @@ from langgraph.types import Command
 from edgeckpt import (
     BusyError,
     CorruptionError,
-    EdgeError,
     EdgeSaver,
     EdgeStore,
     EncryptionError,
     FormatError,
     InputError,
+    NotFoundError,
     Retention,
     StorageFullError,
     clock,
@@ -128,8 +128,8 @@ def test_chosen_threads_alone(full, tmp_path, new):
     import_from(new.path, tmp_path / "some", prefix="pi/")
     assert [thread.thread_id for thread in new.threads()] == ["pi/odd", "pi/fan"]
     scenes.assert_sound(new.path)
-    for threads in (["fan", "typo"], "fan"):
-        with pytest.raises(InputError, match=r"typo|list of ids"):
+    for threads, error in ((["fan", "typo"], NotFoundError), ("fan", InputError)):
+        with pytest.raises(error, match=r"typo|list of ids"):
             export_to(full[0], tmp_path / "none", threads=threads)
 
 
@@ -301,7 +301,7 @@ def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_export(full, tmp
     for bad in (full[0] / "data.mdb", tmp_path, tmp_path / "no" / "file"):
         with pytest.raises(InputError):
             export_to(full[0], bad, overwrite=True)
-    with pytest.raises(EdgeError, match="no database"):
+    with pytest.raises(NotFoundError, match="no database"):
         export_to(tmp_path / "typo", file, overwrite=True)
     calls = []
     export_to(full[0], file, overwrite=True, progress=lambda *call: calls.append(call))
@@ -336,7 +336,7 @@ def test_a_foreign_source_is_named_as_such(full, tmp_path):
             import_from(tmp_path / "new", tmp_path / source)
     with pytest.raises(FormatError, match="is an edgeckpt database"):
         import_from(tmp_path / "new", full[0])
-    with pytest.raises(EdgeError, match="No such file"):
+    with pytest.raises(NotFoundError, match="does not exist"):
         import_from(tmp_path / "new", tmp_path / "typo")
     assert not (tmp_path / "new").exists()
 

@@ -11,6 +11,8 @@ from edgeckpt.cli.options import examples
 if TYPE_CHECKING:
     from edgeckpt.transfer.reports import ExportReport, ImportReport, PushReport
 
+_UNNAMED = {"threads": "any threads that cannot be found", "store": "items of the store"}
+
 _threads = click.option(
     "--thread", "threads", multiple=True, metavar="ID", help="Only this one. May be repeated."
 )
@@ -42,6 +44,8 @@ def export(
     as_json: bool,
 ) -> None:
     """Write threads and the store to one portable file."""
+    if file == "-":
+        raise click.BadParameter("an export cannot go to stdout. Name a file.", param_hint="FILE")
     serde = access.serde_for(db)
     from edgeckpt.transfer.exporting import export_to
 
@@ -71,8 +75,11 @@ def export(
 @click.argument("source")
 @_prefix
 @_plaintext
+@click.option("--update-items", is_flag=True, help="Let a store item replace an older one.")
 @options.as_json
-def import_(db: str, source: str, prefix: str, plaintext: bool, as_json: bool) -> None:
+def import_(
+    db: str, source: str, prefix: str, plaintext: bool, update_items: bool, as_json: bool
+) -> None:
     """Read an export, or another saver's data, into DB.
 
     SOURCE is an export, a SqliteSaver or SqliteStore file, or a langgraph-checkpoint-lmdb
@@ -84,7 +91,13 @@ def import_(db: str, source: str, prefix: str, plaintext: bool, as_json: bool) -
     serde = access.keyed_serde()
     with terminal.progress("Importing") as progress:
         report = import_from(
-            db, source, prefix=prefix, serde=serde, plaintext=plaintext, progress=progress
+            db,
+            source,
+            prefix=prefix,
+            serde=serde,
+            plaintext=plaintext,
+            update_items=update_items,
+            progress=progress,
         )
     _finish(report, f"Imported {_contents(report)}.{_unchanged(report)}", as_json)
 
@@ -151,7 +164,7 @@ def _finish(
         terminal.say_json(report)
     else:
         for skipped in report.skipped:
-            what = "the store" if skipped.kind == "store" else f"{skipped.kind} {skipped.name}"
+            what = _UNNAMED.get(skipped.kind) or f"{skipped.kind} {skipped.name}"
             terminal.say(f"Skipped {what}: {skipped.reason}", "yellow")
         terminal.say(summary)
     if report.skipped:

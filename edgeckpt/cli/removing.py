@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edgeckpt.cli import access, options, terminal, units, upkeep
+from edgeckpt.cli.failures import Exit
 from edgeckpt.cli.options import examples
 from edgeckpt.errors import BusyError
 
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from edgeckpt.inspection.plans import Loss, RemovalPlan
 
 _PREVIEW = 20  # threads listed before the question; a dry run lists them all
+_SALVAGE = "`edgeckpt salvage` makes a sound copy."
 
 
 def _choosing(command: Callable[..., None]) -> Callable[..., None]:
@@ -57,6 +59,7 @@ def prune(
     outcome = _carry_out(plan, dry_run=dry_run, yes=yes, as_json=as_json)
     if as_json:
         terminal.say_json(outcome)
+    _exit_if_incomplete(outcome)
 
 
 @click.command(
@@ -90,6 +93,12 @@ def rm(
     finally:
         if as_json:
             terminal.say_json(outcome)
+    _exit_if_incomplete(outcome)
+
+
+def _exit_if_incomplete(outcome: dict[str, Any]) -> None:
+    if outcome["damaged"] or not outcome["complete"]:
+        click.get_current_context().exit(Exit.INCOMPLETE)
 
 
 def _plan(
@@ -123,6 +132,11 @@ def _plan(
 def _carry_out(plan: "RemovalPlan", *, dry_run: bool, yes: bool, as_json: bool) -> dict[str, Any]:
     losses: Sequence[Loss] = plan.threads
     spared: Sequence[str] = ()
+    damaged = list(plan.damaged)
+    for name in damaged:
+        terminal.note(f"Left out {name}: it is damaged. `edgeckpt rm` by its id deletes it.")
+    if not plan.complete:
+        terminal.note(f"The list of threads is damaged, and may hide others. {_SALVAGE}")
     for name in plan.undated:
         terminal.note(f"Left out {name}: it was written while the clock was not set.")
     if losses and not as_json:
@@ -132,11 +146,14 @@ def _carry_out(plan: "RemovalPlan", *, dry_run: bool, yes: bool, as_json: bool) 
         with terminal.progress("Removing") as progress:
             report = plan.apply(progress)
         losses, spared = report.removed, report.spared
+        damaged += report.damaged
+        for name in report.damaged:
+            terminal.note(f"Could not finish with {name}: damage is in the way. {_SALVAGE}")
     for name in spared:
         terminal.note(f"Spared {name}: it was written to after it was chosen.")
     if not as_json:
         done = f"{'Would remove' if dry_run else 'Removed'} {_summary(plan, losses)}."
-        terminal.say(done if losses else "Nothing to remove.")
+        terminal.say(done if losses else f"Nothing {'was removed' if damaged else 'to remove'}.")
     return {
         "dry_run": dry_run,
         "threads": losses,
@@ -144,6 +161,8 @@ def _carry_out(plan: "RemovalPlan", *, dry_run: bool, yes: bool, as_json: bool) 
         "bytes": sum(loss.bytes for loss in losses),
         "spared": spared,
         "undated": plan.undated,
+        "damaged": damaged,
+        "complete": plan.complete,
     }
 
 

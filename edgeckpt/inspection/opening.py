@@ -2,20 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.database import Database, StrPath
 from edgeckpt.engine import files, header
-from edgeckpt.errors import NotFoundError
+from edgeckpt.integrity.place import existing
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
-
-
-def existing(path: StrPath) -> str:
-    directory = absolute(path)
-    with files.explained(directory):
-        if not files.exists(directory):
-            raise NotFoundError(f"{directory}: there is no database here. Check the path.")
-    return directory
 
 
 def is_encrypted(path: StrPath) -> bool:

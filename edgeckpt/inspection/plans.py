@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from edgeckpt import filters, timeline
 from edgeckpt.checkpoints import listing
-from edgeckpt.checkpoints.catalog import Thread, naming
-from edgeckpt.checkpoints.paging import each_thread
+from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.database import Database
 from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
 from edgeckpt.inspection import lookup, plain
+from edgeckpt.integrity import roster
 from edgeckpt.retention import hide, removal
 from edgeckpt.retention.collect import collect
 
@@ -37,7 +37,7 @@ class Loss:
 
     thread_id: str
     status: Status | None  # None if it is too damaged to tell
-    updated_at: datetime
+    updated_at: datetime | None  # None if its own record is damaged; the counts are then 0
     checkpoints: int
     bytes: int  # about
 
@@ -46,6 +46,7 @@ class Loss:
 class RemovalReport:
     removed: tuple[Loss, ...]
     spared: tuple[str, ...]  # written to since they were chosen
+    damaged: tuple[str, ...]  # damage kept them from being pruned or deleted
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,25 +56,33 @@ class RemovalPlan:
     keep_last: int | None  # None deletes whole threads
     threads: tuple[Loss, ...]
     undated: tuple[str, ...]  # left out: they look old only because the clock was not set
+    damaged: tuple[str, ...]  # left out: too damaged to be judged by the criteria, or pruned
+    complete: bool  # False if damage may hide yet other threads
     _criteria: Criteria = field(repr=False)
     _marks: Mapping[str, object] = field(repr=False)
     _open: Callable[[], Database] = field(repr=False)
 
     def apply(self, progress: Callable[[int, int], object] | None = None) -> RemovalReport:
         """Remove thread by thread, each durably. `progress` gets the count done and the total."""
-        removed, spared = [], []
+        removed, spared, damaged = [], [], []
         with self._open() as db:
             for done, planned in enumerate(self.threads, 1):
                 try:
                     removed += self._remove(db, planned)
                 except _Changed:
                     spared.append(planned.thread_id)
+                except CorruptionError:
+                    damaged.append(planned.thread_id)
                 if progress:
                     progress(done, len(self.threads))
-        return RemovalReport(tuple(removed), tuple(spared))
+        return RemovalReport(tuple(removed), tuple(spared), tuple(damaged))
 
     def _remove(self, db: Database, planned: Loss) -> list[Loss]:
         name = planned.thread_id
+        if planned.updated_at is None:
+            db.write(partial(_discard_unreadable, name=name), frees=True)
+            removal.empty_trash(db)
+            return [planned]
         guarded = _Guarded(db, name, self._still_chosen)
         if self.keep_last is None:
             removal.delete_thread(guarded, name)
@@ -94,6 +103,12 @@ class RemovalPlan:
 
 class _Changed(Exception):
     """The thread is no longer the one that was chosen."""
+
+
+def _discard_unreadable(txn: Transaction, name: str) -> None:
+    if not roster.is_unreadable(txn, name):
+        raise _Changed
+    roster.discard_unreadable(txn, name)
 
 
 class _Guarded:
@@ -138,18 +153,32 @@ def make(
     keep_last: int | None,
     open_to_write: Callable[[], Database],
 ) -> RemovalPlan:
-    look = partial(_consider, criteria=criteria, keep_last=keep_last)
+    find = Thread.find if names is None else lookup.thread_named
+    outright = keep_last is None and criteria[:2] == (None, None) and not criteria.metadata
 
-    def named(name: str) -> _Chosen | None:
-        with naming(name):
-            return db.read(lambda txn: look(lookup.thread_named(txn, name)))
+    def look(txn: Transaction, name: str) -> _Chosen | None:
+        if outright and roster.is_unreadable(txn, name):
+            return _Chosen(Loss(name, None, None, 0, 0), None, False)
+        thread = find(txn, name)
+        return None if thread is None else _consider(thread, criteria, keep_last)
 
-    looked = each_thread(db, look) if names is None else map(named, dict.fromkeys(names))
-    chosen = [one for one in looked if one]
+    complete = True
+    if names is None:
+        every = roster.take(db)
+        names, complete = every.names, every.complete
+    chosen, damaged = [], []
+    for name in dict.fromkeys(names):
+        try:
+            if one := db.read(partial(look, name=name)):
+                chosen.append(one)
+        except CorruptionError:
+            damaged.append(name)
     return RemovalPlan(
         keep_last,
         tuple(one.loss for one in chosen if not one.undated),
         tuple(one.loss.thread_id for one in chosen if one.undated),
+        tuple(damaged),
+        complete,
         criteria,
         {one.loss.thread_id: one.mark for one in chosen},
         open_to_write,

@@ -9,12 +9,13 @@ from edgeckpt import keys
 from edgeckpt.checkpoints.catalog import ThreadRecord
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.codec import Cipher
-from edgeckpt.database import Database, StrPath, absolute
+from edgeckpt.database import Database, StrPath
 from edgeckpt.engine import files
 from edgeckpt.engine.tables import CATALOG, ITEMS, Table
 from edgeckpt.errors import CorruptionError
-from edgeckpt.integrity import extraction, pages, steps
+from edgeckpt.integrity import extraction, pages, roster, steps
 from edgeckpt.integrity.child import Child
+from edgeckpt.integrity.place import existing
 from edgeckpt.integrity.reports import CheckReport, Problem
 from edgeckpt.integrity.steps import Failure
 from edgeckpt.integrity.structure import Structure
@@ -33,7 +34,7 @@ def check(
 
     `serde` matters only for its cipher. `progress` is called with the parts done and their total.
     """
-    directory = absolute(path)
+    directory = existing(path)
     with closing(Child(directory, cipher_in(serde))) as child:
         return _Check(directory, child.run, progress).report()
 
@@ -98,6 +99,9 @@ class _Check:
                     record = ThreadRecord(*keys.unpack(row))
                     self._threads[record.name] = None
                     self._owners.add(record.number)
+            with suppress(Failure):  # the catalog has been reported above
+                lost = self._run("lost_threads")
+                self._threads.update(dict.fromkeys(roster.names_of(self._path, lost)))
 
     def _check_thread(self, name: str) -> None:
         try:

@@ -20,6 +20,7 @@ from edgeckpt.integrity import checking, extraction, pages
 from edgeckpt.integrity.checking import Progress
 from edgeckpt.integrity.extraction import Leaves
 from edgeckpt.integrity.names import Names, find_names
+from edgeckpt.integrity.place import existing
 from edgeckpt.integrity.recovery import Recovery
 from edgeckpt.integrity.reports import Problem, SalvageReport
 from edgeckpt.items import raw
@@ -42,7 +43,7 @@ def salvage(
 
     `serde` matters only for its cipher. A process that writes to `path` waits while it is read.
     """
-    source, target, cipher = absolute(path), absolute(destination), checking.cipher_in(serde)
+    source, target, cipher = existing(path), absolute(destination), checking.cipher_in(serde)
     marker = _marker(source, cipher)
     real_source = os.path.realpath(source)
     if os.path.commonpath([real_source, os.path.realpath(target)]) == real_source:
@@ -67,8 +68,6 @@ def _marker(source: str, cipher: Cipher | None) -> bytes:
     """Refuse what is not ours, is too new or needs another key, before anything is made."""
     codec = Codec(source, cipher)
     with files.explained(source):
-        if not files.exists(source):
-            raise EdgeError(f"{source}: there is no database here. Check the path.")
         with pages.opened(source) as file:
             marker = extraction.find_marker(file)
             packed = None if marker else extraction.any_packed(file)

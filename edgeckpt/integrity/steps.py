@@ -12,7 +12,7 @@ from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.tables import BLOCKS, CATALOG, TABLES, Table
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
-from edgeckpt.integrity import threads
+from edgeckpt.integrity import roster, threads
 from edgeckpt.integrity.extraction import THREAD_KEY_BYTES, is_thread_key
 from edgeckpt.integrity.reports import Problem
 from edgeckpt.items import raw, reading
@@ -156,6 +156,7 @@ def store_namespace(txn: Transaction, stem: bytes) -> None:
 _STEPS: dict[str, Callable[..., Any]] = {
     "last_number": last_number,
     "catalog_page": catalog_page,
+    "lost_threads": lambda txn: roster.survey(txn)[1],
     "thread": thread,
     "table_page": table_page,
     "store_page": raw.verify,

@@ -80,7 +80,9 @@ def _verify_no_stray_rows(thread: Thread, entries: list[Entry]) -> None:
         (WRITES, thread.prefix, 1 + record.tasks),
         (TRANSCRIPTS, thread.prefix, record.has_transcripts + transcript_rows),
     ):
-        if (found := sum(1 for _ in thread.txn.scan(table, prefix))) != expected:
+        # To prove that it has none would lean on the rows of other threads, and on their damage.
+        rows = thread.txn.scan(table, prefix) if expected else thread.txn.survey(table, prefix)
+        if (found := sum(1 for _, row in rows if row is not None)) != expected:
             raise thread.txn.damage(f"table {table.name} has {found} of its rows, not {expected}")
 
 

@@ -12,8 +12,8 @@ from edgeckpt.codec import Codec
 from edgeckpt.database import Database, StrPath, absolute
 from edgeckpt.engine import files
 from edgeckpt.errors import CorruptionError, InputError
+from edgeckpt.integrity.place import existing
 from edgeckpt.integrity.threads import verify
-from edgeckpt.items import raw
 from edgeckpt.serializer import cipher_of
 from edgeckpt.transfer import archive, choosing, parcels
 from edgeckpt.transfer.reports import ExportReport, Progress, Skipped
@@ -34,16 +34,18 @@ def export_to(
     """Write all or the chosen `threads`, and the store, to `file`: whole, or not at all.
 
     `serde` holds the key of an encrypted database, which encrypts the file too unless `plaintext`
-    is set. Writers may go on meanwhile. A damaged thread is skipped and reported.
+    is set. Writers may go on meanwhile. What is damaged is skipped and reported.
     """
     file = absolute(file)
-    with Database(path, cipher=cipher_of(serde), readonly=True) as db:
+    if os.path.islink(file):  # renaming onto it would replace the link
+        file = os.path.realpath(file)
+    with Database(existing(path), cipher=cipher_of(serde), readonly=True) as db:
         _require_free(db, file, overwrite)
-        names = choosing.thread_names(db, threads)
-        total = len(names) + (db.read(raw.totals).items if store else 0)
+        skipped: list[Skipped] = []
+        names = choosing.thread_names(db, threads, skipped)
+        total = len(names) + (choosing.item_count(db) if store else 0)
         codec = Codec(file, None if plaintext else db.cipher)
         counts: list[int] = []
-        skipped: list[Skipped] = []
         items = 0
         with Scratch(f"{file}.edgeckpt-tmp", db.cipher) as scratch, writing(file):
             draft = os.path.join(scratch.directory, "draft")
@@ -57,7 +59,7 @@ def export_to(
                         skipped.append(Skipped("thread", name, str(error)))
                     if progress:
                         progress(done, total)
-                for page in choosing.item_pages(db) if store else ():
+                for page in choosing.item_pages(db, skipped) if store else ():
                     for item in page:
                         writer.add(archive.ITEM, item._asdict())
                     items += len(page)
@@ -111,4 +113,4 @@ def _require_free(db: Database, file: str, overwrite: bool) -> None:
     if os.path.exists(file) and not os.path.isfile(file):
         raise InputError(f"{file} is not a regular file. Give the name of a new file.")
     if os.path.lexists(file) and not overwrite:
-        raise InputError(f"{file} exists. Choose another name, or ask to overwrite it.")
+        raise InputError(f"{file} exists. Choose another name, or give --overwrite.")

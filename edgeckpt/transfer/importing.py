@@ -12,7 +12,7 @@ from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.codec import Cipher
 from edgeckpt.database import Database, StrPath, absolute
 from edgeckpt.engine import files, header
-from edgeckpt.errors import EdgeError, EncryptionError, FormatError, InputError
+from edgeckpt.errors import EdgeError, EncryptionError, FormatError, InputError, NotFoundError
 from edgeckpt.integrity.threads import verify
 from edgeckpt.items.raw import RawItem
 from edgeckpt.serializer import Serializer, cipher_of
@@ -33,13 +33,15 @@ def import_from(
     prefix: str = "",
     serde: SerializerProtocol | None = None,
     plaintext: bool = False,
+    update_items: bool = False,
     progress: Progress | None = None,
 ) -> ImportReport:
     """Add the threads and items of an export, a SQLite file or an LMDB saver's directory.
 
     A thread appears whole or not at all, with `prefix` before its id. It replaces an earlier state
     of itself, and nothing else. The key in `serde` opens the source and encrypts a new database;
-    `plaintext` lets the database be one without encryption.
+    `plaintext` lets the database be one without encryption. With `update_items`, an item replaces
+    any that was written no later: a `SqliteStore` does not tell an earlier state from another item.
     """
     path, source, cipher = absolute(path), absolute(source), cipher_of(serde)
     choosing.checked_prefix(prefix)
@@ -47,7 +49,7 @@ def import_from(
         opened = _open(stack, source, cipher)
         db = stack.enter_context(Database(path, cipher=_cipher_for(path, cipher, plaintext)))
         scratch = stack.enter_context(Scratch(os.path.join(path, _SCRATCH), db.cipher))
-        landing = Landing(db)
+        landing = Landing(db, update_items=update_items)
         job = _Import(landing, scratch, prefix, progress or (lambda done, total: None))
         if isinstance(opened, archive.Reader):
             job.read_export(opened, source)
@@ -139,6 +141,8 @@ def _open(stack: ExitStack, path: str, cipher: Cipher | None) -> archive.Reader 
             if not head.startswith(from_sqlite.SIGNATURE):
                 raise _unknown(path)
             source = from_sqlite.SqliteSource(path, at_rest=from_sqlite.is_in_wal_mode(head))
+    except FileNotFoundError as error:
+        raise NotFoundError(f"{path} does not exist. Check the path.") from error
     except OSError as error:
         raise EdgeError(f"{path} cannot be read: {error.strerror}. Check the path.") from error
     stack.enter_context(closing(source))
@@ -163,6 +167,6 @@ def _cipher_for(path: str, cipher: Cipher | None, plaintext: bool) -> Cipher | N
     if cipher is not None and not plaintext:
         raise EncryptionError(
             f"{path} is not encrypted, so what is imported would lie there in plain text. "
-            "Ask for plaintext, or import into a new database."
+            "Give --plaintext, or import into a new database."
         )
     return None

@@ -1,6 +1,6 @@
 """The receiving end of an import: threads and items go in whole, many to a commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
@@ -10,7 +10,8 @@ from edgeckpt.database import Database
 from edgeckpt.engine.commit import CapReachedError
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.engine.writer import Call
-from edgeckpt.errors import InputError, StorageFullError
+from edgeckpt.errors import CorruptionError, InputError, StorageFullError
+from edgeckpt.integrity.threads import verify
 from edgeckpt.items import raw
 from edgeckpt.retention import removal
 from edgeckpt.transfer import overlap, parcels
@@ -21,14 +22,17 @@ from edgeckpt.transfer.scratch import with_thread
 _ITEMS_PER_COMMIT = 512
 _DIFFERENT = "the database has a different thread of this id. Import with a prefix, or delete that"
 _IN_USE = "a thread of this id was written to during the import. Import again"
+_DAMAGED = "the database is damaged there. Remove what `edgeckpt check` names, and import again"
+_OTHER_ITEM = "the database has a different item with this key, written later. Delete that first"
+_OLDER_ITEM = "the database has a different item with this key. --update-items replaces it"
 
 # A thread, and the record of the earlier state of it that it is to replace.
 _Arrival = tuple[parcels.Parcel, ThreadRecord | None]
 
 
 class Landing:
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, *, update_items: bool = False) -> None:
+        self._db, self._update_items = db, update_items
         self._threads: list[_Arrival] = []
         self._items: list[raw.RawItem] = []
         self._size = 0
@@ -41,10 +45,12 @@ class Landing:
 
     def add_thread(self, thread: Thread, record: ThreadRecord) -> None:
         """Take `thread` of another database, under the name and dates in `record`."""
-        look = partial(
-            with_thread, name=record.name, function=lambda t: (t.record, overlap.facts(t))
-        )
-        earlier, held = self._db.read(look) or (None, set())
+        look = partial(with_thread, name=record.name, function=_holdings)
+        try:
+            earlier, held = self._db.read(look) or (None, set())
+        except CorruptionError:
+            self.skipped.append(Skipped("thread", record.name, _DAMAGED))
+            return
         if earlier:
             offered = overlap.facts(thread)
             if offered <= held:
@@ -89,7 +95,8 @@ class Landing:
 
     def _put_items(self, items: list[raw.RawItem]) -> None:
         try:
-            unchanged, refused = self._write(partial(_put_new, items=items))
+            put = partial(_put_new, items=items, update=self._update_items)
+            unchanged, refused = self._write(put)
         except InputError as error:  # one of them is at fault, so halve them to find it
             if len(items) == 1:
                 self.skipped.append(skipped_item(items[0].namespace, items[0].key, error))
@@ -112,6 +119,11 @@ class Landing:
             ) from None
 
 
+def _holdings(thread: Thread) -> tuple[ThreadRecord, set[Hashable]]:
+    verify(thread)  # or a damaged thread could pass for the same as its backup
+    return thread.record, overlap.facts(thread)
+
+
 def _publish(txn: Transaction, parcel: parcels.Parcel, earlier: ThreadRecord | None) -> bool:
     present = Thread.find(txn, parcel.record.name)
     if present:
@@ -122,16 +134,24 @@ def _publish(txn: Transaction, parcel: parcels.Parcel, earlier: ThreadRecord | N
     return True
 
 
-def _put_new(txn: Transaction, items: list[raw.RawItem]) -> tuple[int, list[Skipped]]:
+def _put_new(txn: Transaction, items: list[raw.RawItem], update: bool) -> tuple[int, list[Skipped]]:
     new, refused = [], []
     for item in items:
-        held = raw.get(txn, item.namespace, item.key)
+        try:
+            held = raw.get(txn, item.namespace, item.key)
+        except CorruptionError:
+            refused.append(skipped_item(item.namespace, item.key, _DAMAGED))
+            continue
         if held and held.value == item.value:
             continue
         if held is None or (held.created == item.created and held.updated < item.updated):
             new.append(item)
-        elif held.created != item.created or held.updated == item.updated:
-            reason = "the database has a different item with this key. Delete that, to replace it"
-            refused.append(skipped_item(item.namespace, item.key, reason))
+        elif held.updated <= item.updated:  # SQLite's dates are in whole seconds
+            if update:
+                new.append(item)
+            else:
+                refused.append(skipped_item(item.namespace, item.key, _OLDER_ITEM))
+        elif held.created != item.created:
+            refused.append(skipped_item(item.namespace, item.key, _OTHER_ITEM))
     raw.put(txn, new)
     return len(items) - len(new) - len(refused), refused

@@ -10,7 +10,7 @@ from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import catalog, records, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.codec import Codec
-from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, WRITES
+from edgeckpt.engine.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import BusyError
 
@@ -38,6 +38,8 @@ class Parcel(NamedTuple):
 def rows_of(thread: Thread) -> Iterator[Row]:
     txn = thread.txn
     for tag, table in _TABLES.items():
+        if table is TRANSCRIPTS and not thread.record.has_transcripts:
+            continue  # the proof of that would fail on another thread's damage
         prefix = thread.catalog_prefix if table is CATALOG else thread.prefix
         for key, row in txn.scan(table, prefix) if table.linked else txn.survey(table, prefix):
             if row is None:

@@ -12,7 +12,7 @@ from langgraph.store.base import BaseStore
 
 from edgeckpt.database import Database, StrPath
 from edgeckpt.errors import CorruptionError, EdgeError, EncryptionError, InputError
-from edgeckpt.items import raw
+from edgeckpt.integrity.place import existing
 from edgeckpt.serializer import cipher_of
 from edgeckpt.transfer import choosing, push_items
 from edgeckpt.transfer.push_threads import Shipment
@@ -43,21 +43,21 @@ def push(
     if not isinstance(store, BaseStore | bool):
         raise InputError(f"store is a {type(store).__name__}. Give a store, True or False.")
     with ExitStack() as stack:
-        db = stack.enter_context(Database(path, cipher=cipher_of(serde), readonly=True))
+        db = stack.enter_context(Database(existing(path), cipher=cipher_of(serde), readonly=True))
         if db.cipher is not None and not plaintext:
             raise EncryptionError(
                 f"{db.path} is encrypted, and the target would hold its metadata, short values "
-                "and store items in plain text. Ask for plaintext, or export it instead."
+                "and store items in plain text. Give --plaintext, or export it instead."
             )
-        names = choosing.thread_names(db, threads)
+        skipped: list[Skipped] = []
+        names = choosing.thread_names(db, threads, skipped)
         far = stack.enter_context(closing(_reach(target, store)))
         with writing(tempfile.gettempdir()):
             scratch = stack.enter_context(Scratch(tempfile.mkdtemp("", "edgeckpt-"), db.cipher))
-        item_count = 0 if store is False else db.read(raw.totals).items
+        item_count = 0 if store is False else choosing.item_count(db)
         total = len(names) + (item_count if far.store else 0)
 
         changed: list[bool] = []
-        skipped: list[Skipped] = []
         checkpoints = 0
         for done, name in enumerate(names, 1):
             before = far.sent
@@ -73,7 +73,7 @@ def push(
             skipped.append(Skipped("store", "", "a saver holds no items. Give a store, or False"))
         items = items_unchanged = 0
         done = len(names)
-        for page in choosing.item_pages(db) if far.store else ():
+        for page in choosing.item_pages(db, skipped) if far.store else ():
             outcomes = push_items.send(far, page)
             items += outcomes.count(True)
             items_unchanged += outcomes.count(False)

@@ -10,9 +10,9 @@ SourceKind = Literal["export", "sqlite", "lmdb"]
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """Something that was left behind. `store` stands for all items, and has no name."""
+    """Something that was left behind. `threads` and `store` stand for what cannot be named."""
 
-    kind: Literal["thread", "item", "store"]
+    kind: Literal["thread", "item", "threads", "store"]
     name: str  # a thread's id, or an item's namespace and key joined by slashes
     reason: str
 

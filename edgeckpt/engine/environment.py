@@ -71,15 +71,9 @@ class Environment:
 
     def write(self, use: Callable[[Snapshot], None]) -> None:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
-        try:
-            self._lend(use, write=True)
-            with self._gate:
-                self.own_commit = self.last_commit() if self._env else -1
-        except lmdb.Error:
-            with self._gate:
-                if self._env is not None:
-                    header.forget_failed_commit(self.descriptor)
-            raise
+        self._lend(use, write=True)
+        with self._gate:
+            self.own_commit = self.last_commit() if self._env else -1
 
     def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
         token = object()
@@ -89,14 +83,16 @@ class Environment:
                 with self._gate:
                     env = self._env or self._open()
                     self._users.add(token)
-                guard = None if write else self._guard
+                guard = self._guard
                 if lazily:
                     snapshot = Snapshot(self.path, env, None, self._handles, guard)
                     try:
                         return use(snapshot)
                     finally:
                         snapshot.end()
-                with env.begin(write=write, buffers=True) as txn:
+                if write:
+                    return self._commit(env, use)
+                with env.begin(buffers=True) as txn:
                     snapshot = Snapshot(self.path, env, txn, self._handles, guard)
                     return (
                         _unless_overtaken(env, use, snapshot) if self._unlocked else use(snapshot)
@@ -113,6 +109,16 @@ class Environment:
             if time.monotonic() > deadline:
                 raise _too_busy(self.path)
             problem()
+
+    def _commit(self, env: Any, use: Callable[[Snapshot], T]) -> T:
+        """A failure is tidied while we count as a user, before a reader can reopen the file."""
+        txn = env.begin(write=True, buffers=True)
+        try:
+            with txn:
+                return use(Snapshot(self.path, env, txn, self._handles, None))
+        except lmdb.Error:
+            header.forget_failed_commit(self.descriptor)
+            raise
 
     def catch_up(self) -> None:
         """Publish the commit of a writer that was killed just as it reached the disk.

@@ -15,7 +15,7 @@ from typing import Any
 from edgeckpt.codec import Cipher, Codec
 from edgeckpt.engine import files, header
 from edgeckpt.engine.engine import Engine
-from edgeckpt.errors import EdgeError
+from edgeckpt.errors import EdgeError, NotFoundError
 
 logger = logging.getLogger("edgeckpt")
 
@@ -60,7 +60,7 @@ def acquire(path: str, *, readonly: bool, cipher: Cipher | None) -> Engine:
 
 def _create(path: str, codec: Codec, readonly: bool) -> None:
     if readonly:
-        raise EdgeError(f"{path}: there is no database here. Check the path.")
+        raise NotFoundError(f"{path}: there is no database here. Check the path.")
     marker = header.marker(codec.key_check())
     files.make_directory(path)
     files.create(path, lambda: files.write_draft(path, marker, files.no_rows))

@@ -16,6 +16,7 @@ from typing import Any
 from zlib import crc32
 
 from edgeckpt.codec import damaged
+from edgeckpt.engine.pages import HEAD, PAGE_SIZE
 from edgeckpt.engine.tables import Table
 from edgeckpt.errors import CorruptionError
 
@@ -25,6 +26,7 @@ _END = b""  # the "key" after the last row
 _WORD = Struct("<I")
 _TRAILER = Struct("<II")
 
+_NODE_BYTES = 12  # that LMDB adds to a row, at most
 _PART_BYTES = 4056
 _PART_KEY = b"\xff\xff"  # between a row's key and a part's number
 _IS_PART = 1 << 31  # in a link
@@ -54,6 +56,14 @@ def _leaves(link: int, key: bytes, prefix: bytes) -> bool:
 def seal(table: Table, key: bytes, payload: bytes, link: int) -> bytes:
     body = payload + _WORD.pack(link)
     return body + _WORD.pack(crc32(body, crc32(table.tag + key)))
+
+
+def pages_for_row(key_bytes: int, payload_bytes: int) -> float:
+    """The share of a compacted file that a row takes, among others of its size."""
+    room, node, value = PAGE_SIZE - HEAD.size, _NODE_BYTES + key_bytes, payload_bytes + 8
+    if node + value <= room // 2:
+        return 1 / (room // (node + value))
+    return -(-(value + HEAD.size) // PAGE_SIZE) + (node + 24) / room
 
 
 def sentinel(table: Table) -> bytes:

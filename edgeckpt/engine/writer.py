@@ -1,10 +1,11 @@
 """Shared and deferred commits.
 
 A call is *staged* first: its function runs against the file and all pending changes, one call at
-a time, and what it changed joins a batch. A thread of its own commits the batches in order, while
-the next calls are being staged. A durable call returns when its batch is on disk, and a deferred
-call as soon as it is staged. Deferred batches always come before durable ones, so a crash leaves
-a prefix of the calls, and readers see only what has been acknowledged.
+a time, and what it changed joins a batch. Batches are committed in order, one at a time, while the
+next calls are being staged: by a waiting caller if there is one, and else by a thread of our own.
+A durable call returns when its batch is on disk, and a deferred call as soon as it is staged.
+Deferred batches always come before durable ones, so a crash leaves a prefix of the calls, and
+readers see only what has been acknowledged.
 """
 
 import queue

@@ -7,6 +7,7 @@ import resource
 import shutil
 import subprocess
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from multiprocessing import Pipe
 
@@ -18,7 +19,7 @@ from edgeckpt.engine import commit
 from edgeckpt.engine.tables import BLOCKS
 from tests.faults import script, shim
 from tests.faults.children import Child, in_child, wait_until
-from tests.faults.conftest import both_modes
+from tests.faults.conftest import both_modes, count
 from tests.graphs import put, state_of
 
 ROOM = 2 << 20
@@ -234,6 +235,32 @@ def write_to_a_failing_card(path, setting):
 @pytest.mark.parametrize("setting", ["failing_flushes", "failing_metas"])
 def test_an_io_error_stores_nothing_and_writes_resume(shimmed, tmp_path, setting):
     shimmed(write_to_a_failing_card, tmp_path, setting)
+
+
+def write_to_a_failing_card_beside_readers(path):
+    def read():
+        while not stop.is_set():
+            assert state_of(saver, "before") == frame(0)
+
+    shim.watch(path)
+    stop = threading.Event()
+    with EdgeSaver(path) as saver, ThreadPoolExecutor() as pool:
+        put(saver, "before", frame(0))
+        readers = [pool.submit(read) for _ in range(3)]
+        try:
+            for n in range(count(quick=25, full=300)):
+                shim.configure(failing_metas=1)
+                put(saver, "t", {"n": n})
+        finally:
+            stop.set()
+        for reader in readers:
+            reader.result()
+    with EdgeSaver(path) as saver:
+        assert len(script.history_of(saver, "t")) == n + 1
+
+
+def test_a_meta_page_that_fails_beside_readers_leaves_the_file_sound(shimmed, tmp_path):
+    shimmed(write_to_a_failing_card_beside_readers, tmp_path)
 
 
 def read_for_long(saver, pipe):

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 from edgeckpt import clock
 from edgeckpt.checkpoints import growth, index
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.checkpoints.paging import each_thread
+from edgeckpt.checkpoints.paging import Damage, each_thread
 from edgeckpt.database import Database
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import InputError
+from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.items import raw
 from edgeckpt.values.heap import size_of
 
@@ -63,9 +63,16 @@ def gather(db: Database, latencies: dict[str, Latency], thresholds: Thresholds) 
         if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
             raise InputError(f"the threshold for {name} is {limit!r}. Give 0 or more, or None.")
     usage, store = db.engine.usage(), db.read(raw.totals)
-    sizes = list(each_thread(db, _size))
+    damage: list[Damage] = []
+    sizes = list(each_thread(db, _size, damage=damage))
+    threads = len(sizes) + len(damage)
     heaviest = heapq.nlargest(_TOP, sizes, key=lambda size: size.largest)
-    channels = [c for size in heaviest for c in db.read(partial(_channels, name=size.thread))]
+    channels = []
+    for size in heaviest:
+        try:
+            channels += db.read(partial(_channels, name=size.thread))
+        except CorruptionError as error:
+            damage.append(Damage(size.thread, error))
     report: dict[str, Any] = {
         "path": db.path,
         "file_bytes": usage.file_bytes,
@@ -73,7 +80,8 @@ def gather(db: Database, latencies: dict[str, Latency], thresholds: Thresholds) 
         "logical_bytes": sum(size.logical for size in sizes),
         "store_bytes": store.bytes,
         "max_bytes": usage.cap,
-        "threads": len(sizes),
+        "threads": threads,
+        "damaged_threads": [found.thread for found in damage],
         "checkpoints": sum(size.checkpoints for size in sizes),
         "store_items": store.items,
         "largest_threads": [
@@ -131,6 +139,9 @@ def _warnings(
         if limit is not None and figure is not None and figure > limit:
             warnings.append({"kind": kind, "message": message.format(figure, limit)})
 
+    if damaged := report["damaged_threads"]:
+        message = f"Threads are damaged, such as {damaged[0][:100]!r}. Run `edgeckpt check`."
+        warnings.append({"kind": "damage", "message": message})
     for size in heaviest:
         name = repr(size.thread[:100]).replace("{", "{{").replace("}", "}}")
         warn(

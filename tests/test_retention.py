@@ -239,6 +239,16 @@ def test_an_expired_thread_can_keep_its_latest_state(open_saver, clocks):
         assert saver.sweep() == SweepReport()
 
 
+def test_a_sweep_frees_all_of_a_history_that_takes_several_commits(open_saver):
+    saver = open_saver(retention=Retention(keep_last=1, max_bytes=4_000_000))
+    parent, kept, other = "t", [], open_saver(flush_interval=60)
+    for step in range(40):
+        kept.append(noise(step, 16_000))
+        parent = put(other, parent, {"kept": kept, "gone": noise(-1 - step, 16_000)})
+    saver.sweep()
+    assert saver.threads()[0].bytes < 1.3 * 41 * 8000
+
+
 def test_a_sweep_lets_no_more_expire_than_its_limit(open_saver, clocks):
     saver = open_saver(retention=Retention(ttl=DAY, sweep_limit=30), flush_interval=60)
     for thread in range(70):

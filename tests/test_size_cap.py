@@ -1,6 +1,8 @@
 """The files never pass `max_bytes`, and no latest state or store item pays for that."""
 
 import random
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from pathlib import Path
 
@@ -34,6 +36,7 @@ def counts(saver):
 
 
 @pytest.mark.parametrize("flush_interval", [0, 0.05])
+@pytest.mark.slow
 def test_a_hundred_megabytes_of_frames_run_under_twenty(open_saver, flush_interval):
     saver = open_saver(retention=Retention(max_bytes=20_000_000), flush_interval=flush_interval)
     workload = workloads.build("frames", turns=50)
@@ -145,3 +148,60 @@ def test_a_cap_too_small_for_the_latest_states_removes_nothing(open_saver):
     saver = open_saver()
     assert set(counts(saver).values()) == {2} and saver.stats()["max_bytes"] is None
     assert len(list(saver.list(config(3)))) == 2
+
+
+@pytest.mark.parametrize("cap", range(1_000_000, 1_500_001, 100_000))
+def test_a_cap_is_either_set_or_costs_no_history(open_saver, cap):
+    saver = open_saver(flush_interval=60)
+    for thread in range(10):
+        film(saver, thread, 2)
+    try:
+        saver.set_max_bytes(cap)
+    except StorageFullError:
+        assert set(counts(saver).values()) == {2} and cap < 1_400_000
+    else:
+        assert on_disk(saver) <= cap
+
+
+def test_a_small_cap_can_be_set_on_a_long_history(open_saver):
+    saver = open_saver(flush_interval=60)
+    film(saver, "t", 400, size=33_000)
+    saver.set_max_bytes(500_000)
+    assert on_disk(saver) <= 500_000 and state_of(saver, "t") == frame("t 399", 33_000)
+
+
+def test_a_cap_that_is_set_beside_a_writer_holds(open_saver):
+    saver, stop = open_saver(), threading.Event()
+    film(saver, "t", 40)
+
+    def write():
+        while not stop.is_set():
+            film(saver, "t", 1, size=300_000)
+
+    with ThreadPoolExecutor(1) as pool:
+        writer = pool.submit(write)
+        try:
+            saver.set_max_bytes(CAP)
+            assert on_disk(saver) <= CAP
+        finally:
+            stop.set()
+        writer.result()
+
+
+def test_all_expired_threads_go_before_any_history_whatever_the_sweep_limit(open_saver, clocks):
+    day = timedelta(days=1)
+    policy = Retention(max_bytes=CAP, ttl=day, sweep_interval=99 * day, sweep_limit=1)
+    saver = open_saver(retention=policy)
+    for thread in range(40):
+        put(saver, thread, frame(thread, 30_000))
+    clocks.wait(days=2)
+    film(saver, "live", 12)
+    assert counts(saver)["live"] == 12
+
+
+def test_overwritten_data_is_not_taken_for_a_latest_state(open_saver):
+    saver = open_saver(retention=Retention(max_bytes=CAP))
+    where = put(saver, "t", {})
+    for attempt in range(40):
+        saver.put_writes(where, [("__error__", frame(attempt))], "task")
+    assert saver.get_tuple(where).pending_writes == [("task", "__error__", frame(39))]

@@ -11,6 +11,7 @@ from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
+from edgeckpt import InputError
 from tests.graphs import chat, config, delegating, noise, put, question, talk
 
 
@@ -54,6 +55,38 @@ def test_threads_are_filtered_and_paged_newest_first(open_saver, clocks):
     put(saver, 7, {})
     assert ids(saver.threads(limit=2, cursor=page[-1].cursor)) == ["297", "296"]
     assert ids(saver.threads(limit=1)) == ["7"]
+
+
+def test_a_thread_that_is_written_to_during_a_listing_is_in_it_once(open_saver):
+    moving = ["0", "299"]
+
+    class Meddling(JsonPlusSerializer):
+        def loads_typed(self, data):
+            while moving:
+                put(saver, moving.pop(), {})
+            return super().loads_typed(data)
+
+    saver = open_saver(serde=Meddling(), flush_interval=60)
+    for number in range(300):
+        put(saver, number, {})
+    assert sorted(map(int, ids(saver.threads()))) == [*range(300)]
+
+
+@pytest.mark.parametrize(
+    "nonsense",
+    [
+        {"status": "busy"},
+        {"status": 1},
+        {"status": [["idle"]]},
+        {"metadata": "user"},
+        {"updated_after": "today"},
+        {"limit": -1},
+        {"cursor": "next"},
+    ],
+)
+def test_nonsense_criteria_are_refused(saver, nonsense):
+    with pytest.raises(InputError):
+        saver.threads(**nonsense)
 
 
 def test_listing_threads_decodes_no_state(open_saver):
@@ -106,6 +139,30 @@ def test_a_stop_before_a_node_is_never_idle(saver, route, durability):
     assert (graph.get_state(config()).next, status(saver)) == (("last",), "unfinished")
     graph.invoke(None, config(), durability=durability)
     assert (graph.get_state(config()).next, status(saver)) == ((), "idle")
+
+
+@pytest.mark.parametrize("defer", [False, True])
+def test_a_join_is_not_taken_for_empty_by_the_last_byte_of_a_name(saver, defer):
+    names = ["\u5b50", "\u0410"]  # in UTF-8 both end as an empty list does in msgpack
+    builder = StateGraph(State).add_node("last", lambda state: None, defer=defer)
+    for name in names:
+        builder.add_node(name, lambda state: None).add_edge(START, name)
+    graph = builder.add_edge(names, "last").compile(checkpointer=saver, interrupt_before=["last"])
+    graph.invoke({"n": 0}, config())
+    assert status(saver) == "unfinished"
+    graph.invoke(None, config())
+    assert status(saver) == "idle"
+
+
+@pytest.mark.parametrize("edit", [{"n": 1}, None])
+def test_a_join_that_waits_is_not_idle_after_an_edit(saver, edit):
+    builder = StateGraph(State).add_node("last", lambda state: None)
+    for name in "abc":
+        builder.add_node(name, lambda state: None).add_edge(START, name)
+    graph = builder.add_edge(["a", "b"], "last").compile(saver, interrupt_before=["last"])
+    graph.invoke({"n": 0}, config())
+    graph.update_state(config(), edit, as_node="c")
+    assert (graph.get_state(config()).next, status(saver)) == (("last",), "unfinished")
 
 
 def test_the_functional_api_has_statuses_too(saver):

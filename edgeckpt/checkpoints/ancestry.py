@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, is_control
+from edgeckpt.checkpoints.records import Entry, Header, is_control
 
 _WRITE_MEMORY = 300
 
@@ -21,6 +21,7 @@ class Walk(NamedTuple):
     pasts: dict[str, Past]
     stopped: set[str]  # the channels that reached their entry in `stops`
     settled: bool  # it can only change if the thread's revision does
+    seeded_by: dict[str, Header]  # for each seed that does not come from a legacy
 
 
 def walk(
@@ -33,6 +34,7 @@ def walk(
     """Follow parent links. `stops` gives a channel the id of a checkpoint whose past is known."""
     newest_first: dict[str, list[tuple[str, Any]]] = {channel: [] for channel in channels}
     seeds: dict[str, Any] = {}
+    seeded_by: dict[str, Header] = {}
     remaining, stopped, settled = set(channels), set(), True
     visited = {entry.id}
     header = index.header(thread, entry)
@@ -56,10 +58,11 @@ def walk(
         for write in reversed(writes.of_checkpoint(thread, namespace, entry.id)):
             if write.channel in remaining:
                 newest_first[write.channel].append((write.task_id, write.value))
-        seeds |= {c: header.values[c] for c in remaining if c in header.values}
+        for channel in remaining.intersection(header.values):
+            seeds[channel], seeded_by[channel] = header.values[channel], header
         remaining -= seeds.keys()
     pasts = {c: Past(seeds.get(c), found[::-1]) for c, found in newest_first.items()}
-    return Walk(pasts, stopped, settled)
+    return Walk(pasts, stopped, settled, seeded_by)
 
 
 def legacy(thread: Thread, entry: Entry) -> dict[str, Past]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import growth
@@ -47,6 +47,11 @@ class ThreadRecord:
     new_bytes: int = 0  # appended since
     log: tuple[int, int] = (0, 0)
     data: tuple[int, int] = (0, 0)
+
+    @property
+    def has_waste(self) -> bool:
+        """Whether a collection may free something."""
+        return self.hidden > 0 or (self.littered and self.new_bytes > 0)
 
 
 @dataclass(slots=True)
@@ -210,23 +215,29 @@ def new_number(txn: Transaction) -> int:
     return number
 
 
-def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Thread]:
+class Listed(NamedTuple):
+    """A thread's place in the order of use, which is known even if its record is damaged."""
+
+    order: int
+    key: bytes
+
+    def thread(self, txn: Transaction) -> Thread:
+        thread = Thread.at(txn, self.key)
+        if thread is None:
+            raise txn.damage("the list of threads names one that is missing")
+        return thread
+
+
+def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Listed]:
     """The threads whose `order` is above `after`, the longest unused first."""
-    for _, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
-        yield _indexed(txn, key)
+    for place, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
+        yield Listed(int.from_bytes(place[len(RECENT) :]), key)
 
 
-def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Thread]:
+def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Listed]:
     below = None if before is None else recent_key(before)
-    for _, key in txn.scan_back(CATALOG, RECENT, below=below):
-        yield _indexed(txn, key)
-
-
-def _indexed(txn: Transaction, key: bytes) -> Thread:
-    thread = Thread.at(txn, key)
-    if thread is None:
-        raise txn.damage("the list of threads names one that is missing")
-    return thread
+    for place, key in txn.scan_back(CATALOG, RECENT, below=below):
+        yield Listed(int.from_bytes(place[len(RECENT) :]), key)
 
 
 @contextmanager

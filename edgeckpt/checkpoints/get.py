@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from edgeckpt.checkpoints import ancestry, index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.put import note_seen, was_removed
-from edgeckpt.checkpoints.records import Address, Entry, Header, StoredCheckpoint, Write
+from edgeckpt.checkpoints.orphans import note_seen, was_removed
+from edgeckpt.checkpoints.records import Address, Entry, StoredCheckpoint, Write
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.values.heap import Value
@@ -47,7 +47,7 @@ def get_checkpoint(
         address.thread,
         address.namespace,
         entry.id,
-        visible_parent(thread, namespace, header),
+        index.visible_parent(thread, namespace, header),
         header.plain_fields(),
         header.extras and load(header.extras),
         load(header.metadata),
@@ -59,13 +59,6 @@ def get_checkpoint(
         ],
         entry.row.size,
     )
-
-
-def visible_parent(thread: Thread, namespace: Namespace, header: Header) -> str | None:
-    if header.parent is None or not namespace.pruned:
-        return header.parent
-    parent = index.find(thread, namespace, header.parent)
-    return parent.id if parent and not parent.row.hidden else None
 
 
 def get_pasts(

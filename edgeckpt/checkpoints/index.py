@@ -51,6 +51,14 @@ def header(thread: Thread, entry: Entry) -> Header:
     return Header(*thread.read(entry.row.header))
 
 
+def visible_parent(thread: Thread, namespace: Namespace, child: Header) -> str | None:
+    """The parent's id as readers are given it, which is None once the parent has been removed."""
+    if child.parent is None or not namespace.pruned:
+        return child.parent
+    parent = find(thread, namespace, child.parent)
+    return parent.id if parent and not parent.row.hidden else None
+
+
 def oldest_first(
     thread: Thread, namespace: Namespace, start: Position = (0, "")
 ) -> Iterator[Entry]:

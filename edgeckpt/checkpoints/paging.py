@@ -1,12 +1,14 @@
 """Long reads as many short ones. While a reader lasts, no freed page can be used again."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
-from typing import Any, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from edgeckpt.checkpoints import catalog
-from edgeckpt.checkpoints.catalog import Thread, naming
+from edgeckpt.checkpoints.catalog import Listed, Thread, naming
 from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import CorruptionError
 
 T = TypeVar("T")
 
@@ -17,33 +19,43 @@ class Reader(Protocol):
     def read(self, function: Callable[[Transaction], Any]) -> Any: ...
 
 
-def each_thread(db: Reader, look: Callable[[Thread], T], *, after: int = 0) -> Iterator[T]:
-    """`look` at every thread once, the longest unused first, starting above the order `after`.
+class Damage(NamedTuple):
+    thread: str  # "" if the record that holds its id is the damaged part
+    error: CorruptionError
 
-    A thread that is written to meanwhile moves to the end, so none is missed.
+
+def look_at(txn: Transaction, listed: Listed, look: Callable[[Thread], T]) -> T | Damage:
+    name = ""
+    try:
+        thread = listed.thread(txn)
+        with naming(name := thread.record.name):
+            return look(thread)
+    except CorruptionError as error:
+        return Damage(name, error)
+
+
+def each_thread(
+    db: Reader, look: Callable[[Thread], T], *, damage: list[Damage] | None = None
+) -> Iterator[T]:
+    """`look` at every thread once, the longest unused first.
+
+    A thread that is written to meanwhile moves to the end, so none is missed. One that is damaged
+    raises, or is added to `damage` if that is given.
     """
-    seen: set[int] = set()
+    seen: set[bytes] = set()
 
-    def page(txn: Transaction) -> tuple[list[tuple[int, T]], int]:
-        found, last = [], after
-        for thread in islice(catalog.oldest_first(txn, after), PAGE):
-            last = thread.record.order
-            if thread.record.number not in seen:
-                with naming(thread.record.name):
-                    found.append((thread.record.number, look(thread)))
-        return found, last
+    def page(txn: Transaction, after: int) -> list[tuple[Listed, T | Damage]]:
+        unseen = (listed for listed in catalog.oldest_first(txn, after) if listed.key not in seen)
+        return [(listed, look_at(txn, listed, look)) for listed in islice(unseen, PAGE)]
 
-    while True:
-        found, last = db.read(page)
-        if not found and last == after:
-            return
-        after = last
-        seen.update(number for number, _ in found)
-        yield from (result for _, result in found)
-        if not found and not db.read(lambda txn: _any_new(txn, after, seen)):  # noqa: B023
-            return
-
-
-def _any_new(txn: Transaction, after: int, seen: set[int]) -> bool:
-    """Busy writers keep moving the same threads to the end, which must not keep us going."""
-    return any(thread.record.number not in seen for thread in catalog.oldest_first(txn, after))
+    after = 0
+    while found := db.read(partial(page, after=after)):
+        after = found[-1][0].order
+        for listed, result in found:
+            seen.add(listed.key)
+            if not isinstance(result, Damage):
+                yield result
+            elif damage is None:
+                raise result.error
+            else:
+                damage.append(result)

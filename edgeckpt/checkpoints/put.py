@@ -3,11 +3,10 @@
 from functools import partial
 
 from edgeckpt import keys
-from edgeckpt.checkpoints import index, sources, transcripts, writes
+from edgeckpt.checkpoints import index, orphans, sources, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import (
     POINTER,
-    Address,
     Entry,
     Header,
     NewCheckpoint,
@@ -17,7 +16,6 @@ from edgeckpt.checkpoints.records import (
     is_control,
 )
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import EdgeError
 from edgeckpt.values.heap import INLINE, Ref, size_of
 
 
@@ -32,7 +30,8 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
     parent = index.header(thread, parent_entry) if parent_entry else None
     if new.parent and not parent and not replaced:
-        _require_no_ancestors(thread, new)
+        orphans.require_ancestors(thread, new)
+    parent_id, legacy = orphans.descent(thread, namespace, new, replaced)
 
     candidates = sources.ForCheckpoint(thread, namespace, new, parent)
     if new.transcripts and replaced:
@@ -40,13 +39,13 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     elif new.transcripts:
         transcripts.extend(thread, namespace, new, parent, candidates)
     thread.touch()
-    header = _store_values(thread, new, parent, candidates)
+    header = _store_values(thread, new, parent_id, parent, candidates)
     size = len(header.fields) + sum(map(size_of, header.refs()))
-    row = Row(thread.append(header), size, int(thread.record.age * 1000))
+    row = Row(thread.append(header), size, int(thread.record.age * 1000), legacy=legacy)
     _enter(thread, namespace, new, row, replaced)
     if new.hints.caller and ":" in new.namespace:  # only a task's namespace has its id in it
         thread.set_caller(namespace, new.hints.caller)
-    note_seen(txn, new.thread, new.namespace, new.id)
+    orphans.note_seen(txn, new.thread, new.namespace, new.id)
     return thread, namespace
 
 
@@ -85,34 +84,12 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
     return not overtaken and max(fresh) >= 0
 
 
-def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str) -> None:
-    """Remember what a run in this process may build on, to notice if that is deleted under it."""
-    txn.cache.put(("seen", thread, namespace), checkpoint_id, len(thread) + len(namespace))
-
-
-def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bool:
-    """Whether a checkpoint that is not there is gone, as against not yet stored."""
-    namespace = thread.namespace(missing.namespace) if thread else None
-    seen = txn.cache.get(("seen", missing.thread, missing.namespace))
-    return seen == missing.id or (namespace is not None and namespace.pruned)
-
-
-def _require_no_ancestors(thread: Thread, new: NewCheckpoint) -> None:
-    """Without its ancestors, a DeltaChannel would come back cut short, and with no error."""
-    parent = Address(new.thread, new.namespace, new.parent)
-    if new.hints.delta_channels and was_removed(thread.txn, thread, parent):
-        versions = keys.unpack(new.fields).get("channel_versions") or {}
-        for channel in new.hints.delta_channels:
-            if channel in versions and channel not in new.values:
-                raise EdgeError(
-                    f"{thread.txn.codec.path}: checkpoint {new.parent} of thread {new.thread!r} "
-                    f"was removed while a run built on it, and channel {channel!r} needs its "
-                    "history. Run again from the thread's latest state."
-                )
-
-
 def _store_values(
-    thread: Thread, new: NewCheckpoint, parent: Header | None, candidates: sources.ForCheckpoint
+    thread: Thread,
+    new: NewCheckpoint,
+    parent_id: str | None,
+    parent: Header | None,
+    candidates: sources.ForCheckpoint,
 ) -> Header:
     values = candidates.stored
     for channel, value in new.values.items():
@@ -130,7 +107,7 @@ def _store_values(
             for ref in set(superseded).difference(values.values()):
                 thread.heap.forget(ref)
     return Header(
-        new.parent,
+        parent_id,
         new.hints.run_id,
         new.fields,
         new.extras and thread.store_metadata(new.extras, parent.extras if parent else None),
@@ -162,11 +139,7 @@ def _enter(
     if replaced is None:
         entry = Entry(index.next_epoch(thread, namespace, new.id), new.id, row)
     else:
-        # A checkpoint whose parent is gone is read, and so may be put again, with none.
-        same_past = new.parent in (None, index.header(thread, replaced).parent)
-        entry = replaced._replace(
-            row=row._replace(legacy=replaced.row.legacy if same_past else None)
-        )
+        entry = replaced._replace(row=row)
         record.revision += 1
         record.littered = True
     index.store(thread, namespace, entry)

@@ -94,6 +94,13 @@ class Header(NamedTuple):
     def plain_fields(self) -> dict[str, Any]:
         return keys.unpack(self.fields, lists=True)  # type: ignore[no-any-return]
 
+    def versions(self) -> dict[str, Any]:
+        return self.plain_fields().get("channel_versions") or {}
+
+    def replayed(self) -> set[str]:
+        """The channels that have been written but hold no value, so may be rebuilt from history."""
+        return {c for c in self.versions() if c not in self.values and not is_control(c)}
+
     def refs(self) -> Iterator[Ref]:
         yield from filter(None, (self.extras, self.metadata))
         yield from self.values.values()

@@ -6,9 +6,11 @@ from edgeckpt.checkpoints import writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Header
 
-Status = Literal["idle", "interrupted", "error", "unfinished"]
+Status = Literal["idle", "interrupted", "error", "unfinished", "damaged"]
 
 _EMPTY_LIST = b"\x90"
+# How the stock serializer ends an empty set, alone or before a flag. No text ends like this.
+_EMPTY_SET = (b"set\x90", b"set\x90\xc2", b"set\x90\xc3")
 _NOT_NODES = ("__input__", "__interrupt__")
 
 
@@ -34,7 +36,7 @@ def _has_triggers(header: Header) -> bool:
             return True
         if _is_gathering(channel):
             # These hold a list or a set even when they trigger nothing.
-            empty = len(ref) == 2 and ref[0] == "msgpack" and _EMPTY_LIST in ref[1][-2:]
+            empty = len(ref) == 2 and ref[0] == "msgpack" and ref[1].endswith(_EMPTY_SET)
             if channel == "__pregel_tasks" and ref[0] == "msgpack":
                 if ref[1] != _EMPTY_LIST:
                     return True

@@ -8,7 +8,7 @@ import click
 
 from edgeckpt.cli import units
 
-STATUSES = ("idle", "interrupted", "error", "unfinished")
+STATUSES = ("idle", "interrupted", "error", "unfinished", "damaged")
 
 
 def examples(*lines: str) -> str:
@@ -67,7 +67,7 @@ status = click.option(
     type=click.Choice(STATUSES),
     multiple=True,
     metavar="STATUS",
-    help="idle, interrupted, error or unfinished. May be repeated.",
+    help="idle, interrupted, error, unfinished or damaged. May be repeated.",
 )
 older_than = click.option("--older-than", type=AGE, help="Last written longer ago, such as 30d.")
 metadata = click.option(

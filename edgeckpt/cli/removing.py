@@ -170,7 +170,7 @@ def _preview(losses: Sequence["Loss"], most: int) -> None:
     rows = [
         (
             loss.thread_id,
-            loss.status or "damaged",
+            loss.status,
             units.moment(loss.updated_at, seconds=False),
             str(loss.checkpoints),
             units.size(loss.bytes),

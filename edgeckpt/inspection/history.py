@@ -50,7 +50,7 @@ def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> d
     return {
         "checkpoint_id": entry.id,
         "namespace": namespace.name,
-        "parent_id": get.visible_parent(thread, namespace, header),
+        "parent_id": index.visible_parent(thread, namespace, header),
         "step": metadata.get("step"),
         "source": metadata.get("source"),
         "time": header.plain_fields().get("ts"),

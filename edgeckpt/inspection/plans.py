@@ -36,7 +36,7 @@ class Loss:
     """What one thread loses."""
 
     thread_id: str
-    status: Status | None  # None if it is too damaged to tell
+    status: Status
     updated_at: datetime | None  # None if its own record is damaged; the counts are then 0
     checkpoints: int
     bytes: int  # about
@@ -154,11 +154,13 @@ def make(
     open_to_write: Callable[[], Database],
 ) -> RemovalPlan:
     find = Thread.find if names is None else lookup.thread_named
-    outright = keep_last is None and criteria[:2] == (None, None) and not criteria.metadata
+    by_status = criteria.statuses is None or "damaged" in criteria.statuses
+    judged = keep_last is not None or criteria.older_than is not None or criteria.metadata
+    outright = by_status and not judged
 
     def look(txn: Transaction, name: str) -> _Chosen | None:
         if outright and roster.is_unreadable(txn, name):
-            return _Chosen(Loss(name, None, None, 0, 0), None, False)
+            return _Chosen(Loss(name, "damaged", None, 0, 0), None, False)
         thread = find(txn, name)
         return None if thread is None else _consider(thread, criteria, keep_last)
 
@@ -193,11 +195,11 @@ def _consider(thread: Thread, criteria: Criteria, keep_last: int | None) -> _Cho
             return None
         undated = record.updated < _EARLIEST_REAL_DATE and now.age - record.age <= seconds
     try:
-        status: Status | None = listing.describe(thread)[0].status
+        status = listing.describe(thread).info.status
     except CorruptionError:
-        if criteria.statuses is not None:
+        if criteria.statuses is not None and "damaged" not in criteria.statuses:
             raise
-        status = None  # deleting it is one way out of the damage
+        status = "damaged"  # deleting it is one way out of the damage
     if criteria.statuses is not None and status not in criteria.statuses:
         return None
     if criteria.metadata and not _has_metadata(thread, criteria.metadata):
@@ -221,7 +223,7 @@ def _rehearse(thread: Thread, keep_last: int) -> tuple[int, int]:
 
 
 def _has_metadata(thread: Thread, wanted: Mapping[str, Any]) -> bool:
-    stored = listing.describe(thread)[1]
+    stored = listing.describe(thread).metadata
     return filters.matches(plain.decode_mapping(stored) if stored else {}, wanted)
 
 

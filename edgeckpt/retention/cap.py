@@ -4,12 +4,12 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import index, trash
-from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.checkpoints.paging import PAGE, each_thread
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.checkpoints.paging import PAGE, Damage, each_thread
 from edgeckpt.checkpoints.records import Position
 from edgeckpt.engine.commit import live_limit
 from edgeckpt.engine.engine import Engine, Reclaimer
@@ -68,28 +68,33 @@ def shrink(engine: Engine, goal: int) -> bool:
     db = _Direct(engine)
     progress = False
     steps: list[Callable[[], bool]] = [partial(_empty_trash, db)]
-    steps += [partial(_reclaim, reclaimer) for reclaimer in list(engine.reclaimers)]
-    steps.append(partial(_collect_hidden, db))
+    steps += [partial(_reclaim, engine, reclaimer) for reclaimer in list(engine.reclaimers)]
+    steps.append(partial(_collect, db, lambda record: record.hidden > 0))
     for step in steps:
         progress = step() or progress
         if progress and engine.usage().live_bytes <= goal:
             return True
     damaged: set[str] = set()
-    while _evict_oldest(db, damaged):
-        progress = True
-        if engine.usage().live_bytes <= goal:
-            break
-    return progress
+    while (evicted := _evict_oldest(db, damaged)) is not None:
+        progress = progress or evicted > 0
+        if progress and engine.usage().live_bytes <= goal:
+            return True
+    # Overwritten values are rare, and finding them means reading every thread that is in use.
+    return _collect(db, lambda record: record.has_waste) or progress
 
 
 def full(engine: Engine, cap: int) -> StorageFullError:
-    sizes = sorted(each_thread(engine, lambda t: (t.disk_bytes(), t.record.name)), reverse=True)
+    damage: list[Damage] = []
+    found = each_thread(engine, lambda t: (t.disk_bytes(), t.record.name), damage=damage)
+    sizes = sorted(found, reverse=True)
     largest = ", ".join(f"{name[:40]!r} {size:,}" for size, name in sizes[:3])
     return StorageFullError(
         f"{engine.path} is at its size cap of {cap:,} bytes, and no history is left to remove. "
         f"The latest states of {len(sizes):,} threads hold {sum(size for size, _ in sizes):,} "
         f"bytes{f' ({largest})' if largest else ''}, and store items hold "
-        f"{engine.read(raw.totals).bytes:,}. Delete threads or items, or raise max_bytes."
+        f"{engine.read(raw.totals).bytes:,}. "
+        f"{'Damaged threads hold more. ' if damage else ''}"
+        "Delete threads or items, or raise max_bytes."
     )
 
 
@@ -99,27 +104,36 @@ def _empty_trash(db: _Direct) -> bool:
     return found
 
 
-def _reclaim(reclaimer: Reclaimer) -> bool:
+def _reclaim(engine: Engine, reclaimer: Reclaimer) -> bool:
+    before = engine.usage().live_bytes
     try:
         return reclaimer.reclaim()
     except CorruptionError:  # the sound threads have been dealt with, and sweeps report the rest
-        return False
+        return engine.usage().live_bytes < before
 
 
-def _collect_hidden(db: _Direct) -> bool:
-    def hidden(txn: Transaction, name: str) -> int:
+def _collect(db: _Direct, chosen: Callable[[ThreadRecord], bool]) -> bool:
+    """True if any of the chosen threads has become smaller."""
+
+    def size(txn: Transaction, name: str) -> int:
         thread = Thread.find(txn, name)
-        return thread.record.hidden if thread else 0
+        return thread.disk_bytes() if thread else 0
+
+    def look(thread: Thread) -> tuple[str, int] | None:
+        return (thread.record.name, thread.disk_bytes()) if chosen(thread.record) else None
 
     progress = False
-    for name, count in each_thread(db, lambda thread: (thread.record.name, thread.record.hidden)):
-        if count and _remove_unless_damaged(db, name, lambda thread: None):
-            progress = db.read(partial(hidden, name=name)) < count or progress
+    for name, before in filter(None, each_thread(db, look, damage=[])):
+        if _remove_unless_damaged(db, name, lambda thread: None):
+            progress = db.read(partial(size, name=name)) < before or progress
     return progress
 
 
-def _evict_oldest(db: _Direct, damaged: set[str]) -> bool:
-    """Remove a share of all history, the oldest first whichever thread it is in."""
+def _evict_oldest(db: _Direct, damaged: set[str]) -> int | None:
+    """Remove a share of all history, the oldest first whichever thread it is in.
+
+    Returns how many threads lost some, or None if there is no history.
+    """
 
     def histories(thread: Thread) -> list[_History]:
         name = thread.record.name
@@ -131,7 +145,7 @@ def _evict_oldest(db: _Direct, damaged: set[str]) -> bool:
             if n.count > 1 and n.oldest
         ]
 
-    every = sorted(history for found in each_thread(db, histories) for history in found)
+    every = sorted(chain.from_iterable(each_thread(db, histories, damage=[])))
     share = -(-sum(history.size for history in every) // _SHARE_PER_ROUND)
     by_age = heapq.merge(*(_ages(db, history) for history in every[:_NAMESPACES_PER_ROUND]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
@@ -140,7 +154,7 @@ def _evict_oldest(db: _Direct, damaged: set[str]) -> bool:
     for thread, chosen in counts.items():
         if not _remove_unless_damaged(db, thread, partial(_hide, counts=chosen)):
             damaged.add(thread)
-    return bool(every)
+    return len(counts.keys() - damaged) if every else None
 
 
 def _ages(db: _Direct, history: _History) -> Iterator[tuple[int, str, str]]:
@@ -156,7 +170,10 @@ def _ages(db: _Direct, history: _History) -> Iterator[tuple[int, str, str]]:
     found = [(history.start, history.age)]
     while found:
         yield from ((age, history.thread, history.namespace) for _, age in found)
-        found = db.read(partial(page, start=found[-1][0]))
+        try:
+            found = db.read(partial(page, start=found[-1][0]))
+        except CorruptionError:  # removing what was found so far will meet it too
+            return
 
 
 def _hide(thread: Thread, counts: Counter[str]) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import ancestry, index, transcripts, trash, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header, is_control
+from edgeckpt.checkpoints.records import Entry, Header
 from edgeckpt.checkpoints.status import status_at
 from edgeckpt.engine.tables import CAP_KEY, CATALOG
 from edgeckpt.retention import hide
@@ -79,14 +79,15 @@ def collect(
     slack, budget = 0.0 if thorough else _SLACK, 0 if frugal else _budget(thread)
     budget, data_done = thread.heap.stream.keep_only(data, slack=slack, budget=budget)
     _, log_done = thread.log.keep_only(log, slack=slack, budget=budget)
-    record.littered = not (thorough and data_done and log_done)
+    done = data_done and log_done
+    record.littered = not (thorough and done)
     record.generation += 1
     record.revision += 1
     record.live_bytes = sum(length for _, length in (*log, *data))
     thread.save()
-    record.new_bytes = 0
+    record.new_bytes = 0 if done else max(1, record.new_bytes)  # the rest is still due
     thread.save()
-    return data_done and log_done
+    return done
 
 
 def _budget(thread: Thread) -> int:
@@ -163,17 +164,25 @@ def _with_legacies(
     doomed: dict[str, Entry],
 ) -> Iterator[Entry]:
     """The kept checkpoints. One that loses its parent is first given what replay needs of it."""
-    replayed: set[str] = set()
-    for header in (headers[kept_id] for kept_id in kept if doomed):
-        versioned = header.plain_fields().get("channel_versions") or ()
-        replayed.update(c for c in versioned if c not in header.values and not is_control(c))
+    replayed = {channel for kept_id in kept if doomed for channel in headers[kept_id].replayed()}
     for entry in kept.values():
         header = headers[entry.id]
         if header.parent in doomed and not entry.row.legacy:
-            pasts = ancestry.walk(
-                thread, namespace, entry, replayed - header.values.keys(), {}
-            ).pasts
-            legacy = {c: past for c, past in sorted(pasts.items()) if past.seed or past.writes}
+            walk = ancestry.walk(thread, namespace, entry, replayed - header.values.keys(), {})
+            legacy = {
+                channel: past
+                for channel, past in sorted(walk.pasts.items())
+                if past.writes or (past.seed and not _was_cleared(channel, walk, header))
+            }
             entry = entry._replace(row=entry.row._replace(legacy=thread.append(legacy)))
             index.store(thread, namespace, entry)
         yield entry
+
+
+def _was_cleared(channel: str, walk: ancestry.Walk, header: Header) -> bool:
+    """A plain value whose version moved on with no write is an ephemeral one, and has ended."""
+    holder = walk.seeded_by.get(channel)
+    if holder is None or channel in holder.snapshots:
+        return False
+    versions = header.versions()
+    return channel in versions and versions[channel] != holder.versions().get(channel)

@@ -1,5 +1,7 @@
 """Work on the database as a whole: compaction, and changing the size cap."""
 
+import math
+
 from edgeckpt import keys
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread
@@ -7,11 +9,16 @@ from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.database import Database
 from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.commit import file_limit, live_limit
-from edgeckpt.engine.tables import CAP_KEY, CATALOG
+from edgeckpt.engine.pages import PAGE_SIZE
+from edgeckpt.engine.rows import pages_for_row
+from edgeckpt.engine.snapshot import OWN_PAGES
+from edgeckpt.engine.tables import BLOBS, CAP_KEY, CATALOG, ITEMS, TABLES
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import StorageFullError
 from edgeckpt.retention import cap, collect, hide, removal
 from edgeckpt.retention.policy import require_cap
+
+_BRANCH_SHARE = 0.02  # pages that lead to the rows, for each page of rows
 
 
 def compact(db: Database, timeout: float) -> None:
@@ -30,16 +37,6 @@ def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
     require_cap(max_bytes)
     db.require_writable()
     db.flush()
-    usage = db.engine.usage()
-    if usage.cap == max_bytes:
-        return
-    if max_bytes is not None and usage.file_bytes > file_limit(max_bytes):
-        compact(db, timeout)
-        if db.engine.usage().live_bytes > live_limit(max_bytes):
-            _shed_history(db, max_bytes)
-            compact(db, timeout)
-        if (needed := db.engine.usage().live_bytes) > live_limit(max_bytes):
-            raise _too_small(db, max_bytes, needed)
 
     def store(txn: Transaction) -> None:
         if max_bytes is None:
@@ -47,26 +44,48 @@ def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
         else:
             txn.put(CATALOG, CAP_KEY, keys.pack(max_bytes))
 
-    db.write(store, frees=True)
-    db.flush()
+    usage = db.engine.usage()
+    if usage.cap != max_bytes:
+        if max_bytes is not None and usage.file_bytes > file_limit(max_bytes):
+            _fit(db, max_bytes, timeout)
+        db.write(store, frees=True)
+        db.flush()
+    # Until the cap was stored, a writer was free to grow the file again.
+    if max_bytes is not None and db.engine.usage().file_bytes > max_bytes:
+        _fit(db, max_bytes, timeout)
 
 
-def _shed_history(db: Database, max_bytes: int) -> None:
+def _fit(db: Database, max_bytes: int, timeout: float) -> None:
     """Nothing is removed for a cap that the latest states alone would break."""
-
-    def removable(thread: Thread) -> int:
-        thread.txn.cache = Cache()  # a reader's changes are dropped, and must leave no trace
-        before = thread.disk_bytes()
-        hide.keep_last(thread, 1)
-        while thread.record.hidden and not collect.collect(thread):
-            pass
-        return before - thread.disk_bytes()
-
-    needed = db.engine.usage().live_bytes - sum(each_thread(db, removable))
-    if needed > max_bytes:
+    compact(db, timeout)
+    if db.engine.usage().live_bytes <= live_limit(max_bytes):
+        return
+    goal = live_limit(max_bytes) - max_bytes // 32
+    if (needed := _least_bytes(db)) > goal:
         raise _too_small(db, max_bytes, needed)
     with db.engine.making_room:
-        cap.shrink(db.engine, live_limit(max_bytes) - max_bytes // 32)
+        cap.shrink(db.engine, goal)
+    compact(db, timeout)
+
+
+def _least_bytes(db: Database) -> int:
+    """What a compacted file would take with only the latest states and the store, or a bit more."""
+
+    def latest_only(thread: Thread) -> float:
+        txn = thread.txn
+        txn.cache = Cache()  # a reader's changes are dropped, and must leave no trace
+        hide.keep_last(thread, 1)
+        while not collect.collect(thread, thorough=True):
+            pass
+        places = [(table, thread.prefix) for table in trash.THREAD_TABLES]
+        rows = (row for place in (*places, (CATALOG, thread.key)) for row in txn.survey(*place))
+        pages = sum(pages_for_row(len(key), len(value or b"")) for key, value in rows)
+        txn.changes.clear()
+        return pages + pages_for_row(9, len(thread.key))  # its place in the order of use
+
+    store = db.engine.env.read(lambda snapshot: snapshot.pages(ITEMS) + snapshot.pages(BLOBS))
+    threads = sum(each_thread(db, latest_only)) * (1 + _BRANCH_SHARE)
+    return math.ceil(OWN_PAGES + 2 * len(TABLES) + store + threads) * PAGE_SIZE
 
 
 def _too_small(db: Database, max_bytes: int, needed: int) -> StorageFullError:

@@ -68,25 +68,41 @@ def remove(
 ) -> None:
     """Let `choose` hide checkpoints of a thread, and collect them in the same commit."""
 
-    def step(txn: Transaction, first: bool, frugal: bool) -> bool:
+    def begin(txn: Transaction, frugal: bool) -> bool:
         thread = Thread.find(txn, name)
         if thread is None:
             return True
-        if first:
-            choose(thread)
-            if not (thread.record.hidden or (thorough and thread.record.littered)):
-                return True
-        return collect(thread, thorough=thorough, spare=spare or not first, frugal=frugal)
+        choose(thread)
+        if not (thread.record.has_waste or (thorough and thread.record.littered)):
+            return True
+        return collect(thread, thorough=thorough, spare=spare, frugal=frugal)
 
     with naming(name):
         try:
-            done = db.write(partial(step, first=True, frugal=False), frees=True)
+            done = db.write(partial(begin, frugal=False), frees=True)
         except StorageFullError:
-            done = db.write(partial(step, first=True, frugal=True), frees=True)
-        try:
-            while not done:
-                done = db.write(partial(step, first=False, frugal=False), frees=True)
-        except StorageFullError:
-            if thorough:  # otherwise the removal stands, and only some of its space is not back
-                raise
+            done = db.write(partial(begin, frugal=True), frees=True)
+        if not done:
+            finish(db, name, thorough=thorough)
     empty_trash(db)
+
+
+def finish(db: Remover, name: str, *, thorough: bool = False) -> int:
+    """Go on with a collection that takes several commits. Returns the bytes that this frees."""
+
+    def step(txn: Transaction) -> tuple[bool, int]:
+        thread = Thread.find(txn, name)
+        if thread is None:
+            return True, 0
+        before = thread.disk_bytes()
+        return collect(thread, thorough=thorough), max(0, before - thread.disk_bytes())
+
+    done, freed = False, 0
+    try:
+        while not done:
+            done, more = db.write(step, frees=True)
+            freed += more
+    except StorageFullError:
+        if thorough:  # otherwise the removal stands, and only some of its space is not back
+            raise
+    return freed

@@ -7,18 +7,17 @@ from itertools import islice
 
 from edgeckpt import keys, timeline
 from edgeckpt.background import Periodic
-from edgeckpt.checkpoints import catalog, index, listing, trash
-from edgeckpt.checkpoints.catalog import Namespace, Thread, naming
-from edgeckpt.checkpoints.paging import PAGE
-from edgeckpt.checkpoints.records import POINTER, is_control
-from edgeckpt.checkpoints.status import status_at
+from edgeckpt.checkpoints import catalog, trash
+from edgeckpt.checkpoints.catalog import Namespace, Thread, ThreadRecord, naming
+from edgeckpt.checkpoints.paging import PAGE, Damage, look_at
 from edgeckpt.database import Database
 from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.tables import CATALOG
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
-from edgeckpt.retention import collect, hide, removal
+from edgeckpt.retention import collect, hide, removal, verdicts
 from edgeckpt.retention.policy import Retention
+from edgeckpt.retention.verdicts import Verdict
 
 _LAST_SWEEP = b"!swept"
 _HIDDEN_PER_PUT = 64  # more than one only where history is older than the policy
@@ -42,6 +41,7 @@ class _Outcome:
     deleted: bool
     checkpoints: int
     bytes: int
+    collected: bool = True  # or the space takes more commits to free
 
 
 class Sweeper:
@@ -84,11 +84,15 @@ class Sweeper:
         """For the size cap, which takes expired data first."""
         if self._db.closed:
             return False
-        report = self.sweep()
-        self._db.engine.commit_pending()
+        try:
+            report = self.sweep(unlimited=True)
+        finally:
+            self._db.engine.commit_pending()
         return bool(report.threads_deleted or report.checkpoints_removed)
 
-    def sweep(self, *, dry_run: bool = False, stop: Callable[[], bool] = bool) -> SweepReport:
+    def sweep(
+        self, *, dry_run: bool = False, unlimited: bool = False, stop: Callable[[], bool] = bool
+    ) -> SweepReport:
         """A damaged thread is passed over, and reported by raising once the rest is done."""
         db = self._db
         if not dry_run:
@@ -97,7 +101,7 @@ class Sweeper:
         outcomes: list[_Outcome] = []
         damage: list[CorruptionError] = []
         marks = [self._expired_to, self._trimmed_to]
-        for names in self._due(marks, damage):
+        for names in self._due(marks, damage, None if unlimited else self.policy.sweep_limit):
             if stop():
                 return SweepReport()
             try:
@@ -126,103 +130,97 @@ class Sweeper:
         if not self._db.closed:
             self.sweep(stop=lambda: self._periodic is not None and self._periodic.stopping)
 
-    def _due(self, marks: list[int], damage: list[CorruptionError]) -> Iterator[list[str]]:
+    def _due(
+        self, marks: list[int], damage: list[CorruptionError], limit: int | None
+    ) -> Iterator[list[str]]:
         """Groups of threads that have something to lose. Moves `marks` past those that have not."""
         chosen: set[str] = set()
         if self.policy.ttl is not None:
-            expired = self._scan(marks, 0, self._expiry_verdict, damage)
-            yield from _grouped(islice(expired, self.policy.sweep_limit), chosen)
+            expired = self._scan(marks, 0, verdicts.on_expiry, damage)
+            yield from _grouped(islice(expired, limit), chosen)
         if self.policy.keep_last is not None:
-            yield from _grouped(self._scan(marks, 1, self._trim_verdict, damage), chosen)
+            yield from _grouped(self._scan(marks, 1, verdicts.on_length, damage), chosen)
 
     def _scan(
         self,
         marks: list[int],
         which: int,
-        verdict: Callable[[Thread, float], tuple[bool, bool] | None],
+        judge: Callable[[Retention, Thread, float], Verdict | None],
         damage: list[CorruptionError],
     ) -> Iterator[tuple[str, int]]:
-        """A verdict is (needs work, is settled after it), or None to end the scan."""
+        """Goes from the longest unused thread, until `judge` has no verdict."""
         after, settled = marks[which], True
         end = self._db.read(timeline.now).order
 
-        def page(txn: Transaction) -> list[tuple[catalog.ThreadRecord, tuple[bool, bool]]]:
+        def page(txn: Transaction) -> list[tuple[int, tuple[ThreadRecord, Verdict] | Damage]]:
             age, found = timeline.now(txn).age, []
-            for thread in islice(catalog.oldest_first(txn, after), PAGE // 8):
-                try:
-                    with naming(thread.record.name):
-                        result = verdict(thread, age) if thread.record.order <= end else None
-                except CorruptionError as error:
-                    damage.append(error)
-                    result = False, False
-                if result is None:
+
+            def look(thread: Thread) -> tuple[ThreadRecord, Verdict] | None:
+                verdict = judge(self.policy, thread, age)
+                return verdict and (thread.record, verdict)
+
+            for listed in islice(catalog.oldest_first(txn, after), PAGE // 8):
+                if listed.order > end or (result := look_at(txn, listed, look)) is None:
                     break
-                found.append((thread.record, result))
+                found.append((listed.order, result))
             return found
 
         while found := self._db.read(page):
-            for record, (needs_work, is_settled) in found:
-                after, settled = record.order, settled and is_settled
-                if settled:
-                    marks[which] = after
-                if needs_work:
+            after = found[-1][0]
+            for order, result in found:
+                if isinstance(result, Damage):
+                    damage.append(result.error)
+                    settled = False
+                    continue
+                record, verdict = result
+                if settled := settled and verdict.settled:
+                    marks[which] = order
+                if verdict.needs_work:
                     yield record.name, record.checkpoints + record.hidden
-
-    def _expiry_verdict(self, thread: Thread, age: float) -> tuple[bool, bool] | None:
-        if not self._has_expired(thread, age):
-            return None
-        old = age - thread.record.age >= collect.GRACE
-        if self.policy.on_expiry == "keep_latest":
-            return _has_more_than(thread, 1), old
-        running = not old and _may_be_running_on_history(thread)
-        return not running, old
-
-    def _trim_verdict(self, thread: Thread, age: float) -> tuple[bool, bool]:
-        old = age - thread.record.age >= collect.GRACE
-        return _has_more_than(thread, self.policy.keep_last or 0), old
-
-    def _has_expired(self, thread: Thread, age: float) -> bool:
-        ttl = self.policy.ttl
-        return ttl is not None and age - thread.record.age >= ttl.total_seconds()
 
     def _apply(self, names: list[str], dry_run: bool) -> list[_Outcome]:
         if dry_run:
             return self._db.read(partial(self._rehearse, names=names))
+        outcomes: list[_Outcome]
         outcomes, emptied = self._db.write(
             lambda txn: (self._treat(txn, names), trash.empty_some(txn)), frees=True
         )
+        for outcome in outcomes:
+            if not outcome.collected:
+                outcome.bytes += removal.finish(self._db, outcome.thread)
         if not emptied:
             removal.empty_trash(self._db)
         return outcomes
 
     def _rehearse(self, txn: Transaction, names: list[str]) -> list[_Outcome]:
         txn.cache = Cache()  # a reader's changes are dropped, and must leave no trace
-        return self._treat(txn, names)
+        return self._treat(txn, names, at_once=True)
 
-    def _treat(self, txn: Transaction, names: list[str]) -> list[_Outcome]:
+    def _treat(self, txn: Transaction, names: list[str], at_once: bool = False) -> list[_Outcome]:
         """Judges each thread again, since it may have been written to after it was chosen."""
         age, outcomes = timeline.now(txn).age, []
         for name in names:
             with naming(name):
                 if thread := Thread.find(txn, name):
-                    outcomes.append(self._treat_thread(thread, age))
+                    outcomes.append(self._treat_thread(thread, age, at_once))
         return outcomes
 
-    def _treat_thread(self, thread: Thread, age: float) -> _Outcome:
+    def _treat_thread(self, thread: Thread, age: float, at_once: bool) -> _Outcome:
         record, keep = thread.record, self.policy.keep_last
-        verdict = self._expiry_verdict(thread, age)
-        if verdict and verdict[0] and self.policy.on_expiry == "delete":
+        checkpoints, size = record.checkpoints, _size(thread)
+        expired = verdicts.on_expiry(self.policy, thread, age)
+        if expired and expired.needs_work and self.policy.on_expiry == "delete":
             trash.discard(thread)
-            return _Outcome(record.name, True, record.checkpoints, thread.disk_bytes())
-        if verdict and self.policy.on_expiry == "keep_latest":
+            return _Outcome(record.name, True, checkpoints, size)
+        if expired and self.policy.on_expiry == "keep_latest":
             keep = 1
-        checkpoints, size = record.checkpoints, thread.disk_bytes()
         if keep is not None:
             hide.keep_last(thread, keep)
-        if record.hidden:
-            collect.collect(thread)
+        collected = not record.hidden or collect.collect(thread)
+        while at_once and not collected:
+            collected = collect.collect(thread)
         freed = max(0, size - thread.disk_bytes())
-        return _Outcome(record.name, False, checkpoints - record.checkpoints, freed)
+        return _Outcome(record.name, False, checkpoints - record.checkpoints, freed, collected)
 
 
 def _grouped(threads: Iterator[tuple[str, int]], chosen: set[str]) -> Iterator[list[str]]:
@@ -240,28 +238,12 @@ def _grouped(threads: Iterator[tuple[str, int]], chosen: set[str]) -> Iterator[l
         yield group
 
 
-def _has_more_than(thread: Thread, count: int) -> bool:
-    record = thread.record
-    return record.hidden > 0 or (
-        record.checkpoints > count and any(n.count > count for n in thread.namespaces())
-    )
-
-
-def _may_be_running_on_history(thread: Thread) -> bool:
-    """A run with a step longer than the ttl can do without its past, unless it replays that."""
-    namespace = listing.main_namespace(thread)
-    head = index.latest(thread, namespace) if namespace else None
-    if namespace is None or head is None:
-        return False
-    header = index.header(thread, head)
-    versioned = header.plain_fields().get("channel_versions") or ()
-    leans = (
-        thread.record.namespaces > 1
-        or bool(header.snapshots)
-        or any(ref[0] == POINTER for ref in header.values.values())
-        or any(c not in header.values and not is_control(c) for c in versioned)
-    )
-    return leans and status_at(thread, namespace, head.id, header) == "unfinished"
+def _size(thread: Thread) -> int:
+    """Damage must not keep a thread from being deleted."""
+    try:
+        return thread.disk_bytes()
+    except CorruptionError:
+        return 0
 
 
 def _since_last_sweep(txn: Transaction) -> float | None:

@@ -43,7 +43,10 @@ def unreadable(saver, store, state):
         return script.entry(saver.get_tuple(config(name)))
 
     def names():
-        return {thread.thread_id for thread in saver.threads()} - {"new"}
+        listed = {(thread.thread_id, thread.status) for thread in saver.threads()}
+        if ("", "damaged") in listed:
+            raise CorruptionError(f"{saver.path}: the listing says that an id is lost")
+        return {name for name, _ in listed} - {"new"}
 
     def item(key):
         return store.get(script.NAMESPACE, key).value
@@ -150,7 +153,7 @@ def test_a_damaged_record_leaves_other_threads_readable_and_can_be_deleted(tmp_p
     assert mark in layout.data
     saved(tmp_path, layout.data.replace(mark, bytes(20)))
     with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
-        assert unreadable(saver, store, state) - {"threads"} == {name}
+        assert unreadable(saver, store, state) == {name}
         with pytest.raises(CorruptionError):
             saver.backup(tmp_path / "backup")
         saver.delete_thread(name)
@@ -165,7 +168,7 @@ def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_p
     saved(tmp_path, layout.data[:start] + bytes(PAGE_SIZE) + layout.data[start + PAGE_SIZE :])
     owners = {leaf.key(node)[: len(keys.number(1))] for node in leaf.nodes}
     with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
-        lost = unreadable(saver, store, state) - {"threads"}
+        lost = unreadable(saver, store, state)
         assert 0 < len(lost) <= len(owners) < len(state.threads)
         with pytest.raises(CorruptionError):
             saver.compact()

@@ -1,0 +1,77 @@
+"""Puts that lean on a checkpoint which has been removed.
+
+Without its ancestors, a DeltaChannel would come back cut short, and with no error. So such a put
+either gets its past back, or is refused.
+"""
+
+from edgeckpt import keys
+from edgeckpt.checkpoints import index
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Address, Entry, NewCheckpoint
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.errors import EdgeError
+from edgeckpt.values.stream import Span
+
+
+def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str) -> None:
+    """Remember what a run in this process may build on, to notice if that is deleted under it."""
+    txn.cache.put(("seen", thread, namespace), checkpoint_id, len(thread) + len(namespace))
+
+
+def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bool:
+    """Whether a checkpoint that is not there is gone, as against not yet stored."""
+    namespace = thread.namespace(missing.namespace) if thread else None
+    seen = txn.cache.get(("seen", missing.thread, missing.namespace))
+    return seen == missing.id or (namespace is not None and namespace.pruned)
+
+
+def require_ancestors(thread: Thread, new: NewCheckpoint) -> None:
+    """For a checkpoint whose parent is not there."""
+    if was_removed(thread.txn, thread, Address(new.thread, new.namespace, new.parent)):
+        _refuse_replay(thread, new, f"checkpoint {new.parent}")
+
+
+def descent(
+    thread: Thread, namespace: Namespace, new: NewCheckpoint, replaced: Entry | None
+) -> tuple[str | None, Span | None]:
+    """The parent and the legacy to store `new` with.
+
+    A checkpoint whose parent is gone is read with none, and so is put again or copied with none.
+    """
+    original = replaced
+    if original is None and new.parent is None and namespace.pruned and not new.new_versions:
+        original = _copied(thread, namespace, new)
+    if original is not None:
+        header = index.header(thread, original)
+        if new.parent in (header.parent, index.visible_parent(thread, namespace, header)):
+            return header.parent, original.row.legacy
+    return new.parent, None
+
+
+def _copied(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> Entry | None:
+    """A copy does not name its original, but has its versions."""
+    versions = keys.unpack(new.fields).get("channel_versions")
+    if not versions:
+        return None
+    alike = []
+    for entry in index.newest_first(thread, namespace, None):
+        header = index.header(thread, entry)
+        if header.versions() == versions and not index.visible_parent(thread, namespace, header):
+            alike.append(entry)
+    if not alike:
+        _refuse_replay(thread, new, "a checkpoint")
+        return None
+    # Versions that are plain numbers repeat between forks, so what was last read comes first.
+    seen = thread.txn.cache.get(("seen", new.thread, new.namespace))
+    return min(alike, key=lambda entry: (entry.id != seen, entry.row.hidden))
+
+
+def _refuse_replay(thread: Thread, new: NewCheckpoint, removed: str) -> None:
+    versions = keys.unpack(new.fields).get("channel_versions") or {}
+    for channel in new.hints.delta_channels:
+        if channel in versions and channel not in new.values:
+            raise EdgeError(
+                f"{thread.txn.codec.path}: {removed} of thread {new.thread!r} "
+                f"was removed while a run built on it, and channel {channel!r} needs its "
+                "history. Run again from the thread's latest state."
+            )

@@ -1,0 +1,51 @@
+"""What a retention policy has against a thread, given the database's age."""
+
+from typing import NamedTuple
+
+from edgeckpt.checkpoints import index, listing
+from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.checkpoints.records import POINTER
+from edgeckpt.checkpoints.status import status_at
+from edgeckpt.retention.collect import GRACE
+from edgeckpt.retention.policy import Retention
+
+
+class Verdict(NamedTuple):
+    needs_work: bool
+    settled: bool  # after that work, it needs no other look until it is written to
+
+
+def on_expiry(policy: Retention, thread: Thread, age: float) -> Verdict | None:
+    """None if it has not expired."""
+    unused = age - thread.record.age
+    if policy.ttl is None or unused < policy.ttl.total_seconds():
+        return None
+    if policy.on_expiry == "keep_latest":
+        return Verdict(_has_more_than(thread, 1), unused >= GRACE)
+    return Verdict(unused >= GRACE or not _may_be_running_on_history(thread), unused >= GRACE)
+
+
+def on_length(policy: Retention, thread: Thread, age: float) -> Verdict:
+    return Verdict(_has_more_than(thread, policy.keep_last or 0), age - thread.record.age >= GRACE)
+
+
+def _has_more_than(thread: Thread, count: int) -> bool:
+    record = thread.record
+    return record.hidden > 0 or (
+        record.checkpoints > count and any(n.count > count for n in thread.namespaces())
+    )
+
+
+def _may_be_running_on_history(thread: Thread) -> bool:
+    """A run with a step longer than the ttl can do without its past, unless it replays that."""
+    namespace = listing.main_namespace(thread)
+    head = index.latest(thread, namespace) if namespace else None
+    if namespace is None or head is None:
+        return False
+    header = index.header(thread, head)
+    leans = (
+        thread.record.namespaces > 1
+        or bool(header.snapshots or header.replayed())
+        or any(ref[0] == POINTER for ref in header.values.values())
+    )
+    return leans and status_at(thread, namespace, head.id, header) == "unfinished"

@@ -8,6 +8,7 @@ through our own cursor and writes are refused.
 
 import threading
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -18,6 +19,8 @@ from edgeckpt.engine.header import Meta
 from edgeckpt.engine.pages import TREE, PageFile, Tree
 from edgeckpt.engine.tables import TABLES, Table
 from edgeckpt.engine.walker import BOTTOM, TOP, Walker, WalkingCursor
+
+_MAX_LOOKAHEAD = 32  # leaves; as many bytes as Linux reads ahead
 
 
 def tree_of(txn: Any, table: Table) -> Tree:
@@ -33,6 +36,15 @@ class Guard:
         # By tag, for each table that is not clear throughout: where clear ranges start and end.
         self.unfinished: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
         self._lock = threading.Lock()
+        self._examinations: Counter[Table] = Counter()
+
+    def lookahead(self, table: Table) -> int:
+        """How many further leaves to clear in one go, which is far cheaper than each alone.
+
+        It rises as reads spread over a table, so that a program that reads little pays for none.
+        """
+        self._examinations[table] += 1
+        return min(self._examinations[table] // 4, _MAX_LOOKAHEAD)
 
     def note_clear(self, table: Table, low: bytes, high: bytes) -> None:
         with self._lock:
@@ -46,10 +58,10 @@ class Guard:
 class GuardedTable:
     """Stands in for an LMDB read transaction, for one table that is not yet clear throughout."""
 
-    __slots__ = ("_edges", "_guard", "_table", "_txn")
+    __slots__ = ("_guard", "_table", "_txn", "edges")
 
     def __init__(self, guard: Guard, table: Table, txn: Any, edges: list[bytes]) -> None:
-        self._guard, self._table, self._txn, self._edges = guard, table, txn, edges
+        self._guard, self._table, self._txn, self.edges = guard, table, txn, edges
 
     def get(self, key: bytes, default: None, db: Any) -> Any:
         if self.is_clear(key):
@@ -73,7 +85,7 @@ class GuardedTable:
             raise self._damage(key, "cannot be written beside a damaged page")
 
     def is_clear(self, key: bytes) -> bool:
-        if bisect_right(self._edges, key) % 2:
+        if bisect_right(self.edges, key) % 2:
             return True
         walker = self.walker()
         leaf = walker.leaf(key)
@@ -82,6 +94,11 @@ class GuardedTable:
             return False
         # A leaf at the end of the table has no other neighbour to wait for.
         low = BOTTOM if first.low == BOTTOM else leaf.low
+        for _ in range(self._guard.lookahead(self._table)):
+            further = None if bisect_right(self.edges, last.low) % 2 else walker.after(last)
+            if further is None or not further.sound:
+                break
+            leaf, last = last, further
         self._guard.note_clear(self._table, low, TOP if last.high == TOP else leaf.high)
         return True
 
@@ -126,13 +143,22 @@ class _GuardedCursor:
         return self._cursor.item()
 
     def iternext(self) -> Iterator[Any]:
-        return self._items(self.next)
+        return self._items("iternext", self.next)
 
     def iterprev(self) -> Iterator[Any]:
-        return self._items(self.prev)
+        return self._items("iterprev", self.prev)
 
-    def _items(self, step: Callable[[], bool]) -> Iterator[Any]:
-        yield self._cursor.item()
+    def _items(self, iterator: str, step: Callable[[], bool]) -> Iterator[Any]:
+        if self._walking:
+            yield self._cursor.item()
+        else:
+            edges = self._table.edges
+            for item in getattr(self._cursor, iterator)():  # it steps only when asked for more
+                yield item
+                if not bisect_right(edges, bytes(item[0])) % 2:
+                    break
+            else:
+                return
         while step():
             yield self._cursor.item()
 

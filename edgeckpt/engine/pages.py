@@ -2,6 +2,7 @@
 
 import os
 from functools import lru_cache
+from operator import lt
 from struct import Struct
 from typing import NamedTuple
 
@@ -55,7 +56,17 @@ class Page:
     can read and change it. `stamp` is the number of the commit that wrote it.
     """
 
-    __slots__ = ("_body", "extents", "is_leaf", "keys", "nodes", "number", "stamp", "whole")
+    __slots__ = (
+        "_body",
+        "extents",
+        "is_leaf",
+        "keys",
+        "nodes",
+        "number",
+        "ordered",
+        "stamp",
+        "whole",
+    )
 
     def __init__(self, data: bytes) -> None:
         self.number, self.stamp, _, kind, lower, upper = HEAD.unpack_from(data)
@@ -84,6 +95,7 @@ class Page:
                 used += end - offset
         self.nodes = list(nodes)
         self.keys = list(nodes.values())[0 if leaf else 1 :]
+        self.ordered = all(map(lt, self.keys, self.keys[1:]))
         self.whole = (
             kind in (_BRANCH, _LEAF)
             and 2 * len(nodes) == lower <= upper == min(nodes, default=-1) == _BODY - used

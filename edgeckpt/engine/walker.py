@@ -1,7 +1,6 @@
 """Walking a table's tree without LMDB, trusting nothing in it."""
 
 from bisect import bisect_left, bisect_right
-from operator import lt
 from typing import NamedTuple
 
 from edgeckpt.engine.freelist import FreeList
@@ -24,6 +23,7 @@ class Walker:
 
     def __init__(self, file: PageFile, free: FreeList, tree: Tree, commit: int) -> None:
         self._file, self._free, self._tree, self._commit = file, free, tree, commit
+        self._branches: dict[int, Page] = {}
 
     def leaf(self, key: bytes, *, below: bool = False) -> Leaf:
         """The leaf for `key`, or for the keys just below it."""
@@ -31,12 +31,12 @@ class Walker:
         if number == NO_PAGE:
             return Leaf(low, high, None, not self._tree.entries)
         for depth in range(1, MAX_DEPTH):
-            page = self._file.page(number)
+            page = self._branches.get(number) or self._file.page(number)
             keys = page.keys
             if not keys or self._free.is_stale(number):
                 break
             # A key out of order would misplace a new row, whose link would then hide sound ones.
-            in_place = low <= keys[0] and keys[-1] < high and all(map(lt, keys, keys[1:]))
+            in_place = low <= keys[0] and keys[-1] < high and page.ordered
             if not in_place and not any(low <= other < high for other in keys):
                 break
             sound &= in_place and page.whole and page.number == number
@@ -44,6 +44,7 @@ class Walker:
             if page.is_leaf:
                 sound &= all(self._is_current(page, node) for node in page.extents)
                 return Leaf(low, high, page, sound)
+            self._branches[number] = page
             index = (bisect_left if below else bisect_right)(keys, key)
             low = max(low, keys[index - 1]) if index else low
             high = min(high, keys[index]) if index < len(keys) else high

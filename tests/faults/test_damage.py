@@ -187,3 +187,30 @@ def test_a_write_beside_a_key_out_of_order_hides_no_rows(tmp_path):
                 with suppress(CorruptionError):
                     assert db.read(lambda txn, old=old: txn.get(ITEMS, old)) == b"value"
             assert db.read(lambda txn: txn.get(ITEMS, b"row g")) == b"value"
+
+
+def read_all_over(path, rows, lost, seed):
+    """Scattered reads make whole runs of leaves clear. None may reach the zeroed one."""
+    with Database(path) as db:
+        for key in random.Random(seed).sample(sorted(rows), 150):
+            try:
+                assert db.read(lambda txn, key=key: txn.get(ITEMS, key)) == rows[key]
+            except CorruptionError:
+                assert key in lost
+        for scan in ("scan", "scan_back"):
+            with pytest.raises(CorruptionError):
+                db.read(lambda txn, scan=scan: list(getattr(txn, scan)(ITEMS, b"row")))
+        with pytest.raises(CorruptionError):
+            db.write(lambda txn: txn.put(ITEMS, min(lost), b""))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_reads_all_over_a_large_table_keep_lmdb_from_a_zeroed_leaf(tmp_path, seed):
+    rows = {b"row %04d" % number: b"%300d" % number for number in range(2000)}
+    with Database(tmp_path) as db:
+        db.write(lambda txn: [txn.put(ITEMS, *row) for row in rows.items()])
+    layout = damage.Layout((tmp_path / "data.mdb").read_bytes())
+    leaf = random.Random(seed).choice(layout.leaves["items"][2:-2])
+    start = leaf.number * PAGE_SIZE
+    saved(tmp_path, layout.data[:start] + bytes(PAGE_SIZE) + layout.data[start + PAGE_SIZE :])
+    in_child(read_all_over, tmp_path, rows, set(leaf.keys), seed)

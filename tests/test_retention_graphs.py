@@ -11,9 +11,10 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
-from edgeckpt import Retention
+from edgeckpt import EdgeError, Retention
+from edgeckpt.engine.tables import BLOBS
 from edgeckpt.retention import collect
-from tests.graphs import chat, config, messages, noise, question, talk
+from tests.graphs import chat, config, messages, noise, put, question, talk
 from tests.test_privacy import shown
 
 
@@ -150,3 +151,33 @@ def test_a_plain_channel_that_became_a_delta_channel_keeps_its_value(open_saver)
     other.compile(checkpointer=saver).invoke({"plan": ""}, config())
     saver.compact()
     assert chat(saver, "delta").invoke(question(2), config())["messages"][:4] == before
+
+
+@pytest.mark.parametrize("meanwhile", ["a call fails", "the cache fills", "the past is read"])
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+def test_a_run_whose_thread_is_deleted_is_refused_even_if(saver, durability, meanwhile):
+    def fail(txn):
+        txn.put(BLOBS, b"half", b"done")
+        raise ZeroDivisionError
+
+    def delete(state):
+        if state["plan"] == "delete":
+            if meanwhile == "a call fails":
+                with pytest.raises(ZeroDivisionError):
+                    saver._db.write(fail)
+            elif meanwhile == "the cache fills":
+                saver._db.engine.writer.cache.budget = 20_000
+                for n in range(10):
+                    put(saver, f"other {n}", {"text": noise(n, 5000)})
+            else:
+                graph.get_state(oldest)
+            saver.delete_thread("t")
+        return {"log": ["late"]}
+
+    builder = StateGraph(State).add_node(delete).add_edge(START, "delete")
+    graph = builder.compile(checkpointer=saver)
+    graph.invoke({"plan": "", "log": ["early"]}, config())
+    oldest = list(saver.list(config()))[-1].config
+    with pytest.raises(EdgeError, match="was removed while a run built on it"):
+        graph.invoke({"plan": "delete"}, config(), durability=durability)
+    assert saver.get_tuple(config()) is None

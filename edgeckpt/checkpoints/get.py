@@ -42,7 +42,7 @@ def get_checkpoint(
     header, load = index.header(thread, entry), thread.heap.load
     remember = resuming and entry.position == namespace.head
     if resuming:
-        note_seen(txn, address.thread, address.namespace, entry.id)
+        note_seen(txn, address.thread, address.namespace, entry.id, past=not remember)
     return StoredCheckpoint(
         address.thread,
         address.namespace,

@@ -13,16 +13,26 @@ from edgeckpt.errors import EdgeError
 from edgeckpt.values.stream import Span
 
 
-def note_seen(txn: Transaction, thread: str, namespace: str, checkpoint_id: str) -> None:
-    """Remember what a run in this process may build on, to notice if that is deleted under it."""
-    txn.cache.put(("seen", thread, namespace), checkpoint_id, len(thread) + len(namespace))
+def note_seen(
+    txn: Transaction, thread: str, namespace: str, checkpoint_id: str, *, past: bool = False
+) -> None:
+    """Remember what a run in this process may build on, to notice if that is deleted under it.
+
+    A look at the `past` does not replace the checkpoint at which a run may stand meanwhile.
+    """
+    standing = _seen(txn, thread, namespace)[:1] if past else ()
+    txn.seen.put((thread, namespace), (*standing, checkpoint_id), len(thread) + len(namespace))
+
+
+def _seen(txn: Transaction, thread: str, namespace: str) -> tuple[str, ...]:
+    return txn.seen.get((thread, namespace)) or ()
 
 
 def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bool:
     """Whether a checkpoint that is not there is gone, as against not yet stored."""
     namespace = thread.namespace(missing.namespace) if thread else None
-    seen = txn.cache.get(("seen", missing.thread, missing.namespace))
-    return seen == missing.id or (namespace is not None and namespace.pruned)
+    seen = _seen(txn, missing.thread, missing.namespace)
+    return missing.id in seen or (namespace is not None and namespace.pruned)
 
 
 def require_ancestors(thread: Thread, new: NewCheckpoint) -> None:
@@ -62,8 +72,8 @@ def _copied(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> Entry |
         _refuse_replay(thread, new, "a checkpoint")
         return None
     # Versions that are plain numbers repeat between forks, so what was last read comes first.
-    seen = thread.txn.cache.get(("seen", new.thread, new.namespace))
-    return min(alike, key=lambda entry: (entry.id != seen, entry.row.hidden))
+    last = _seen(thread.txn, new.thread, new.namespace)[-1:]
+    return min(alike, key=lambda entry: (entry.id not in last, entry.row.hidden))
 
 
 def _refuse_replay(thread: Thread, new: NewCheckpoint, removed: str) -> None:

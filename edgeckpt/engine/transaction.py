@@ -26,7 +26,7 @@ class Transaction:
     first step.
     """
 
-    __slots__ = ("_layers", "_snapshot", "_warm", "cache", "changes", "codec")
+    __slots__ = ("_layers", "_snapshot", "_warm", "cache", "changes", "codec", "seen")
 
     def __init__(
         self,
@@ -34,6 +34,7 @@ class Transaction:
         layers: Sequence[Layer],
         codec: Codec,
         cache: Cache,
+        seen: Cache,
         warm: Warm | None = None,
     ) -> None:
         self._snapshot = snapshot
@@ -41,6 +42,7 @@ class Transaction:
         self._warm = warm
         self.codec = codec
         self.cache = cache
+        self.seen = seen  # what callers were given; no failure or large value drives it out
         self.changes: Changes = {}
 
     @property

@@ -28,6 +28,7 @@ from edgeckpt.engine.warm import Warm
 from edgeckpt.errors import EdgeError
 
 MAX_PENDING = 8_000_000  # bytes in a deferred batch; the call that would pass it waits for the disk
+_SEEN_BUDGET = 3_500_000  # some 5,000 entries
 
 
 @dataclass(slots=True, eq=False)
@@ -65,6 +66,7 @@ class Writer:
         self._env, self._codec = env, codec
         self.lock = WriterLock(env.path)
         self.cache = Cache()
+        self._seen = Cache(_SEEN_BUDGET)
         self._warm = Warm()
         self.commits = 0
         self._mutex = threading.Lock()
@@ -103,7 +105,7 @@ class Writer:
             layers = [batch.layer.frozen() for batch in self._batches[::-1] if batch.deferred]
             if version != self._version or version % 2:
                 return stale  # a batch moved into the file after the snapshot was taken
-            return use(Transaction(snapshot, layers, self._codec, self.cache))
+            return use(Transaction(snapshot, layers, self._codec, self.cache, self._seen))
 
         while True:
             version = self._version
@@ -285,7 +287,7 @@ class Writer:
                 self._env.own_commit = last
             self._may_be_behind = False
             txn = Transaction(
-                snapshot, layers, self._codec, self.cache, self._warm if warm else None
+                snapshot, layers, self._codec, self.cache, self._seen, self._warm if warm else None
             )
             try:
                 call.result = call.function(txn)

@@ -6,8 +6,10 @@ from typing import Any, NamedTuple
 
 from edgeckpt.codec import damaged
 from edgeckpt.engine.guard import Guard, GuardedTable, tree_of
+from edgeckpt.engine.layer import Changes
 from edgeckpt.engine.rows import Rows
 from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
+from edgeckpt.errors import CorruptionError
 
 OWN_PAGES = 4  # the two metas, and LMDB's own trees
 
@@ -58,6 +60,16 @@ class Snapshot:
             edges = guard.unfinished.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
+
+    def deletes_damage(self, changes: Changes) -> bool:
+        """LMDB cannot free a long row whose first page is lost, and the guard looks at none."""
+        try:
+            for key, value in changes.items():
+                if value is None and (table := BY_TAG[key[:1]]).packed:
+                    self.rows(table).get(key[1:])
+        except CorruptionError:
+            return True
+        return False
 
     def live_pages(self) -> int:
         return OWN_PAGES + sum(map(self.pages, TABLES))

@@ -293,6 +293,8 @@ class Writer:
                 call.result = call.function(txn)
                 if txn.changes:
                     snapshot.require_writable(txn.changes)
+                    if call.defer and snapshot.deletes_damage(txn.changes):
+                        call.defer = 0.0  # its commit may never work, and must fail it alone
             except BaseException:
                 if txn.changes:  # the cache may describe them
                     self.cache, self._warm = Cache(), Warm()

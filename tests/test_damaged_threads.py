@@ -1,14 +1,24 @@
 """One damaged thread is shown as such, and stops no listing, sweep or eviction."""
 
 import random
+from contextlib import suppress
 from datetime import timedelta
 
 import pytest
 
-from edgeckpt import CorruptionError, EdgeSaver, Inspector, Retention, StorageFullError, keys
+from edgeckpt import (
+    CorruptionError,
+    EdgeSaver,
+    EdgeStore,
+    Inspector,
+    Retention,
+    StorageFullError,
+    keys,
+)
 from edgeckpt.checkpoints import catalog, index
+from edgeckpt.engine.pages import PAGE_SIZE
 from edgeckpt.engine.tables import BLOCKS, CATALOG
-from tests.graphs import put, state_of
+from tests.graphs import config, put, state_of
 
 DAY = timedelta(days=1)
 
@@ -111,3 +121,137 @@ def test_it_can_be_removed_by_its_status(path):
     assert [loss.thread_id for loss in report.removed] == ["hurt"]
     with EdgeSaver(path) as saver:
         assert statuses(saver) == [("new", "idle"), ("old", "idle")]
+
+
+@pytest.mark.parametrize("part", ["log", "record"])
+def test_a_run_is_deleted_from_the_others_before_it_is_reported(path):
+    with EdgeSaver(path) as saver:
+        put(saver, "later", frame(1), run_id="run")
+        with pytest.raises(CorruptionError):
+            saver.delete_for_runs(["run"])
+        assert state_of(saver, "later") is None
+
+
+def damage_catalog_row(path, choose):
+    """Three threads of two checkpoints, and a flipped bit in the row that `choose` picks."""
+    with EdgeSaver(path) as saver:
+        for name in ("old", "hurt", "new"):
+            put(saver, put(saver, name, frame(name)), frame(name + "!"))
+        saver.compact()
+        key, row = choose(saver._db.read(lambda txn: list(txn.scan(CATALOG, b""))))
+    data = bytearray((path / "data.mdb").read_bytes())
+    data[data.index(row, data.index(key)) + len(row) - 1] ^= 1
+    (path / "data.mdb").write_bytes(data)
+
+
+@pytest.mark.parametrize("place", range(3))
+def test_a_damaged_place_in_the_list_of_threads_stops_no_sweep_or_eviction(tmp_path, place):
+    damage_catalog_row(tmp_path, lambda rows: [r for r in rows if r[0][:1] == b"r"][place])
+    sound = [name for index, name in enumerate(("old", "hurt", "new")) if index != place]
+    with EdgeSaver(tmp_path, retention=Retention(keep_last=1)) as saver:
+        with pytest.raises(CorruptionError):
+            saver.sweep()
+        assert [len(list(saver.list(config(name)))) for name in sound] == [1, 1]
+    with EdgeSaver(tmp_path, retention=Retention(max_bytes=1_000_000)) as saver:
+        parent = sound[0]
+        for number in range(30):
+            parent = put(saver, parent, frame(number, 50_000))
+        assert state_of(saver, sound[0]) == frame(29, 50_000)
+        for every_thread in (saver.threads, lambda: list(saver.list(None))):
+            with pytest.raises(CorruptionError):
+                every_thread()
+
+
+def test_damage_to_the_last_row_of_the_catalog_stops_no_deletion(tmp_path):
+    damage_catalog_row(tmp_path, lambda rows: rows[-1])
+    with EdgeSaver(tmp_path) as saver:
+        for name in ("old", "hurt", "new"):
+            saver.delete_thread(name)
+        assert saver.threads() == []
+
+
+@pytest.mark.parametrize("lost", [100, 450])
+def test_a_deleted_thread_with_a_damaged_page_stops_no_other_removal(tmp_path, clocks, lost):
+    with EdgeSaver(tmp_path, flush_interval=60) as saver:
+        for name, length in (("hurt", 700), ("long", 200), ("other", 1)):
+            parent = name
+            for n in range(length):
+                parent = put(saver, parent, {"n": n}, id=f"{name} {n:04}")
+        saver.compact()
+    data = bytearray((tmp_path / "data.mdb").read_bytes())
+    page = data.index(b"hurt %04d" % lost) // PAGE_SIZE * PAGE_SIZE
+    data[page : page + PAGE_SIZE] = bytes(PAGE_SIZE)
+    (tmp_path / "data.mdb").write_bytes(data)
+    with EdgeSaver(tmp_path, retention=Retention(keep_last=1)) as saver:
+        saver.delete_thread("hurt")
+        saver.delete_thread("other")
+        clocks.wait(days=1)
+        saver.sweep()
+        assert [(info.thread_id, info.checkpoints) for info in saver.threads()] == [("long", 1)]
+        with pytest.raises(CorruptionError):  # so nobody takes the thread for erased
+            saver.compact()
+
+
+def test_a_sweep_ends_when_a_pending_thread_follows_a_damaged_place(tmp_path):
+    damage_catalog_row(tmp_path, lambda rows: [r for r in rows if r[0][:1] == b"r"][-1])
+    with EdgeSaver(tmp_path, retention=Retention(keep_last=1), flush_interval=60) as saver:
+        put(saver, "old", frame(1))
+        with pytest.raises(CorruptionError):
+            saver.sweep()
+        assert len(list(saver.list(config("hurt")))) == 1
+
+
+def lose_a_long_row(path, fill):
+    """The first page of the second block of "hurt" is overwritten with `fill`."""
+    with EdgeSaver(path) as saver:
+        parent = "hurt"
+        for n in range(4):
+            parent = put(saver, parent, frame(n, 33_000))
+        put(saver, "other", frame("other"))
+        saver.compact()
+    data = bytearray((path / "data.mdb").read_bytes())
+    page = data.index(frame(1, 33_000)["frame"][:100]) // PAGE_SIZE * PAGE_SIZE
+    data[page : page + PAGE_SIZE] = fill * PAGE_SIZE
+    (path / "data.mdb").write_bytes(data)
+
+
+@pytest.mark.parametrize("fill", [b"\0", b"\xff"])
+@pytest.mark.parametrize("flush_interval", [0, 60])
+@pytest.mark.parametrize("how", ["delete", "expire", "prune"])
+def test_a_row_that_cannot_be_freed_costs_no_other_call(
+    tmp_path, clocks, fill, flush_interval, how
+):
+    lose_a_long_row(tmp_path, fill)
+    with EdgeSaver(tmp_path, flush_interval=flush_interval, retention=Retention(ttl=DAY)) as saver:
+        clocks.wait(days=2)
+        put(saver, "before", frame(1))
+        if how == "delete":
+            saver.delete_thread("hurt")
+        elif how == "expire":
+            assert saver.sweep().threads_deleted == ("hurt", "other")
+        else:
+            with pytest.raises(CorruptionError):
+                saver.prune(["hurt"])
+        clocks.wait(hours=1)
+        saver.delete_thread("other")
+        put(saver, "after", frame(2))
+    with EdgeSaver(tmp_path, readonly=True) as saver:
+        assert [state_of(saver, name) for name in ("before", "after")] == [frame(1), frame(2)]
+        assert state_of(saver, "other") is None
+        assert (state_of(saver, "hurt") is None) == (how != "prune")
+
+
+@pytest.mark.parametrize("value", [None, {"n": 1}, frame(2, 33_000)], ids=["none", "small", "long"])
+def test_nor_does_an_item_that_cannot_be_replaced(tmp_path, value):
+    with EdgeStore(tmp_path) as store:
+        store.put(("frames",), "hurt", frame(1, 33_000))
+    data = bytearray((tmp_path / "data.mdb").read_bytes())
+    page = data.index(frame(1, 33_000)["frame"][:100]) // PAGE_SIZE * PAGE_SIZE
+    data[page : page + PAGE_SIZE] = bytes(PAGE_SIZE)
+    (tmp_path / "data.mdb").write_bytes(data)
+    with EdgeStore(tmp_path, flush_interval=60) as store:
+        store.put(("notes",), "before", {"n": 1})
+        with suppress(CorruptionError):
+            store.put(("frames",), "hurt", value)
+    with EdgeStore(tmp_path, readonly=True) as store:
+        assert store.get(("notes",), "before").value == {"n": 1}

@@ -219,9 +219,11 @@ class Listed(NamedTuple):
     """A thread's place in the order of use, which is known even if its record is damaged."""
 
     order: int
-    key: bytes
+    key: bytes  # empty for a stretch of the list that is damaged, and that ends at `order`
 
     def thread(self, txn: Transaction) -> Thread:
+        if not self.key:
+            raise txn.damage("a part of the list of threads is damaged or missing")
         thread = Thread.at(txn, self.key)
         if thread is None:
             raise txn.damage("the list of threads names one that is missing")
@@ -230,8 +232,21 @@ class Listed(NamedTuple):
 
 def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Listed]:
     """The threads whose `order` is above `after`, the longest unused first."""
-    for place, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
-        yield Listed(int.from_bytes(place[len(RECENT) :]), key)
+    while True:
+        try:
+            for place, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
+                after = int.from_bytes(place[len(RECENT) :])
+                yield Listed(after, key)
+            return
+        except CorruptionError:
+            rows = txn.survey(CATALOG, RECENT, start=recent_key(after + 1))
+            sound = next((place for place, row in rows if row is not None), None)
+        if sound is None:
+            yield Listed(max(after + 1, timeline.now(txn).order), b"")
+            return
+        # Always forwards, since a scan may fail even from a sound row if that is still pending.
+        after = max(after + 1, int.from_bytes(sound[len(RECENT) :]) - 1)
+        yield Listed(after, b"")
 
 
 def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Listed]:

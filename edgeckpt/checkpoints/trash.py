@@ -26,12 +26,20 @@ def discard(thread: Thread) -> None:
 
 def lease(txn: Transaction, number: int, name: str) -> None:
     """Make the rows of an unpublished thread trash, which is left alone for a while."""
-    until = timeline.now(txn).age + _LEASE
-    txn.put(CATALOG, TRASH + keys.number(number), keys.pack((catalog.thread_key(name), until)))
+    put_off(txn, keys.number(number), catalog.thread_key(name))
+
+
+def put_off(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
+    txn.put(CATALOG, TRASH + prefix, keys.pack((thread_key, timeline.now(txn).age + _LEASE)))
+
+
+def _markers(txn: Transaction) -> list[tuple[bytes, bytes]]:
+    """The sound ones. To miss one only leaks space, while raising would stop every removal."""
+    return [(marker, row) for marker, row in txn.survey(CATALOG, TRASH) if row is not None]
 
 
 def end_leases(txn: Transaction) -> None:
-    for marker, row in txn.scan(CATALOG, TRASH):
+    for marker, row in _markers(txn):
         thread_key, until = keys.unpack(row)
         if until:
             txn.put(CATALOG, marker, keys.pack((thread_key, 0)))
@@ -40,17 +48,19 @@ def end_leases(txn: Transaction) -> None:
 def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
     """The prefix and the catalog key of each thread that may be cleared away now."""
     found = []
-    for marker, row in txn.scan(CATALOG, TRASH):
+    for marker, row in _markers(txn):
         thread_key, until = keys.unpack(row)
         if not until or until < timeline.now(txn).age:
             found.append((marker[len(TRASH) :], thread_key))
     return found
 
 
-def empty_some(txn: Transaction) -> bool:
-    """Remove rows of discarded threads, damaged or not. True once none are left."""
+def empty_some(txn: Transaction, only: bytes | None = None) -> bool:
+    """Remove rows of discarded threads, or of the one with prefix `only`. True once none wait."""
     allowance = _ROWS_PER_COMMIT
     for prefix, thread_key in waiting(txn):
+        if only not in (None, prefix):
+            continue
         for table, start in (*((t, prefix) for t in THREAD_TABLES), (CATALOG, thread_key + prefix)):
             for key, _ in islice(txn.survey(table, start), allowance):
                 txn.delete(table, key)

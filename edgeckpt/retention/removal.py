@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, naming
-from edgeckpt.checkpoints.paging import Reader, each_thread
+from edgeckpt.checkpoints.paging import Damage, Reader, each_thread
 from edgeckpt.checkpoints.records import Entry
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import StorageFullError
+from edgeckpt.errors import CorruptionError, StorageFullError
 from edgeckpt.retention import hide
 from edgeckpt.retention.collect import collect
+
+T = TypeVar("T")
 
 
 class Remover(Reader, Protocol):
@@ -19,19 +21,37 @@ class Remover(Reader, Protocol):
 
 
 def delete_thread(db: Remover, name: str) -> None:
-    def delete(txn: Transaction) -> bool:
+    def delete(txn: Transaction) -> None:
         if thread := Thread.find(txn, name):
             trash.discard(thread)
-        return trash.empty_some(txn)
 
     with naming(name):
-        if not db.write(delete, frees=True):
-            empty_trash(db)
+        discarding(db, delete)
+
+
+def discarding(db: Remover, function: Callable[[Transaction], T]) -> T:
+    """Run a removal and empty the trash, in one commit if there is little and it is sound."""
+    result: T
+    try:
+        result, emptied = db.write(lambda txn: (function(txn), trash.empty_some(txn)), frees=True)
+    except CorruptionError:
+        result, emptied = db.write(function, frees=True), False
+    if not emptied:
+        empty_trash(db)
+    return result
 
 
 def empty_trash(db: Remover) -> None:
-    while db.read(trash.waiting):
-        db.write(trash.empty_some, frees=True)
+    """Rows on or beside a damaged page cannot go. They are put off, or no removal would work."""
+    while waiting := db.read(trash.waiting):
+        try:
+            db.write(trash.empty_some, frees=True)
+        except CorruptionError:
+            prefix, thread_key = waiting[0]
+            try:
+                db.write(partial(trash.empty_some, only=prefix), frees=True)
+            except CorruptionError:
+                db.write(partial(trash.put_off, prefix=prefix, thread_key=thread_key), frees=True)
 
 
 def keep_last(db: Remover, name: str, count: int) -> None:
@@ -39,6 +59,8 @@ def keep_last(db: Remover, name: str, count: int) -> None:
 
 
 def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
+    """A damaged thread is passed over, and reported by raising once the rest is done."""
+
     def of_runs(thread: Thread) -> list[tuple[str, Entry]]:
         return [
             (namespace.name, entry)
@@ -53,9 +75,16 @@ def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
             entries = hide.visible(thread, namespace, namespace.count)
             hide.hide(thread, namespace, [e for e in entries if (namespace.name, e.id) in doomed])
 
-    for name, affected in each_thread(db, lambda t: (t.record.name, bool(of_runs(t)))):
-        if affected:
-            remove(db, name, hide_runs, spare=False)
+    damage: list[Damage] = []
+    threads = each_thread(db, lambda t: (t.record.name, bool(of_runs(t))), damage=damage)
+    for name, affected in threads:
+        try:
+            if affected:
+                remove(db, name, hide_runs, spare=False)
+        except CorruptionError as error:
+            damage.append(Damage(name, error))
+    if damage:
+        raise damage[0].error
 
 
 def remove(

@@ -181,15 +181,10 @@ class Sweeper:
     def _apply(self, names: list[str], dry_run: bool) -> list[_Outcome]:
         if dry_run:
             return self._db.read(partial(self._rehearse, names=names))
-        outcomes: list[_Outcome]
-        outcomes, emptied = self._db.write(
-            lambda txn: (self._treat(txn, names), trash.empty_some(txn)), frees=True
-        )
+        outcomes = removal.discarding(self._db, partial(self._treat, names=names))
         for outcome in outcomes:
             if not outcome.collected:
                 outcome.bytes += removal.finish(self._db, outcome.thread)
-        if not emptied:
-            removal.empty_trash(self._db)
         return outcomes
 
     def _rehearse(self, txn: Transaction, names: list[str]) -> list[_Outcome]:

@@ -180,6 +180,8 @@ class Writer:
         for committer in self._threads[1:]:
             committer.join()
         self.lock.close()
+        if self.pending and self._unreported is None:  # a call in flight was given the failure
+            self._unreported = files.no_room(self._env.path, "earlier calls could not be stored")
 
     def take_unreported(self) -> BaseException | None:
         """The failure of a background commit, if no caller has been given it yet."""

@@ -257,3 +257,19 @@ def test_another_process_gets_its_turn_within_two_intervals(tmp_path):
     finally:
         ours.send("stop")
     child.result()
+
+
+def test_close_raises_if_it_drops_a_call_that_came_after_its_flush(tmp_path, monkeypatch):
+    def full(*arguments, **options):
+        raise StorageFullError("full")
+
+    def calls_of_other_threads():
+        db.write(setting(b"late"))
+        monkeypatch.setattr(commit, "commit", full)
+        with pytest.raises(StorageFullError):
+            db.engine.commit_pending()  # this one is told of the failure
+
+    db = Database(tmp_path, flush_interval=1000)
+    monkeypatch.setattr(db.engine, "flush", calls_of_other_threads)
+    with pytest.raises(StorageFullError):
+        db.close()

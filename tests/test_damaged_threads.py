@@ -19,12 +19,17 @@ from edgeckpt.checkpoints import catalog, index
 from edgeckpt.engine.pages import PAGE_SIZE
 from edgeckpt.engine.tables import BLOCKS, CATALOG
 from tests.graphs import config, put, state_of
+from tests.integrity_support import flip, overwrite, zero
 
 DAY = timedelta(days=1)
 
 
 def frame(seed, size=2000):
     return {"frame": random.Random(seed).randbytes(size)}
+
+
+def page_with(path, mark):
+    return (path / "data.mdb").read_bytes().index(mark) // PAGE_SIZE
 
 
 def row_of(txn, part):
@@ -52,10 +57,9 @@ def path(tmp_path, clocks, part):
             clocks.wait(minutes=1)
         saver.compact()
         row = saver._db.read(lambda txn: row_of(txn, part))
-    data = bytearray((tmp_path / "data.mdb").read_bytes())
+    data = (tmp_path / "data.mdb").read_bytes()
     assert data.count(row) == 1
-    data[data.index(row) + len(row) - 1] ^= 1
-    (tmp_path / "data.mdb").write_bytes(data)
+    flip(tmp_path, data.index(row) + len(row) - 1)
     return tmp_path
 
 
@@ -139,9 +143,8 @@ def damage_catalog_row(path, choose):
             put(saver, put(saver, name, frame(name)), frame(name + "!"))
         saver.compact()
         key, row = choose(saver._db.read(lambda txn: list(txn.scan(CATALOG, b""))))
-    data = bytearray((path / "data.mdb").read_bytes())
-    data[data.index(row, data.index(key)) + len(row) - 1] ^= 1
-    (path / "data.mdb").write_bytes(data)
+    data = (path / "data.mdb").read_bytes()
+    flip(path, data.index(row, data.index(key)) + len(row) - 1)
 
 
 @pytest.mark.parametrize("place", range(3))
@@ -178,10 +181,7 @@ def test_a_deleted_thread_with_a_damaged_page_stops_no_other_removal(tmp_path, c
             for n in range(length):
                 parent = put(saver, parent, {"n": n}, id=f"{name} {n:04}")
         saver.compact()
-    data = bytearray((tmp_path / "data.mdb").read_bytes())
-    page = data.index(b"hurt %04d" % lost) // PAGE_SIZE * PAGE_SIZE
-    data[page : page + PAGE_SIZE] = bytes(PAGE_SIZE)
-    (tmp_path / "data.mdb").write_bytes(data)
+    zero(tmp_path, page_with(tmp_path, b"hurt %04d" % lost))
     with EdgeSaver(tmp_path, retention=Retention(keep_last=1)) as saver:
         saver.delete_thread("hurt")
         saver.delete_thread("other")
@@ -209,10 +209,8 @@ def lose_a_long_row(path, fill):
             parent = put(saver, parent, frame(n, 33_000))
         put(saver, "other", frame("other"))
         saver.compact()
-    data = bytearray((path / "data.mdb").read_bytes())
-    page = data.index(frame(1, 33_000)["frame"][:100]) // PAGE_SIZE * PAGE_SIZE
-    data[page : page + PAGE_SIZE] = fill * PAGE_SIZE
-    (path / "data.mdb").write_bytes(data)
+    page = page_with(path, frame(1, 33_000)["frame"][:100])
+    overwrite(path, page * PAGE_SIZE, fill * PAGE_SIZE)
 
 
 @pytest.mark.parametrize("fill", [b"\0", b"\xff"])
@@ -245,10 +243,7 @@ def test_a_row_that_cannot_be_freed_costs_no_other_call(
 def test_nor_does_an_item_that_cannot_be_replaced(tmp_path, value):
     with EdgeStore(tmp_path) as store:
         store.put(("frames",), "hurt", frame(1, 33_000))
-    data = bytearray((tmp_path / "data.mdb").read_bytes())
-    page = data.index(frame(1, 33_000)["frame"][:100]) // PAGE_SIZE * PAGE_SIZE
-    data[page : page + PAGE_SIZE] = bytes(PAGE_SIZE)
-    (tmp_path / "data.mdb").write_bytes(data)
+    zero(tmp_path, page_with(tmp_path, frame(1, 33_000)["frame"][:100]))
     with EdgeStore(tmp_path, flush_interval=60) as store:
         store.put(("notes",), "before", {"n": 1})
         with suppress(CorruptionError):

@@ -16,6 +16,7 @@ from tests.faults import damage, script
 from tests.faults.children import Died, in_child
 from tests.faults.conftest import campaign, count
 from tests.graphs import config, put, state_of
+from tests.integrity_support import zero
 
 WEIGHTS = {"put": 20, "write": 8, "remember": 5, "forget": 1, "prune": 1}
 
@@ -164,8 +165,7 @@ def test_a_damaged_record_leaves_other_threads_readable_and_can_be_deleted(tmp_p
 def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_path, sound):
     layout, state = sound
     leaf = layout.leaves["checkpoints"][1]
-    start = leaf.number * PAGE_SIZE
-    saved(tmp_path, layout.data[:start] + bytes(PAGE_SIZE) + layout.data[start + PAGE_SIZE :])
+    zero(saved(tmp_path, layout.data), leaf.number)
     owners = {leaf.key(node)[: len(keys.number(1))] for node in leaf.nodes}
     with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
         lost = unreadable(saver, store, state)
@@ -211,6 +211,5 @@ def test_reads_all_over_a_large_table_keep_lmdb_from_a_zeroed_leaf(tmp_path, see
         db.write(lambda txn: [txn.put(ITEMS, *row) for row in rows.items()])
     layout = damage.Layout((tmp_path / "data.mdb").read_bytes())
     leaf = random.Random(seed).choice(layout.leaves["items"][2:-2])
-    start = leaf.number * PAGE_SIZE
-    saved(tmp_path, layout.data[:start] + bytes(PAGE_SIZE) + layout.data[start + PAGE_SIZE :])
+    zero(tmp_path, leaf.number)
     in_child(read_all_over, tmp_path, rows, set(leaf.keys), seed)

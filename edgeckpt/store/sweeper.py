@@ -1,6 +1,8 @@
 """The thread that sweeps a store's expired items."""
 
+import _thread
 import threading
+import weakref
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
@@ -29,10 +31,15 @@ class _Run:
 
 
 class Sweeper:
+    """Only its store refers to it, so the two are collected together."""
+
     def __init__(self, lifetimes: Lifetimes) -> None:
         self._lifetimes = lifetimes
         self._run: _Run | None = None
         self._starting = threading.Lock()
+        # A pending refresh would keep its timer, and so the database, for up to a minute more.
+        # The collector may run inside any of our locks, so the flush gets a thread of its own.
+        weakref.finalize(self, _thread.start_new_thread, lifetimes.flush_or_log, ()).atexit = False
 
     def start(self, seconds: float) -> Future[None]:
         with self._starting:

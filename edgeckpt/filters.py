@@ -1,28 +1,52 @@
-"""Filters on checkpoint metadata."""
+"""The lookup and the equality of every filter, and the saver's filter on checkpoint metadata.
 
-from collections.abc import Mapping
+`items/filters.py` builds the store's operators on the same functions.
+"""
+
+import operator
+from collections.abc import Callable, Mapping
+from numbers import Number
 from typing import Any
 
 
 def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
-    """Each wanted value must equal the stored one. A key with dots may name a nested field."""
-    return all(_equal(_lookup(metadata, key), value) for key, value in wanted.items())
+    """There are no operators, and a nested dict must be equal as a whole."""
+    return all(equal(lookup(metadata, name), value) for name, value in wanted.items())
 
 
-def _lookup(data: Any, key: str) -> Any:
-    """None where there is no such field, as in LangGraph's own savers."""
-    while isinstance(data, Mapping):
-        if key in data or not isinstance(key, str) or "." not in key:
-            return data.get(key)
-        outer, key = key.split(".", 1)
-        data = data.get(outer)
+def lookup(value: Any, name: Any) -> Any:
+    """The field of that very name, or else of that dotted path. A missing field is None."""
+    while isinstance(value, Mapping):
+        if name in value or not isinstance(name, str) or "." not in name:
+            return value.get(name)
+        outer, name = name.split(".", 1)
+        value = value.get(outer)
     return None
 
 
-def _equal(stored: Any, wanted: Any) -> bool:
+def equal(stored: Any, wanted: Any) -> bool:
     """A tuple is stored as a list, and still equals itself."""
-    if isinstance(stored, list | tuple) and isinstance(wanted, list | tuple):
-        return len(stored) == len(wanted) and all(map(_equal, stored, wanted))
-    if isinstance(stored, Mapping) and isinstance(wanted, Mapping):
-        return stored.keys() == wanted.keys() and all(_equal(stored[k], wanted[k]) for k in stored)
-    return bool(stored == wanted)
+    pairs = [(stored, wanted)]
+    while pairs:
+        a, b = pairs.pop()
+        if isinstance(a, list | tuple) and isinstance(b, list | tuple):
+            if len(a) != len(b):
+                return False
+            pairs += zip(a, b, strict=True)
+        elif isinstance(a, Mapping) and isinstance(b, Mapping):
+            if a.keys() != b.keys():
+                return False
+            pairs += ((a[name], b[name]) for name in a)
+        elif not holds(operator.eq, a, b):
+            return False
+    return True
+
+
+def holds(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
+    """Python compares integers with floats exactly. As in JSON, a boolean is not a number."""
+    if (type(a) is bool) != (type(b) is bool) and isinstance(a, Number) and isinstance(b, Number):
+        return False
+    try:
+        return bool(relation(a, b))
+    except (TypeError, ValueError, ArithmeticError):  # unlike kinds; an array; a decimal NaN
+        return False

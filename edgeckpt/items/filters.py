@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from edgeckpt.errors import InputError
+from edgeckpt.filters import equal, holds, lookup
 
 Test = Callable[[Any], bool]
 
@@ -20,7 +21,7 @@ def compile_filter(conditions: object, path: str) -> Test:
             raise _unknown(name, path)
         tests.append((name, _condition(wanted, path)))
     return lambda value: (
-        isinstance(value, Mapping) and all(test(_field(value, name)) for name, test in tests)
+        isinstance(value, Mapping) and all(test(lookup(value, name)) for name, test in tests)
     )
 
 
@@ -39,15 +40,15 @@ def _condition(wanted: Any, path: str) -> Test:
 
 def _comparison(name: str, operand: Any, path: str) -> Test:
     if name == "$eq":
-        return lambda value: _equal(value, operand)
+        return lambda value: equal(value, operand)
     if name == "$ne":
-        return lambda value: not _equal(value, operand)
+        return lambda value: not equal(value, operand)
     if name not in _ORDERINGS:
         raise _unknown(name, path)
     if operand is None or isinstance(operand, Mapping | list | tuple | set):
         raise InputError(f"{path}: {name} cannot compare with {operand!r}. Give a number or text.")
     ordering = _ORDERINGS[name]
-    return lambda value: _holds(ordering, value, operand)
+    return lambda value: holds(ordering, value, operand)
 
 
 def _unknown(name: object, path: str) -> InputError:
@@ -55,29 +56,3 @@ def _unknown(name: object, path: str) -> InputError:
         f"{path}: unsupported operator {name!r} in a filter. "
         "Under a field's name, use $eq, $ne, $gt, $gte, $lt or $lte."
     )
-
-
-def _field(value: Any, name: Any) -> Any:
-    """The field of that very name, or else of that dotted path. A missing field is None."""
-    if not isinstance(value, Mapping):
-        return None
-    if name in value or not isinstance(name, str) or "." not in name:
-        return value.get(name)
-    first, rest = name.split(".", 1)
-    return _field(value.get(first), rest)
-
-
-def _equal(a: Any, b: Any) -> bool:
-    if isinstance(a, list | tuple) and isinstance(b, list | tuple):
-        return len(a) == len(b) and all(map(_equal, a, b))
-    if isinstance(a, Mapping) and isinstance(b, Mapping):
-        return a.keys() == b.keys() and all(_equal(a[name], b[name]) for name in a)
-    return _holds(operator.eq, a, b)
-
-
-def _holds(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
-    """Python compares integers with floats exactly. As in JSON, a boolean is not a number."""
-    try:
-        return isinstance(a, bool) == isinstance(b, bool) and bool(relation(a, b))
-    except (TypeError, ValueError, ArithmeticError):  # unlike kinds; an array; a decimal NaN
-        return False

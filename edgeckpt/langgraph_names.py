@@ -13,6 +13,7 @@ from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
 
 __all__ = [
     "DeltaSnapshot",
+    "Encode",
     "ExtHook",
     "Transcript",
     "TranscriptEntry",
@@ -54,7 +55,7 @@ def dumps_unchanged(serde: Any) -> bool:
 
 def stock_ext_hook(serde: Any) -> ExtHook | None:
     """The hook that holds `serde`'s allowlist, if `serde` loads with nothing but stock code."""
-    if type(serde) is _Stock and getattr(serde.loads_typed, "__func__", None) is _LOADS:
+    if getattr(serde.loads_typed, "__func__", None) is _LOADS:
         hook = getattr(serde, "_unpack_ext_hook", None)
         if type(hook) is FunctionType and hook.__code__ is _HOOK_CODE:
             return hook

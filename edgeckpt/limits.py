@@ -9,6 +9,6 @@ MAX_VALUE_BYTES = 1 << 30
 MAX_CONTAINER_DEPTH = 255
 
 # Objects (dataclasses, sets, `Send`s, messages, ...) inside one another. LangGraph sets no bound,
-# and overflows the C stack. With every container level used, an object takes about 140 KB of
-# stack to load, so that the deepest value needs half of a thread's usual 8 MB.
+# and overflows the C stack. Each object costs a few Python frames and a copy of its bytes.
+# The C stack that we need does not grow with their number: see `serde/stock.py`.
 MAX_OBJECT_DEPTH = 32

@@ -1,9 +1,10 @@
 """Values to and from bytes, through the serializer that the user chose.
 
 The stock `JsonPlusSerializer` is run through `stock`, which gives the same bytes and equal objects
-faster, and bounds nesting. Any other serializer is called as it is.
+faster, and bounds nesting and the use of the C stack. Any other serializer is called as it is.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -12,7 +13,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from ormsgpack import OPT_NON_STR_KEYS, unpackb
 
 from edgeckpt.errors import InputError
-from edgeckpt.langgraph_names import dumps_unchanged, stock_ext_hook
+from edgeckpt.langgraph_names import ExtHook, dumps_unchanged, stock_ext_hook
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.serde import selfcheck, stock
 
@@ -20,7 +21,7 @@ __all__ = ["dumps", "loads"]
 
 # These hold nothing, so there is nothing to bound or to shorten.
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
-# No message packs into so few bytes.
+# No message packs into so few bytes, and nothing deep enough to fill a stack.
 _TINY_BYTES = 128
 
 _shortcuts = cache(selfcheck.trusted)
@@ -61,7 +62,8 @@ def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> An
         and (hook := stock_ext_hook(serde)) is not None
         and (shortcuts := _shortcuts()) is not None
     ):
-        return unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
+        hook_for = shortcuts.hook_for if type(serde) is JsonPlusSerializer else _bounded_hooks()
+        return unpackb(data, ext_hook=hook_for(hook), option=OPT_NON_STR_KEYS)
     return serde.loads_typed((type_, data if type(data) is bytes else bytes(data)))
 
 
@@ -69,6 +71,12 @@ def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> An
 def _bounded_dumps() -> stock.Dumps:
     """For a subclass that inherits `dumps_typed`: the bound on nesting, with no shortcut."""
     return stock.dumper(())
+
+
+@cache
+def _bounded_hooks() -> Callable[[ExtHook], ExtHook]:
+    """For a subclass that inherits `loads_typed`: the bound on the stack, with no shortcut."""
+    return stock.hooks(())
 
 
 def _too_large(size: int) -> InputError:

@@ -4,6 +4,7 @@ An upgrade that changes a message class or the stock serializer costs speed, nev
 """
 
 import logging
+from collections import deque
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
@@ -126,6 +127,8 @@ def _agrees(shortcuts: Shortcuts) -> bool:
         for common, own in zip((_BARE, _FULL), _OWN_FIELDS[kind.cls.__name__], strict=True)
     ]
     others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
+    for depth in range(4):  # deep enough to be done from the inside out
+        others = {"held": deque([others, {depth}])}
     value = [langgraph_names.DeltaSnapshot(samples), others]
     type_, data = serde.dumps_typed(value)
     if hook is None or type_ != "msgpack" or shortcuts.dumps(serde, value) != (type_, data):

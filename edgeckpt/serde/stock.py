@@ -1,18 +1,29 @@
-"""The stock serializer's own code, with a bound on nesting and a shortcut for messages."""
+"""The stock serializer's own code, with a bound on nesting and a shortcut for messages.
+
+The stock code calls ormsgpack for an object from inside the call for whatever holds it. One call
+takes up to 140 KB of C stack, so a deep value overflows a small stack. Past the first few levels we
+work from the inside out: the objects that an object holds are done first, between ormsgpack calls.
+"""
 
 import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from ormsgpack import Ext, MsgpackEncodeError, packb
+from ormsgpack import OPT_NON_STR_KEYS, Ext, MsgpackDecodeError, MsgpackEncodeError, packb, unpackb
 
 from edgeckpt import langgraph_names
-from edgeckpt.langgraph_names import ExtHook
+from edgeckpt.langgraph_names import Encode, ExtHook
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
 from edgeckpt.serde import messages
 
 Dumps = Callable[[Any, Any], tuple[str, bytes]]
+Default = Callable[[Any], Any]
+
+# Working inside out takes a second pass, so the value itself and two levels of objects, which is
+# all that usual state has, are done the stock way. At most one more call then runs inside these.
+_NESTED_CALLS = 3
 
 # ormsgpack replaces whatever its `default` raises with an error that names only the outermost
 # object. The real one waits here, for the `encode` that is about to fail in the same thread.
@@ -28,8 +39,9 @@ def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
     pack_message = messages.packer(kinds)
     # One encoder for each depth, so that nothing has to be counted while a value is packed.
     encode = _encoder(lambda _: None, _too_deep)
-    for _ in range(MAX_OBJECT_DEPTH):
-        encode = _encoder(pack_message, langgraph_names.default_with(encode))
+    for depth in reversed(range(MAX_OBJECT_DEPTH)):
+        encoder = _encoder if depth < _NESTED_CALLS else _inside_out_encoder
+        encode = encoder(pack_message, langgraph_names.default_with(encode))
     classes = {kind.cls for kind in kinds}
 
     def encode_outermost(value: Any) -> bytes:
@@ -44,9 +56,7 @@ def _too_deep(obj: object) -> Any:
     raise NestingError(f"objects are nested over the limit of {MAX_OBJECT_DEPTH} deep")
 
 
-def _encoder(
-    pack_message: Callable[[Any], Ext | None], pack_object: Callable[[Any], Any]
-) -> Callable[[Any], bytes]:
+def _encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
     options = langgraph_names.pack_options()
 
     def default(obj: object) -> Any:
@@ -66,6 +76,26 @@ def _encoder(
     return encode
 
 
+def _inside_out_encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
+    options = langgraph_names.pack_options()
+
+    def encode(value: Any) -> bytes:
+        held: list[Any] = []
+        try:
+            data = packb(value, held.append, options)
+        except MsgpackEncodeError as error:
+            _raise_clearly(error)
+        if not held:
+            return data
+        packed = {}
+        for obj in held:
+            packed[id(obj)] = pack_message(obj) or pack_object(obj)
+        # By identity, and with a fallback, since another thread may change `value` meanwhile.
+        return _encoder(lambda obj: packed.get(id(obj)), pack_object)(value)
+
+    return encode
+
+
 def _raise_clearly(cause: BaseException) -> NoReturn:
     if not isinstance(cause, Exception):
         raise cause  # Ctrl-C is no fault of the value.
@@ -80,13 +110,32 @@ def _raise_clearly(cause: BaseException) -> NoReturn:
 
 
 def hooks(kinds: Sequence[messages.Kind]) -> Callable[[ExtHook], ExtHook]:
-    """Make a function that gives a stock hook a shortcut for messages of `kinds`."""
+    """Make a function that gives a stock hook a shortcut for `kinds`, and a bounded stack."""
 
     # There is a stock hook for each serializer, and so one for each allowlist.
     @lru_cache(maxsize=64)
     def with_shortcut(stock_hook: ExtHook) -> ExtHook:
-        others = langgraph_names.ext_hook_with(stock_hook, lambda code, data: hook(code, data))
-        hook = messages.ext_hook(kinds, others)
+        hook = _inside_out_hook(kinds, stock_hook)
+        for _ in range(_NESTED_CALLS - 1):
+            hook = messages.ext_hook(kinds, langgraph_names.ext_hook_with(stock_hook, hook))
         return hook
 
     return with_shortcut
+
+
+def _inside_out_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> ExtHook:
+    def load_object(code: int, data: bytes) -> Any:
+        held: list[tuple[int, bytes]] = []
+        with suppress(MsgpackDecodeError):  # the stock hook will meet it too, and decide
+            unpackb(data, ext_hook=lambda *ext: held.append(ext), option=OPT_NON_STR_KEYS)
+        if not held:
+            return stock_hook(code, data)
+        loaded = []
+        with suppress(Exception):  # `loaded` runs out at this object, which fails the stock way
+            for inner_code, inner_data in held:
+                loaded.append(hook(inner_code, inner_data))
+        in_order = iter(loaded)
+        return langgraph_names.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
+
+    hook = messages.ext_hook(kinds, load_object)
+    return hook

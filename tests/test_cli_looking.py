@@ -25,6 +25,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send
 from pydantic import SecretStr
 
+from edgeckpt import Retention
 from edgeckpt.cli.failures import Exit
 from edgeckpt.cli.values import Renderer
 from edgeckpt.inspection import plain
@@ -390,3 +391,58 @@ def test_looking_changes_no_file(saver):
         run(name, saver.path, *rest)
     run("prune", saver.path, "--all", "--dry-run")
     assert data.read_bytes() == before
+
+
+def test_a_thread_with_only_writes_shows_them(saver):
+    saver.put_writes(config(checkpoint_id="1"), [("x", "y" * 300)], "task", "~__pregel_pull, node")
+    saver.put_writes(config(checkpoint_id="2"), [("__error__", "lost")], "task")
+    inner = graphs.put(saver, config(checkpoint_ns="inner:1"), {})
+    shown = report("show", saver.path, "t", "--channel", "x")
+    assert (shown["checkpoint_id"], shown["status"]) == (None, "unfinished")
+    assert shown.keys() == report("show", saver.path, "t", id_of(inner)).keys()
+    assert shown["writes"] == [
+        {
+            "task_id": "task",
+            "node": "node",
+            "channel": "x",
+            "value": "y" * 300,
+            "checkpoint_id": "1",
+        }
+    ]
+    assert [(error["checkpoint_id"], error["error"]) for error in shown["errors"]] == [
+        ("2", "lost")
+    ]
+    assert shown["subgraphs"] == [{"namespace": "inner:1", "checkpoint_id": id_of(inner)}]
+    text = run("show", saver.path, "t").stdout
+    assert "only writes" in text and "x, by node" in text and "lost" in text
+    refusal("diff", saver.path, "t", "1", "--namespace", "", code=Exit.NOT_FOUND)
+
+
+def test_only_writes_in_a_subgraph_are_shown_and_outlast_pruning(saver):
+    saver.put_writes(config(checkpoint_ns="inner:1", checkpoint_id="1"), [("x", 1)], "task")
+    run("prune", saver.path, "--all", "--yes")
+    run("rm", saver.path, "--status", "idle", "--yes")
+    shown = report("show", saver.path, "t")
+    assert (shown["namespace"], shown["writes"][0]["value"]) == ("inner:1", 1)
+    assert report("history", saver.path, "t") == []
+    assert "edgeckpt show" in run("history", saver.path, "t").stderr
+
+
+def test_the_writes_of_a_removed_subgraph_run_are_not_shown(open_saver):
+    saver = open_saver(retention=Retention(keep_last=3))
+    graph = graphs.talk(graphs.delegating(saver), 1)
+    (inner,) = {item.config["configurable"]["checkpoint_ns"] for item in saver.list(None)} - {""}
+    graphs.talk(graph, [1])
+    refusal("show", saver.path, "t", "--namespace", inner, code=Exit.NOT_FOUND)
+
+
+def test_next_leaves_out_finished_sends_and_deferred_nodes(saver):
+    builder = StateGraph(Steps).add_node("divide", lambda n: {"steps": [1 // n]})
+    builder.add_node("last", lambda state: None, defer=True).add_edge(START, "last")
+    builder.add_conditional_edges(START, lambda state: [Send("divide", n) for n in (1, 0)])
+    graph = builder.compile(checkpointer=saver)
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({"steps": []}, config() | {"max_concurrency": 1})
+    assert (
+        report("show", saver.path, "t")["next"] == [*graph.get_state(config()).next] == ["divide"]
+    )

@@ -88,6 +88,8 @@ def history(db: str, thread: str, namespace: str | None, limit: int | None, as_j
         found = inspector.history(thread, namespace=namespace, limit=limit)
     if as_json:
         terminal.say_json(found)
+    elif not found:
+        terminal.note("No checkpoints found. `edgeckpt show` lists any writes that wait for one.")
     else:
         rows = views.history_rows(found)
         terminal.table(views.HISTORY_HEADINGS, rows, right=("STEP", "SIZE"), clip_last=True)
@@ -122,10 +124,11 @@ def show(
     with access.inspector(db) as inspector:
         state = inspector.show(thread, checkpoint, namespace=namespace)
     if channel:
-        if unknown := [name for name in channel if name not in state["channels"]]:
-            known = ", ".join(state["channels"]) or "none"
+        names = dict.fromkeys([*state["channels"], *(w["channel"] for w in state["writes"])])
+        if unknown := [name for name in channel if name not in names]:
+            known = ", ".join(names) or "none"
             raise NotFoundError(f"that checkpoint has no channel {unknown[0]!r}. It has {known}.")
-        state["channels"] = {name: state["channels"][name] for name in channel}
+        state["channels"] = {n: state["channels"][n] for n in channel if n in state["channels"]}
         state["writes"] = [write for write in state["writes"] if write["channel"] in channel]
     if as_json:
         terminal.say_json(state)

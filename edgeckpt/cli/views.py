@@ -14,6 +14,8 @@ Row = list[str] | str
 
 HISTORY_HEADINGS = ("CHECKPOINT", "STEP", "SOURCE", "TIME", "SIZE", "CHANGED")
 _BLANK: Line = "", None
+_UNKNOWN = "cannot be told without the graph; the run may have ended"
+_MORE = "and perhaps others that only the graph knows"
 _SHOWN_ABOVE = ("step", "source", "parents", "counters_since_delta_snapshot")
 
 
@@ -48,14 +50,16 @@ def history_rows(checkpoints: list[Record]) -> list[Row]:
 
 def state_facts(state: Record) -> dict[str, str]:
     metadata = {key: value for key, value in state["metadata"].items() if key not in _SHOWN_ABOVE}
+    stored = state["checkpoint_id"] is not None
+    unknown = [] if state["next_complete"] else [_MORE if state["next"] else _UNKNOWN]
     facts = {
         "thread": state["thread_id"],
         "namespace": state["namespace"],
-        "checkpoint": state["checkpoint_id"],
-        "step": f"{word(state['step'])} ({word(state['source'])})",
-        "time": units.moment(state["time"]),
+        "checkpoint": state["checkpoint_id"] or "none is stored, only writes that wait for one",
+        "step": f"{word(state['step'])} ({word(state['source'])})" if stored else "",
+        "time": units.moment(state["time"]) if stored else "",
         "status": state["status"] or "not the latest checkpoint",
-        "next": ", ".join(state["next"]),
+        "next": ", ".join(state["next"] + unknown) if stored else "",
         "metadata": inline(metadata) if metadata else "",
     }
     return {name: text for name, text in facts.items() if text}
@@ -84,7 +88,7 @@ def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
         yield "subgraph runs, each with its latest checkpoint:", "bold"
         for run in state["subgraphs"]:
             yield f"  {run['namespace']}", None
-            yield f"    {run['checkpoint_id']}", None
+            yield f"    {run['checkpoint_id'] or 'none, only writes'}", None
     for pause in state["interrupts"]:
         yield _BLANK
         yield from render.labelled(f"interrupt in {_task(pause)}", pause["value"], "yellow")

@@ -5,10 +5,10 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from edgeckpt.checkpoints import get, index
+from edgeckpt.checkpoints import get, index, routing
 from edgeckpt.checkpoints.catalog import naming
 from edgeckpt.checkpoints.paging import PAGE
-from edgeckpt.checkpoints.records import Address, Header, Hints, is_control
+from edgeckpt.checkpoints.records import Address, Header, Hints
 from edgeckpt.database import Database
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.inspection import lookup, plain
@@ -58,11 +58,6 @@ def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> d
     }
 
 
-def is_state(channel: str) -> bool:
-    """Whether a channel holds the graph's state, and not LangGraph's own routing."""
-    return not (is_control(channel) or channel.startswith("join:"))
-
-
 def _page(txn: Transaction, addresses: list[Address]) -> list[dict[str, Any]]:
     found = (get.locate(txn, address) for address in addresses)
     return [_row(located) for located in found if located and not located.entry.row.hidden]
@@ -74,7 +69,7 @@ def _row(located: get.Located) -> dict[str, Any]:
     metadata = plain.decode_mapping(thread.heap.load(header.metadata))
     caller = Hints.of(namespace.name, metadata).caller
     return summary(located, header, metadata) | {
-        "changed": sorted(filter(is_state, _changed(located, header))),
+        "changed": sorted(routing.state_channels(header, _changed(located, header))),
         "caller": caller and {"namespace": caller[0], "checkpoint_id": caller[1]},
     }
 

@@ -9,7 +9,7 @@ from edgeckpt.checkpoints import listing
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.database import StrPath
 from edgeckpt.errors import InputError
-from edgeckpt.inspection import changes, history, lookup, plain, plans, state
+from edgeckpt.inspection import changes, early_writes, history, lookup, plain, plans, state
 from edgeckpt.inspection.opening import open_existing
 from edgeckpt.retention.policy import require_count
 
@@ -52,8 +52,13 @@ class Inspector:
     def show(
         self, thread_id: str, checkpoint: str | None = None, *, namespace: str | None = None
     ) -> dict[str, Any]:
-        """A checkpoint's state, interrupts, errors and writes. By default, the latest."""
-        return state.describe(self._load(thread_id, checkpoint, namespace))
+        """A checkpoint's state, interrupts, errors and writes. By default, the latest.
+
+        A thread that has writes and no checkpoint shows those, with None as its `checkpoint_id`.
+        """
+        address = lookup.resolve(self._db, str(thread_id), checkpoint, namespace)
+        early = early_writes.describe(self._db, address) if checkpoint is None else None
+        return early or state.describe(state.load(self._db, address))
 
     def diff(
         self, thread_id: str, old: str, new: str | None = None, *, namespace: str | None = None

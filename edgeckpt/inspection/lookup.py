@@ -37,8 +37,7 @@ def resolve(db: Database, thread: str, prefix: str | None, namespace: str | None
     if prefix is None:
         if namespace is None:
             with naming(thread):
-                main = db.read(lambda txn: listing.main_namespace(thread_named(txn, thread)))
-            namespace = main.name if main else ""
+                namespace = db.read(lambda txn: _default_namespace(thread_named(txn, thread)))
         return Address(thread, namespace)
     found = [a for a in addresses(db, thread, namespace) if (a.id or "").startswith(prefix)]
     found = [address for address in found if address.id == prefix] or found
@@ -53,6 +52,12 @@ def resolve(db: Database, thread: str, prefix: str | None, namespace: str | None
     raise InputError(
         f"{len(found):,} checkpoints start with {prefix!r}, among them {some}. Give more of the id."
     )
+
+
+def _default_namespace(thread: Thread) -> str:
+    """The root graph's, or the first that was used in a thread that has nothing of its root."""
+    main = listing.main_namespace(thread) or next(iter(thread.namespaces()), None)
+    return main.name if main else ""
 
 
 def missing(path: str, thread: str, what: str) -> NotFoundError:

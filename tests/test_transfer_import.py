@@ -1,16 +1,22 @@
 """Importing the files of other savers."""
 
 import json
+import lzma
 import os
+import pickle
+import re
 import shutil
 import sqlite3
 import subprocess
 import sys
 import uuid
 from contextlib import closing
+from pathlib import Path
 
 import lmdb
+import msgpack
 import pytest
+from langgraph.checkpoint.memory import InMemorySaver, PersistentDict
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
@@ -25,15 +31,19 @@ from edgeckpt import (
     EdgeStore,
     EncryptionError,
     FormatError,
+    Inspector,
 )
 from edgeckpt.database import Database
 from edgeckpt.items import raw
 from edgeckpt.langgraph_names import DeltaSnapshot
 from edgeckpt.transfer.importing import import_from
 from tests import graphs
+from tests.cli_support import refusal
 from tests.fixtures import scenes
 from tests.fixtures.scenes import PORTABLE
 from tests.graphs import config
+
+TESTS = Path(__file__).parent
 
 
 def sqlite_saver(file, serde=None):
@@ -283,6 +293,129 @@ def test_an_lmdb_saver_arrives_whole_and_resumes(tmp_path, new):
     assert result["messages"][-1].content == "1: yes"
     new.delete_for_runs([str(run)])
     assert graphs.state_of(new, "fork") is None
+
+
+def restore_lmdb(path, release, encoding):
+    """Returns what that release read back from the directory."""
+    fixture = TESTS / "fixtures" / "old_langgraph" / f"lmdb-{release}.msgpack.xz"
+    stored = msgpack.unpackb(lzma.decompress(fixture.read_bytes()))[encoding]
+    with lmdb.open(str(path), max_dbs=2, sync=False) as env:
+        for name, rows in stored["rows"].items():
+            with env.begin(env.open_db(name.encode()), write=True) as txn:
+                txn.cursor().putmulti(map(tuple, rows))
+    return stored["expected"]
+
+
+@pytest.mark.parametrize("encoding", ["msgpack", "orjson"])
+@pytest.mark.parametrize("release", ["0.1.0", "0.2.0", "0.3.0"])
+def test_older_lmdb_savers_arrive_with_their_metadata(tmp_path, new, release, encoding):
+    expected = restore_lmdb(tmp_path / "lmdb", release, encoding)
+    report = import_from(new.path, tmp_path / "lmdb")
+    assert (report.checkpoints, report.skipped) == (len(expected), ())
+    for where, parent, checkpoint, metadata, writes in expected:
+        found = new.get_tuple(where)
+        if (release, encoding) == ("0.3.0", "orjson"):
+            metadata = json.loads(metadata)  # that release reads its own back as text
+        elif release == "0.3.0" and metadata.get("type") == "image":
+            metadata["value"] = found.metadata["value"]  # its JSON for bytes is not revived
+        assert (found.parent_config, found.checkpoint) == (parent, checkpoint)
+        assert found.metadata == metadata
+        assert sorted(map(list, found.pending_writes)) == sorted(writes)
+    statuses = {info.thread_id: info.status for info in new.threads()}
+    assert (statuses["ended"], statuses["paused"]) == ("idle", "unfinished")
+
+
+class Renaming(JsonPlusSerializer):
+    """Reads only what it has written itself."""
+
+    def dumps_typed(self, value):
+        return "own", json.dumps(value).encode()
+
+    def loads_typed(self, data):
+        assert data[0] == "own"
+        return json.loads(data[1])
+
+
+def test_plain_lmdb_metadata_goes_through_the_given_serializer(tmp_path):
+    restore_lmdb(tmp_path / "lmdb", "0.2.0", "orjson")
+    import_from(tmp_path / "new", tmp_path / "lmdb", serde=Renaming())
+    with EdgeSaver(tmp_path / "new", serde=Renaming()) as new:
+        found = new.threads(metadata={"type": "note"})
+    assert [info.metadata for info in found] == [{"type": "note", "value": "hi"}]
+
+
+class JsonOnly(JsonPlusSerializer):
+    def dumps_typed(self, value):
+        return "json", json.dumps(value).encode()
+
+
+@pytest.mark.parametrize("kind", ["stock", "encrypted", "orjson"])
+def test_serialized_lmdb_metadata_is_unwrapped_once(tmp_path, kind):
+    serde = {"stock": None, "encrypted": scenes.encrypted(), "orjson": JsonOnly()}[kind]
+    metadata = {"type": "json", "value": "{}"}
+    with lmdb.open(str(tmp_path / "lmdb"), max_dbs=2, sync=False) as env:
+        old = LMDBSaver(env, serde=serde, encoding="orjson" if kind == "orjson" else "msgpack")
+        graphs.put(old, "t", {"x": 1}, **metadata)
+    import_from(tmp_path / "new", tmp_path / "lmdb", serde=serde)
+    with EdgeSaver(tmp_path / "new", serde=serde) as new:
+        assert new.get_tuple(config()).metadata == metadata
+
+
+@pytest.mark.parametrize("kind", ["sqlite", "no table", "lmdb"])
+def test_a_source_with_only_writes_keeps_them_and_needs_their_key(file, old, tmp_path, kind):
+    serde, where = scenes.encrypted(), config(checkpoint_ns="", checkpoint_id="7")
+    if kind == "lmdb":
+        with lmdb.open(source := str(tmp_path / "lmdb"), max_dbs=2, sync=False) as env:
+            LMDBSaver(env, serde=serde).put_writes(where, [("x", 1)], "task")
+    else:
+        source, old.serde = file, serde
+        old.put_writes(where, [("x", 1)], "task")
+        if kind == "no table":
+            old.conn.execute("DROP TABLE checkpoints")
+            old.conn.execute(SqliteStore.MIGRATIONS[0])
+    with pytest.raises(EncryptionError):
+        import_from(tmp_path / "new", source)
+    assert not (tmp_path / "new").exists()
+    report = import_from(tmp_path / "new", source, serde=serde)
+    assert (report.threads, report.checkpoints, report.skipped) == (1, 0, ())
+    with Inspector(tmp_path / "new", serde=serde) as inspector:
+        assert [(w["channel"], w["value"]) for w in inspector.show("t")["writes"]] == [("x", 1)]
+    assert import_from(tmp_path / "new", source, serde=serde).threads_unchanged == 1
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A paused thread, stored the way that `langgraph dev` stores it."""
+    directory = tmp_path / "project" / ".langgraph_api"
+    directory.mkdir(parents=True)
+    files = (str(directory / f".langgraph_checkpoint.{number}.pckl") for number in range(1, 9))
+    with InMemorySaver(factory=lambda *a: PersistentDict(*a, filename=next(files))) as saver:
+        graphs.talk(graphs.delegating(saver, pause_on="q1"), 2)
+    (directory / "store.pckl").write_bytes(pickle.dumps(Unpackable(), 2))
+    (directory / ".langgraph_ops.pckl").touch()
+    return directory.parent
+
+
+def test_the_pickles_of_langgraph_dev_are_named_and_never_loaded(project, tmp_path, monkeypatch):
+    monkeypatch.setattr(Unpackable, "loads", 0)
+    directory = project / ".langgraph_api"
+    copy = shutil.copytree(directory, tmp_path / "copy")
+    for source in (project, directory, f"{directory}/", copy, *directory.iterdir()):
+        message = refusal("import", tmp_path / "new", source, code=6)
+        assert "`langgraph dev`" in message and "docs/migrating.md" in message
+    with pytest.raises(FormatError, match="is a Python pickle"):
+        import_from(tmp_path / "new", shutil.copy(copy / "store.pckl", tmp_path / "renamed"))
+    assert Unpackable.loads == 0 and not (tmp_path / "new").exists()
+
+
+def test_the_manual_copies_threads_out_of_langgraph_dev(project, monkeypatch):
+    manual = (TESTS.parent / "docs" / "migrating.md").read_text()
+    monkeypatch.chdir(project)
+    exec(re.search(r"## From langgraph dev.*?```python\n(.*?)```", manual, re.DOTALL)[1], {})
+    with EdgeSaver("agent.db") as new:
+        assert [info.status for info in new.threads()] == ["interrupted"]
+        result = graphs.delegating(new, pause_on="q1").invoke(Command(resume="yes"), config())
+    assert [message.content for message in result["messages"][1::2]] == ["1: done", "1: yes"]
 
 
 @pytest.mark.parametrize("version", [0, 1])

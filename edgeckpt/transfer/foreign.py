@@ -26,6 +26,7 @@ class Whole(NamedTuple):
     parent: str | None
     checkpoint: Value
     metadata: Value
+    plain_metadata: bool = False  # it never went through the serializer, whatever its format
 
 
 class Source(Protocol):
@@ -60,9 +61,9 @@ class Replay:
     """Puts a source's checkpoints and writes into `db`, in about the order of a live run."""
 
     def __init__(
-        self, source: Source, cipher: Cipher | None, from_json: Callable[[Value], Value]
+        self, source: Source, cipher: Cipher | None, reserialize: Callable[[Value], Value]
     ) -> None:
-        self._source, self._from_json = source, from_json
+        self._source, self._reserialize = source, reserialize
         self._open = partial(serialized.decrypted, cipher=cipher, path=source.path)
 
     def thread(self, db: Database, name: str, step: Callable[[], object]) -> tuple[float, float]:
@@ -104,7 +105,9 @@ class Replay:
             whole.parent or None,
             keys.pack(fields),
             serialized.joined(extras, checkpoint[0]) if extras else None,
-            self._from_json(metadata) if metadata[0] == "json" else metadata,
+            self._reserialize(metadata)
+            if whole.plain_metadata or metadata[0] == "json"
+            else metadata,
             _hints(place[1], serialized.plain(metadata)),
             values,
             (),  # the versions themselves tell whether a snapshot still holds

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import lmdb
@@ -22,6 +22,7 @@ from edgeckpt.values.heap import Value
 # A key is a thread's id, a namespace and a checkpoint's id, and for a write a task's id and a slot,
 # with NUL between them. These are the tables, and the parts that follow the thread's id in each.
 _PARTS = {"checkpoints": 2, "writes": 4}
+_STOCK_TYPES = ("msgpack", "json", "pickle")
 
 
 class LmdbSource:
@@ -50,14 +51,12 @@ class LmdbSource:
 
     def encrypted_sample(self) -> Value | None:
         with self.view():
-            for _, row in self._txn.cursor(self._tables["checkpoints"]):
-                try:
-                    with _understood():
+            for table, field in (("checkpoints", "checkpoint"), ("writes", "value")):
+                for _, row in self._txn.cursor(self._tables[table]):
+                    with suppress(Unfit), _understood():  # reported with its thread
                         record = _record(row)
                         if "+" in record["type"]:
-                            return _value(record["type"], record["checkpoint"])
-                except Unfit:
-                    continue  # reported with its thread
+                            return _value(record["type"], record[field])
         return None
 
     def threads(self) -> list[tuple[str, int]]:
@@ -85,13 +84,8 @@ class LmdbSource:
             return None
         with _understood():
             record = _record(row)
-            metadata = record["metadata"]
-            typed = (metadata["type"], metadata["value"]) if isinstance(metadata, dict) else None
-            return Whole(
-                record.get("parent_checkpoint_id"),
-                _value(record["type"], record["checkpoint"]),
-                _value(*(typed or ("json", metadata))),
-            )
+            checkpoint = _value(record["type"], record["checkpoint"])
+            return Whole(record.get("parent_checkpoint_id"), checkpoint, *_metadata(record))
 
     def writes(self, thread: str, place: Place) -> list[Write]:
         found = []
@@ -168,6 +162,40 @@ def _key(*parts: str) -> bytes:
 def _record(row: Any) -> Any:
     """That saver's `encoding` is msgpack or JSON."""
     return json.loads(row) if row[:1] == b"{" else keys.unpack(row)
+
+
+def _metadata(record: dict[str, Any]) -> tuple[Value, bool]:
+    """The metadata, and whether it was stored as a plain dict, as 0.1 and 0.2 do.
+
+    Later releases store the serializer's JSON, or its type and bytes under "type" and "value".
+    """
+    metadata = record["metadata"]
+    if isinstance(metadata, bytes | str):
+        return _value("json", metadata), False
+    if not isinstance(metadata, dict):
+        raise TypeError("the metadata is no dict")
+    if metadata.keys() == {"type", "value"} and _is_serialized(
+        record, metadata["type"], metadata["value"]
+    ):
+        return _value(metadata["type"], metadata["value"]), False
+    return ("msgpack", keys.pack(metadata)), True
+
+
+def _is_serialized(record: dict[str, Any], kind: object, value: object) -> bool:
+    """A user's own metadata may have just these two keys as well."""
+    if not isinstance(kind, str):
+        return False
+    if kind != record["type"] and kind.partition("+")[0] not in _STOCK_TYPES:
+        return False
+    if isinstance(record["checkpoint"], bytes):
+        return isinstance(value, bytes)
+    # The JSON encoding turns bytes into text, so here only the content tells.
+    if not isinstance(value, str):
+        return False
+    try:
+        return isinstance(json.loads(value), dict) if kind == "json" else kind == record["type"]
+    except ValueError:
+        return False
 
 
 def _value(kind: str, data: bytes | str) -> Value:

@@ -53,9 +53,12 @@ class SqliteSource:
         self._connection.close()
 
     def encrypted_sample(self) -> Value | None:
-        query = "SELECT type, checkpoint FROM checkpoints WHERE type LIKE '%+%' LIMIT 1"
-        rows = self._all(query) if "checkpoints" in self._tables else []
-        return _value(*rows[0]) if rows else None
+        for table in self._thread_tables:
+            column = "checkpoint" if table == "checkpoints" else "value"
+            query = f"SELECT type, {column} FROM {table} WHERE type LIKE '%+%' LIMIT 1"
+            for row in self._all(query):
+                return _value(*row)
+        return None
 
     def threads(self) -> list[tuple[str, int]]:
         found = {}
@@ -79,6 +82,8 @@ class SqliteSource:
         return {row for t in self._thread_tables for row in self._all(query.format(t), thread)}
 
     def checkpoint(self, thread: str, place: Place) -> Whole | None:
+        if "checkpoints" not in self._tables:
+            return None
         query = "SELECT parent_checkpoint_id, type, checkpoint, metadata FROM checkpoints WHERE "
         for parent, kind, checkpoint, metadata in self._all(query + _PLACE, thread, *place):
             return Whole(parent, _value(kind, checkpoint), _value("json", metadata or b"{}"))
@@ -133,13 +138,11 @@ class SqliteSource:
                 f"{self.path} was written by a SqliteSaver from before LangGraph 0.2, which "
                 "today's cannot read either. Copy its threads with that version of LangGraph."
             )
-        if "checkpoints" not in self._tables:
-            self._tables.pop("writes", None)
-            if "store" not in self._tables:
-                raise FormatError(
-                    f"{self.path} is a SQLite file, but not a SqliteSaver's or a SqliteStore's. "
-                    "Check the path."
-                )
+        if not self._tables.keys() & {"checkpoints", "writes", "store"}:
+            raise FormatError(
+                f"{self.path} is a SQLite file, but not a SqliteSaver's or a SqliteStore's. "
+                "Check the path."
+            )
 
     def _column(self, table: str, name: str) -> str:
         """For a column that older versions lack."""

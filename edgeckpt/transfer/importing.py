@@ -1,6 +1,7 @@
 """Reading an export or another saver's files into a database."""
 
 import os
+import re
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import takewhile
@@ -24,6 +25,9 @@ from edgeckpt.transfer.serialized import Unfit
 from edgeckpt.values.heap import Value
 
 _SCRATCH = "import.tmp"
+_DEV_DIRECTORY = ".langgraph_api"
+_DEV_FILE = re.compile(r"(\.langgraph_[\w.]+|store(\.vectors)?)\.pckl(\.tmp)?")
+_PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
 def import_from(
@@ -82,10 +86,10 @@ class _Import:
         self._tell(reader.size, reader.size)
 
     def read_saver(self, source: foreign.Source, cipher: Cipher | None, own: Serializer) -> None:
-        def from_json(value: Value) -> Value:
-            return own.dumps(serialized.plain(value), "a value in JSON")
+        def reserialize(value: Value) -> Value:
+            return own.dumps(serialized.plain(value), "a plain value")
 
-        threads, replay = source.threads(), foreign.Replay(source, cipher, from_json)
+        threads, replay = source.threads(), foreign.Replay(source, cipher, reserialize)
         total = sum(count for _, count in threads) + source.item_count()
 
         def step() -> None:
@@ -101,7 +105,7 @@ class _Import:
                 self._landing.skipped.append(item)
             else:
                 try:
-                    self._landing.add_item(item._replace(value=from_json(item.value)))
+                    self._landing.add_item(item._replace(value=reserialize(item.value)))
                 except (Unfit, InputError) as error:
                     self._landing.skipped.append(choosing.skipped_item(*item[:2], error))
             step()
@@ -125,11 +129,11 @@ def _open(stack: ExitStack, path: str, cipher: Cipher | None) -> archive.Reader 
     """Whatever is wrong with the source or its key shows here, before a database is created."""
     source: foreign.Source
     try:
-        path = os.path.realpath(path)
+        given, path = path, os.path.realpath(path)
         if os.path.isfile(os.path.join(path, header.DATA_FILE)):
             source = from_lmdb.LmdbSource(path)
         elif os.path.exists(path) and not os.path.isfile(path):
-            raise _unknown(path)
+            raise _unknown(given)
         elif os.path.exists(f"{path}-wal"):
             # Closing a descriptor of ours would drop the locks of a connection in this process.
             source = from_sqlite.SqliteSource(path, at_rest=False)
@@ -139,7 +143,7 @@ def _open(stack: ExitStack, path: str, cipher: Cipher | None) -> archive.Reader 
             if head and archive.SIGNATURE.startswith(head[: len(archive.SIGNATURE)]):
                 return archive.Reader(path, file, cipher)
             if not head.startswith(from_sqlite.SIGNATURE):
-                raise _unknown(path)
+                raise _unknown(given, head)
             source = from_sqlite.SqliteSource(path, at_rest=from_sqlite.is_in_wal_mode(head))
     except FileNotFoundError as error:
         raise NotFoundError(f"{path} does not exist. Check the path.") from error
@@ -151,11 +155,31 @@ def _open(stack: ExitStack, path: str, cipher: Cipher | None) -> archive.Reader 
     return source
 
 
-def _unknown(path: str) -> FormatError:
+def _unknown(path: str, head: bytes = b"") -> FormatError:
+    """A pickle is told by its name or its `head`, and is never loaded."""
+    if _is_from_langgraph_dev(path):
+        return FormatError(
+            f"{path} holds the pickles that `langgraph dev` keeps in {_DEV_DIRECTORY}, and loading "
+            "a pickle can run any code. If you trust them, copy the threads in Python, as "
+            '"From langgraph dev" in docs/migrating.md shows.'
+        )
+    if head.startswith(_PICKLE_STARTS):
+        return FormatError(
+            f"{path} is a Python pickle, and loading one can run any code. If you trust it, load "
+            "it in your own program, and copy its threads with `list`, `put` and `put_writes`."
+        )
     return FormatError(
         f"{path} is not an edgeckpt export, a SQLite file or a langgraph-checkpoint-lmdb "
         "directory. Check the path."
     )
+
+
+def _is_from_langgraph_dev(path: str) -> bool:
+    """True for its directory, a copy of that, one of its files, or the project around it."""
+    names = {os.path.basename(path), os.path.basename(os.path.realpath(path))}
+    if os.path.isdir(path):
+        names.update(os.listdir(path))
+    return any(name == _DEV_DIRECTORY or _DEV_FILE.fullmatch(name) for name in names)
 
 
 def _cipher_for(path: str, cipher: Cipher | None, plaintext: bool) -> Cipher | None:

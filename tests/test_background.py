@@ -61,7 +61,7 @@ def test_work_repeats_until_it_is_stopped():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("flush_interval", [600])
+@pytest.mark.parametrize("flush_interval", [0, 600])
 @pytest.mark.parametrize("use", [used_saver, used_store])
 def test_a_dropped_saver_or_store_leaves_nothing_open(tmp_path, use, flush_interval):
     before = threads()

@@ -388,7 +388,7 @@ class Writer:
                 if self._closed and not self._staging and hopeless:
                     return None
                 if batch is None or self._committing or batch.attended:
-                    hold, hold_until = 0.0, None
+                    hold, hold_until, batch = 0.0, None, None  # it may keep a dropped saver alive
                     self._work.wait()
                     continue
                 now = time.monotonic()

@@ -40,6 +40,8 @@ class Shipment:
 
         # The link may be slow, so the thread is sent from a copy, and no reader stays open here.
         def copy_if_needed(thread: Thread) -> bool:
+            if not (thread.record.checkpoints or thread.record.hidden):
+                raise Unfit("it has writes but no checkpoint. Export it, or push once it has one")
             if not (self._touched or push_plan.plan(push_plan.outlines(thread), theirs)):
                 return False
             self._scratch.take(thread)

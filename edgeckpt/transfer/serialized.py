@@ -112,7 +112,10 @@ def as_text(item: Any) -> Any:
 
 def same(one: Any, other: Any) -> bool:
     """Whether two results of `plain` load as equal objects of the same types."""
-    return keys.pack(one) == keys.pack(other) or _canonical(one) == _canonical(other)
+    try:
+        return keys.pack(one) == keys.pack(other) or _canonical(one) == _canonical(other)
+    except RecursionError:  # their bytes differ, and they are too deep to compare further
+        return False
 
 
 def same_channel(channel: str, kept: Any, stored: Any) -> bool:

@@ -9,6 +9,7 @@ import random
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextvars import ContextVar, copy_context
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -30,7 +31,7 @@ from edgeckpt import filters, stats, translate
 from edgeckpt.checkpoints import copying, get, history, listing, put, transcripts
 from edgeckpt.checkpoints.catalog import naming
 from edgeckpt.checkpoints.listing import ThreadInfo
-from edgeckpt.checkpoints.records import Address, NewCheckpoint
+from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.database import Database, StrPath
 from edgeckpt.engine.transaction import Transaction
@@ -48,6 +49,11 @@ _random = random.Random()  # untouched by a program's seed
 os.register_at_fork(after_in_child=_random.seed)
 _latencies: weakref.WeakKeyDictionary[object, dict[str, stats.Latency]] = (
     weakref.WeakKeyDictionary()
+)
+# Where this thread or task stands in what may be a walk over a checkpoint's ancestors: the path,
+# the thread and the namespace, and what it read there last.
+_last_read: ContextVar[tuple[tuple[str, str, str], get.LastRead] | None] = ContextVar(
+    "edgeckpt.last_read", default=None
 )
 
 
@@ -162,6 +168,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             raise _TranscriptConflict(*conflict.args) from None
 
     def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
+        _last_read.set(None)
         self._sweeper.keep_running()
         self._latency["put"].since(started)
         return translate.config_of(new.thread, new.namespace, new.id)
@@ -169,8 +176,17 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     # Reading.
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        started = time.perf_counter()
-        found = self._get(translate.address(config), resuming=True)
+        started, address = time.perf_counter(), translate.address(config)
+        line, last = (self.path, address.thread, address.namespace), _last_read.get()
+        _last_read.set(None)
+        stored = self._read(get.get_for_run, address, last[1] if last and last[0] == line else None)
+        found = None
+        if isinstance(stored, StandIn):
+            found = translate.stand_in_tuple(self._serializer, stored)
+        elif stored is not None:
+            if stored.replays:
+                _last_read.set((line, get.LastRead(stored.id, stored.parent)))
+            found = translate.checkpoint_tuple(self._serializer, stored)
         self._latency["get"].since(started)
         return found
 
@@ -189,14 +205,14 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             addresses = history.matching(
                 self._db, addresses, lambda metadata: filters.matches(loads(metadata), filter)
             )
-        found = (self._get(address) for address in addresses)
-        yield from islice(
-            (item for item in found if item), None if limit is None else max(limit, 0)
-        )
+        found = (self._read(get.get_listed, address) for address in addresses)
+        tuples = (translate.checkpoint_tuple(self._serializer, item) for item in found if item)
+        yield from islice(tuples, None if limit is None else max(limit, 0))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        _last_read.set(None)
         if not channels:
             return {}
         pasts = self._read(get.get_pasts, translate.address(config), channels)
@@ -241,10 +257,6 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         )
         return stats.gather(self._db, self._latency, thresholds)
 
-    def _get(self, address: Address, resuming: bool = False) -> CheckpointTuple | None:
-        stored = self._read(partial(get.get_checkpoint, resuming=resuming), address)
-        return translate.checkpoint_tuple(self._serializer, stored) if stored else None
-
     def _read(self, function: Callable[..., T], address: Address, *arguments: Any) -> T:
         with naming(address.thread):
             return self._db.read(lambda txn: function(txn, address, *arguments))
@@ -286,7 +298,10 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     # The rest of the async interface: the same calls, off the event loop.
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await asyncio.to_thread(self.get_tuple, config)
+        context = copy_context()  # `to_thread` would drop what the call leaves in it
+        found = await asyncio.to_thread(context.run, self.get_tuple, config)
+        _last_read.set(context.get(_last_read))
+        return found
 
     async def alist(
         self,
@@ -303,6 +318,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
+        _last_read.set(None)
         read = self.get_delta_channel_history
         return await asyncio.to_thread(read, config=config, channels=channels)
 

@@ -18,7 +18,13 @@ from edgeckpt import keys
 from edgeckpt.checkpoints import records
 from edgeckpt.checkpoints.ancestry import Past
 from edgeckpt.checkpoints.history import Query
-from edgeckpt.checkpoints.records import Address, NewCheckpoint, NewWrites, StoredCheckpoint
+from edgeckpt.checkpoints.records import (
+    Address,
+    NewCheckpoint,
+    NewWrites,
+    StandIn,
+    StoredCheckpoint,
+)
 from edgeckpt.errors import InputError
 from edgeckpt.langgraph_names import DeltaSnapshot, TranscriptRef, TranscriptWrite
 from edgeckpt.serializer import Serializer
@@ -136,6 +142,28 @@ def checkpoint_tuple(serializer: Serializer, stored: StoredCheckpoint) -> Checkp
         serializer.loads(stored.metadata),
         config_of(stored.thread, stored.namespace, stored.parent) if stored.parent else None,
         [(write.task_id, write.channel, serializer.loads(write.value)) for write in stored.writes],
+    )
+
+
+def stand_in_tuple(serializer: Serializer, stand_in: StandIn) -> CheckpointTuple:
+    """Seeds are its values, and all the writes since are pending at it."""
+    histories = {c: channel_history(serializer, c, Past(*p)) for c, p in stand_in.pasts.items()}
+    seeds = {channel: found["seed"] for channel, found in histories.items() if "seed" in found}
+    versions = stand_in.fields.get("channel_versions") or {}
+    checkpoint: Any = stand_in.fields | {
+        "id": stand_in.id,
+        "channel_values": seeds,
+        "channel_versions": {c: version for c, version in versions.items() if c in seeds},
+        "versions_seen": {},
+        "updated_channels": [],
+    }
+    metadata: Any = {"source": "removed", "step": -2, "parents": {}, "ancestors_of": stand_in.child}
+    return CheckpointTuple(
+        config_of(stand_in.thread, stand_in.namespace, stand_in.id),
+        checkpoint,
+        metadata,
+        None,
+        [write for found in histories.values() for write in found["writes"]],
     )
 
 

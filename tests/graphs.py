@@ -7,13 +7,30 @@ from typing import Annotated, TypedDict
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
 from langgraph.channels.delta import DeltaChannel
 from langgraph.channels.transcript import TranscriptChannel
-from langgraph.checkpoint.base import empty_checkpoint
+from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import interrupt
 
 
 def config(thread="t", **settings):
     return {"configurable": {"thread_id": thread, **settings}}
+
+
+class Wrapper(BaseCheckpointSaver):
+    """Like the LangGraph server's adapter, it rebuilds a DeltaChannel from `get_tuple` alone."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.get_next_version = inner.get_next_version
+        for name in ("get_tuple", "list", "put", "put_writes", "get_transcript"):
+            setattr(self, name, getattr(inner, name))
+            setattr(self, "a" + name, getattr(inner, "a" + name))
+
+
+def listed_parent(saver, item):
+    """The `parent_config` of a checkpoint, or None if that only stands in for removed ones."""
+    parent = item.parent_config and saver.get_tuple(item.parent_config)
+    return None if parent and parent.metadata.get("source") == "removed" else item.parent_config
 
 
 def noise(seed, size):

@@ -18,6 +18,7 @@ from tests.graphs import (
     config,
     delegating,
     history,
+    listed_parent,
     messages,
     noise,
     put,
@@ -53,7 +54,8 @@ def test_keep_last_leaves_the_newest_as_they_were(open_saver, kind, keep, durabi
     expected = history(talk(chat(InMemorySaver(), **options), 30, durability=durability))[:keep]
     graph = talk(chat(saver, **options), 30, durability=durability)
     assert history(graph) == expected
-    assert list(saver.list(config()))[-1].parent_config is None
+    oldest = list(saver.list(config()))[-1]
+    assert (listed_parent(saver, oldest) if kind == "delta" else oldest.parent_config) is None
     saver.compact()
     saver.close()
     assert history(chat(open_saver(), **options)) == expected
@@ -106,7 +108,9 @@ def test_pruning_leaves_a_paused_subgraph_able_to_resume(saver, kind):
     before = graph.get_state(config())
     saver.prune(["t"])
     assert count(saver) == 2
-    assert graph.get_state(config()) == before._replace(parent_config=None)
+    after = graph.get_state(config())
+    assert listed_parent(saver, after) is None
+    assert after == before._replace(parent_config=after.parent_config if kind == "delta" else None)
     answered = graph.invoke(Command(resume="yes"), config())["messages"]
     assert (len(answered), answered[-1].content) == (20, "1: yes")
 

@@ -14,7 +14,7 @@ from langgraph.types import Command, Send, interrupt
 from edgeckpt import EdgeError, Retention
 from edgeckpt.engine.tables import BLOBS
 from edgeckpt.retention import collect
-from tests.graphs import chat, config, messages, noise, put, question, talk
+from tests.graphs import Wrapper, chat, config, messages, noise, put, question, talk
 from tests.test_privacy import shown
 
 
@@ -95,11 +95,12 @@ def act(graph, seed):
 @pytest.mark.parametrize(
     "seed", [0, 1, *(pytest.param(n, marks=pytest.mark.slow) for n in range(2, 12))]
 )
-def test_no_use_of_a_graph_can_tell_that_history_has_gone(open_saver, monkeypatch, seed):
+@pytest.mark.parametrize("wrap", [lambda saver: saver, Wrapper], ids=["direct", "wrapped"])
+def test_no_use_of_a_graph_can_tell_that_history_has_gone(open_saver, monkeypatch, seed, wrap):
     if seed % 3:
         monkeypatch.setattr(collect, "is_due", lambda thread: thread.record.hidden > 0)
     saver = open_saver(retention=Retention(keep_last=1 + seed % 4 // 3), flush_interval=60)
-    graph, reference = build(saver), build(open_saver("all", flush_interval=60))
+    graph, reference = build(wrap(saver)), build(open_saver("all", flush_interval=60))
     for step in range(100 * seed, 100 * seed + 16):
         expected = act(reference, step)
         assert act(graph, step) == expected, step
@@ -124,12 +125,13 @@ def test_a_copy_of_a_checkpoint_whose_parent_is_gone_has_its_state(open_saver, k
     assert messages(talk(graph, [3])) == messages(talk(chat(InMemorySaver(), kind), 4))
 
 
-def test_a_checkpoint_put_again_as_it_was_read_keeps_its_state(open_saver):
+@pytest.mark.parametrize("with_parent", [False, True])
+def test_a_checkpoint_put_again_as_it_was_read_keeps_its_state(open_saver, with_parent):
     saver = open_saver(retention=Retention(keep_last=1))
     graph = talk(chat(saver, "delta"), 3)
     read = saver.get_tuple(config())
-    assert read.parent_config is None
-    saver.put(config(), read.checkpoint, read.metadata, read.checkpoint["channel_versions"])
+    where = read.parent_config if with_parent else config()
+    saver.put(where, read.checkpoint, read.metadata, read.checkpoint["channel_versions"])
     assert len(messages(graph)) == 6
 
 

@@ -17,7 +17,7 @@ from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.integrity.threads import verify
 from edgeckpt.langgraph_names import TranscriptEntry, TranscriptRef, TranscriptWrite
 from tests.conftest import Clocks
-from tests.graphs import config
+from tests.graphs import Wrapper, config, listed_parent
 
 THREADS = st.sampled_from("ab")
 SEEDS = st.integers(0, 2**32)
@@ -194,12 +194,13 @@ class Machine(RuleBasedStateMachine):
             for item, point in zip(stored, reversed(line), strict=True):
                 assert item.checkpoint["channel_values"] == point.values
                 assert item.pending_writes == point.writes
-                parent = item.parent_config and item.parent_config["configurable"]["checkpoint_id"]
+                parent = listed_parent(saver, item)
+                parent = parent and parent["configurable"]["checkpoint_id"]
                 assert parent == (point.parent if point.parent in ids else None)
                 transcript = saver.get_transcript(config=where, ref=point.values["said"])
                 assert transcript.entries == point.said
-                if "delta" not in point.values:
-                    past = saver.get_delta_channel_history(config=item.config, channels=["delta"])
+                for reader in () if "delta" in point.values else (saver, Wrapper(saver)):
+                    past = reader.get_delta_channel_history(config=item.config, channels=["delta"])
                     assert past["delta"] == point.past
         assert {info.thread_id for info in saver.threads()} == {
             thread for (thread, _), line in self.lines.items() if line

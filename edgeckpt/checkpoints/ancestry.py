@@ -23,6 +23,22 @@ class Walk(NamedTuple):
     settled: bool  # it can only change if the thread's revision does
     seeded_by: dict[str, Header]  # for each seed that does not come from a legacy
 
+    def needed_by(self, header: Header) -> dict[str, Past]:
+        """The pasts that the checkpoint at which the walk began can be rebuilt from."""
+        return {
+            channel: past
+            for channel, past in sorted(self.pasts.items())
+            if past.writes or (past.seed and not self._was_cleared(channel, header))
+        }
+
+    def _was_cleared(self, channel: str, header: Header) -> bool:
+        """A plain value whose version moved on with no write is an ephemeral one, and has ended."""
+        holder = self.seeded_by.get(channel)
+        if holder is None or channel in holder.snapshots:
+            return False
+        versions = header.versions()
+        return channel in versions and versions[channel] != holder.versions().get(channel)
+
 
 def walk(
     thread: Thread,

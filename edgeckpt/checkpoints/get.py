@@ -3,10 +3,10 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from edgeckpt.checkpoints import ancestry, index, transcripts, writes
+from edgeckpt.checkpoints import ancestry, index, stand_in, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.orphans import note_seen, was_removed
-from edgeckpt.checkpoints.records import Address, Entry, StoredCheckpoint, Write
+from edgeckpt.checkpoints.records import Address, Entry, Header, StandIn, StoredCheckpoint, Write
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.values.heap import Value
@@ -16,6 +16,13 @@ class Located(NamedTuple):
     thread: Thread
     namespace: Namespace
     entry: Entry
+
+
+class LastRead(NamedTuple):
+    """A checkpoint that a caller has just read, and may now be rebuilding a DeltaChannel for."""
+
+    id: str
+    parent: str | None
 
 
 def locate(txn: Transaction, address: Address) -> Located | None:
@@ -31,23 +38,62 @@ def locate(txn: Transaction, address: Address) -> Located | None:
     return Located(thread, namespace, entry) if entry else None
 
 
-def get_checkpoint(
-    txn: Transaction, address: Address, *, resuming: bool = False
-) -> StoredCheckpoint | None:
-    """`resuming` says that a run may go on from it, so that it is worth keeping in the cache."""
+def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | None:
+    """As it is stored, with no parent once that has been removed."""
     located = locate(txn, address)
     if located is None or located.entry.row.hidden:
         return None
     thread, namespace, entry = located
-    header, load = index.header(thread, entry), thread.heap.load
-    remember = resuming and entry.position == namespace.head
-    if resuming:
-        note_seen(txn, address.thread, address.namespace, entry.id, past=not remember)
+    header = index.header(thread, entry)
+    return _load(located, header, index.visible_parent(thread, namespace, header))
+
+
+def get_listed(txn: Transaction, address: Address) -> StoredCheckpoint | None:
+    """As LangGraph is given it, with a stand-in for removed ancestors that it needs."""
+    located = locate(txn, address)
+    if located is None or located.entry.row.hidden:
+        return None
+    header = index.header(located.thread, located.entry)
+    return _load(located, header, stand_in.parent_id(*located, header))
+
+
+def get_for_run(
+    txn: Transaction, address: Address, previous: LastRead | None
+) -> StoredCheckpoint | StandIn | None:
+    """Like `get_listed`, for a caller that may go on from it, or walk its ancestors.
+
+    A walk is many reads, and a removal may come between two. So the checkpoint that the caller
+    read `previous`ly, and that one's parent, are never answered with None.
+    """
+    located = locate(txn, address)
+    again = previous is not None and address.id == previous.id
+    ascending = previous is not None and address.id is not None and address.id == previous.parent
+    if located and (again or not located.entry.row.hidden):
+        at_head = located.entry.position == located.namespace.head
+        if at_head or not ascending:
+            note_seen(txn, address.thread, address.namespace, located.entry.id, past=not at_head)
+        header = index.header(located.thread, located.entry)
+        return _load(located, header, stand_in.parent_id(*located, header), remember=at_head)
+    child = previous.id if previous and ascending else stand_in.child_of(address.id)
+    if child is not None and (located := locate(txn, address._replace(id=child))):
+        needed = stand_in.parent_id(*located, index.header(located.thread, located.entry))
+        return stand_in.load(*located) if needed else None
+    if child is not None or again:
+        raise _removed(txn, address._replace(id=child or address.id))
+    return None
+
+
+def _load(
+    located: Located, header: Header, parent: str | None, *, remember: bool = False
+) -> StoredCheckpoint:
+    """`remember` keeps its values in the cache, for the put that will build on them."""
+    thread, namespace, entry = located
+    load = thread.heap.load
     return StoredCheckpoint(
-        address.thread,
-        address.namespace,
+        thread.record.name,
+        namespace.name,
         entry.id,
-        index.visible_parent(thread, namespace, header),
+        parent,
         header.plain_fields(),
         header.extras and load(header.extras),
         load(header.metadata),
@@ -68,12 +114,20 @@ def get_pasts(
     if located:
         return ancestry.load(*located, channels)
     # A reader asks just after it got the checkpoint. An empty answer would pass for the state.
-    if address.id is not None and was_removed(txn, Thread.find(txn, address.thread), address):
-        raise EdgeError(
-            f"{txn.codec.path}: checkpoint {address.id} of thread {address.thread!r} has been "
-            "removed, and its history with it. Read the thread again."
-        )
+    if (
+        address.id is not None
+        and stand_in.child_of(address.id) is None
+        and was_removed(txn, Thread.find(txn, address.thread), address)
+    ):
+        raise _removed(txn, address)
     return {channel: ancestry.Past(None, []) for channel in channels}
+
+
+def _removed(txn: Transaction, address: Address) -> EdgeError:
+    return EdgeError(
+        f"{txn.codec.path}: checkpoint {address.id} of thread {address.thread!r} has been "
+        "removed, and its history with it. Read the thread again."
+    )
 
 
 def get_transcript(

@@ -5,11 +5,11 @@ either gets its past back, or is refused.
 """
 
 from edgeckpt import keys
-from edgeckpt.checkpoints import index
+from edgeckpt.checkpoints import index, stand_in
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Address, Entry, NewCheckpoint
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import EdgeError
+from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.values.stream import Span
 
 
@@ -39,6 +39,35 @@ def require_ancestors(thread: Thread, new: NewCheckpoint) -> None:
     """For a checkpoint whose parent is not there."""
     if was_removed(thread.txn, thread, Address(new.thread, new.namespace, new.parent)):
         _refuse_replay(thread, new, f"checkpoint {new.parent}")
+
+
+def is_stand_in(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> bool:
+    """Any string is an id, so a stored checkpoint may have one of that form too."""
+    return (
+        stand_in.child_of(checkpoint_id) is not None
+        and index.find(thread, namespace, checkpoint_id or "") is None
+    )
+
+
+def built_on_stand_in(thread: Thread, checkpoint_id: str | None) -> InputError:
+    return InputError(
+        f"{thread.txn.codec.path}: {checkpoint_id!r} of thread {thread.record.name!r} only stands "
+        "in for checkpoints that have been removed, so nothing can be built on it. "
+        "Go on from a checkpoint that the thread's history lists."
+    )
+
+
+def descent_from_stand_in(
+    thread: Thread, namespace: Namespace, new: NewCheckpoint
+) -> tuple[str | None, Span | None]:
+    """Only the stand-in's own child, put again or copied, has its past. Any other is refused."""
+    child = index.find(thread, namespace, stand_in.child_of(new.parent) or "")
+    if child is not None:
+        header = index.header(thread, child)
+        versions = keys.unpack(new.fields).get("channel_versions") or {}
+        if new.id == child.id or (not new.new_versions and versions == header.versions()):
+            return header.parent, child.row.legacy
+    raise built_on_stand_in(thread, new.parent)
 
 
 def descent(

@@ -29,9 +29,12 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     replaced = index.find(thread, namespace, new.id)
     parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
     parent = index.header(thread, parent_entry) if parent_entry else None
-    if new.parent and not parent and not replaced:
-        orphans.require_ancestors(thread, new)
-    parent_id, legacy = orphans.descent(thread, namespace, new, replaced)
+    if orphans.is_stand_in(thread, namespace, new.parent):
+        parent_id, legacy = orphans.descent_from_stand_in(thread, namespace, new)
+    else:
+        if new.parent and not parent and not replaced:
+            orphans.require_ancestors(thread, new)
+        parent_id, legacy = orphans.descent(thread, namespace, new, replaced)
 
     candidates = sources.ForCheckpoint(thread, namespace, new, parent)
     if new.transcripts and replaced:
@@ -56,6 +59,8 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
     """
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
+    if orphans.is_stand_in(thread, namespace, new.id):
+        raise orphans.built_on_stand_in(thread, new.id)
     key = writes.task_key(thread, namespace, new.id, new.task_id)
     stored = {write.slot: write for write in writes.of_task(thread, namespace, key)}
     fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}

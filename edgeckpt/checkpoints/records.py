@@ -99,7 +99,7 @@ class Header(NamedTuple):
 
     def replayed(self) -> set[str]:
         """The channels that have been written but hold no value, so may be rebuilt from history."""
-        return {c for c in self.versions() if c not in self.values and not is_control(c)}
+        return _replayed(self.versions(), self.values)
 
     def refs(self) -> Iterator[Ref]:
         yield from filter(None, (self.extras, self.metadata))
@@ -149,9 +149,29 @@ class StoredCheckpoint(NamedTuple):
     writes: list[Write]
     size: int
 
+    @property
+    def replays(self) -> bool:
+        """Whether a reader may need its ancestors to rebuild a channel."""
+        return bool(_replayed(self.fields.get("channel_versions") or {}, self.values))
+
+
+class StandIn(NamedTuple):
+    """What takes the place of a checkpoint's removed ancestors."""
+
+    thread: str
+    namespace: str
+    id: str
+    child: str
+    fields: dict[str, Any]  # the child's
+    pasts: Mapping[str, tuple[Value | None, list[tuple[str, Value]]]]  # a channel's seed and writes
+
 
 def pointer(transcript_id: str, head: int) -> Value:
     return POINTER, keys.pack((transcript_id, head))
+
+
+def _replayed(versions: Mapping[str, Any], values: Mapping[str, Any]) -> set[str]:
+    return {c for c in versions if c not in values and not is_control(c)}
 
 
 def is_control(channel: str) -> bool:

@@ -169,20 +169,7 @@ def _with_legacies(
         header = headers[entry.id]
         if header.parent in doomed and not entry.row.legacy:
             walk = ancestry.walk(thread, namespace, entry, replayed - header.values.keys(), {})
-            legacy = {
-                channel: past
-                for channel, past in sorted(walk.pasts.items())
-                if past.writes or (past.seed and not _was_cleared(channel, walk, header))
-            }
+            legacy = walk.needed_by(header)
             entry = entry._replace(row=entry.row._replace(legacy=thread.append(legacy)))
             index.store(thread, namespace, entry)
         yield entry
-
-
-def _was_cleared(channel: str, walk: ancestry.Walk, header: Header) -> bool:
-    """A plain value whose version moved on with no write is an ephemeral one, and has ended."""
-    holder = walk.seeded_by.get(channel)
-    if holder is None or channel in holder.snapshots:
-        return False
-    versions = header.versions()
-    return channel in versions and versions[channel] != holder.versions().get(channel)

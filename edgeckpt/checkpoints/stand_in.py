@@ -1,0 +1,73 @@
+"""A stand-in for the removed ancestors of a checkpoint.
+
+A saver that wraps ours rebuilds a DeltaChannel by following `parent_config` through `get_tuple`,
+and takes a missing parent for an empty channel. So where removed ancestors still matter, the
+parent is a stand-in that holds their seeds and writes. It is made on request, and never stored.
+"""
+
+import re
+
+from edgeckpt.checkpoints import ancestry, index
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Entry, Header, StandIn
+
+# LangGraph's ids are UUIDs of version 6, and it parses them. So a stand-in has its child's id with
+# version 0, which no real UUID has. Ids of any other form get a prefix.
+_UUID = re.compile("[0-9a-f]{8}-[0-9a-f]{4}-[06][0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
+_PREFIX = "00000000dead-"
+
+
+def id_for(child: str) -> str:
+    return _with_version(child, "6", "0") or _PREFIX + child
+
+
+def child_of(checkpoint_id: str | None) -> str | None:
+    """None unless the id has the form of a stand-in's."""
+    if checkpoint_id is not None and checkpoint_id.startswith(_PREFIX):
+        return checkpoint_id[len(_PREFIX) :]
+    return _with_version(checkpoint_id or "", "0", "6")
+
+
+def _with_version(uuid: str, old: str, new: str) -> str | None:
+    return uuid[:14] + new + uuid[15:] if uuid[14:15] == old and _UUID.fullmatch(uuid) else None
+
+
+def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> str | None:
+    """The parent that LangGraph is given: the real one, a stand-in, or none."""
+    if entry.row.legacy and thread.read(entry.row.legacy):
+        return id_for(entry.id)
+    parent = index.visible_parent(thread, namespace, header)
+    if parent is None and header.parent and _inherits(thread, namespace, entry, header):
+        return id_for(entry.id)
+    return parent
+
+
+def load(thread: Thread, namespace: Namespace, child: Entry) -> StandIn:
+    header = index.header(thread, child)
+    channels = ancestry.legacy(thread, child).keys() | header.replayed()
+    pasts = ancestry.load(thread, namespace, child, sorted(channels))
+    return StandIn(
+        thread.record.name,
+        namespace.name,
+        id_for(child.id),
+        child.id,
+        header.plain_fields(),
+        pasts,
+    )
+
+
+def _inherits(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> bool:
+    """Whether collecting its hidden ancestors would leave it a legacy.
+
+    The last answer for each channel is cached, so that only the steps since then are walked.
+    """
+    channels, cache = header.replayed(), thread.txn.cache
+    if not channels:
+        return False
+    scope = "inherits", thread.prefix_of(namespace), thread.record.revision
+    known: dict[str, tuple[str, bool]] = {c: m for c in channels if (m := cache.get((scope, c)))}
+    walk = ancestry.walk(thread, namespace, entry, channels, {c: m[0] for c, m in known.items()})
+    inherited = walk.needed_by(header).keys() | {c for c in walk.stopped if known[c][1]}
+    for channel in channels if walk.settled else ():
+        cache.put((scope, channel), (entry.id, channel in inherited), len(channel))
+    return bool(inherited)

@@ -4,12 +4,23 @@ import time
 import uuid
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 _UPTIME = Path("/proc/uptime")
 _BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 _STEADY = getattr(time, "CLOCK_BOOTTIME", time.CLOCK_MONOTONIC)
 
 _anchor = (float("inf"), 0.0)  # a reading of the steady clock, and the uptime at that moment
+
+
+class Reading(NamedTuple):
+    boot: bytes
+    uptime: float
+    wall: float
+
+
+def read() -> Reading:
+    return Reading(*uptime(), wall())
 
 
 def wall() -> float:

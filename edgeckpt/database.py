@@ -2,6 +2,7 @@
 
 import _thread
 import asyncio
+import atexit
 import math
 import os
 import weakref
@@ -10,15 +11,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+from edgeckpt.background import Periodic
 from edgeckpt.codec import Cipher
 from edgeckpt.engine import registry
-from edgeckpt.engine.commit import CapReachedError
+from edgeckpt.engine.commit import CapReachedError, Purpose
 from edgeckpt.engine.engine import Engine
 from edgeckpt.engine.environment import closed
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.engine.writer import Call
 from edgeckpt.errors import InputError, ReadOnlyError
-from edgeckpt.retention import cap
+from edgeckpt.retention import cap, timekeeping
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -57,6 +59,7 @@ class Database:
         self.flush_interval = float(flush_interval)
         self.readonly = readonly
         self.closed = False
+        self._timekeeper: Periodic | None = None
         self._engine = registry.acquire(self.path, readonly=readonly, cipher=cipher)
         # The collector may run inside any of our locks, so the release gets a thread of its own.
         self._finalizer = weakref.finalize(self, _thread.start_new_thread, _drop, (self._engine,))
@@ -72,18 +75,31 @@ class Database:
         return self.engine.read(function)
 
     def write(
-        self, function: Callable[[Transaction], T], *, frees: bool = False, patient: bool = False
+        self,
+        function: Callable[[Transaction], T],
+        *,
+        frees: bool = False,
+        upkeep: bool = False,
+        patient: bool = False,
     ) -> T:
-        """`frees` marks a removal, which works when the disk is full. `patient` marks a call
-        that may wait a moment to share its commit with the next, unless it returns False."""
-        call = self._call(function, frees, patient)
+        """`frees` marks a deletion, which works when the disk is full. So does `upkeep`, such as
+        pruning, unless it would take the room that deleting needs. `patient` marks a call that
+        may wait a moment to share its commit with the next, unless it returns False."""
+        call = self._call(function, Purpose.of(frees, upkeep), patient)
         attempt: Callable[[], T] = partial(self._engine.write, call)
-        return attempt() if frees else self._with_room(attempt)
+        if not call.frees:
+            return self._with_room(attempt)
+        try:
+            return attempt()
+        except CapReachedError:
+            if not cap.repack_some(self._engine):
+                raise
+        return attempt()
 
     async def awrite(
         self, function: Callable[[Transaction], T], *, frees: bool = False, patient: bool = False
     ) -> T:
-        call = self._call(function, frees, patient)
+        call = self._call(function, Purpose.of(frees), patient)
         try:
             return await self._engine.awrite(call)  # type: ignore[no-any-return]
         except CapReachedError:
@@ -97,12 +113,25 @@ class Database:
     def close(self) -> None:
         # No lock: a fork could leave it held. Of two callers both flush, and one lets go.
         try:
+            if self._timekeeper:
+                self._timekeeper.stop()
             if not (self.closed or self.readonly):
                 self._with_room(self._engine.flush)
+                timekeeping.on_close(self._engine)
         finally:
             self.closed = True
             if self._finalizer.detach():
                 registry.release(self._engine)
+
+    def keep_time(self) -> None:
+        """For a TTL: record the age now and then, since a power cut gives no chance to close."""
+        if not self.readonly:
+            if self._timekeeper is None:
+                self._timekeeper = Periodic(self._tick, timekeeping.TICK, "edgeckpt-clock", first=0)
+            self._timekeeper.ensure_running()
+
+    def _tick(self) -> None:
+        timekeeping.on_tick(self._engine)
 
     def require_writable(self) -> None:
         if self.closed:
@@ -118,14 +147,16 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _call(self, function: Callable[[Transaction], Any], frees: bool, patient: bool) -> Call:
+    def _call(
+        self, function: Callable[[Transaction], Any], purpose: Purpose, patient: bool
+    ) -> Call:
         self.require_writable()
         # A removal is the way out of a full disk, so it is not the one to be refused.
-        failure = None if frees else self._engine.writer.take_unreported()
+        failure = self._engine.writer.take_unreported() if purpose is Purpose.WRITE else None
         if failure and not isinstance(failure, CapReachedError):  # this call will make room
             raise failure
         defer = self.flush_interval if self.flush_interval and registry.may_defer() else 0.0
-        return Call(function, defer=defer, frees=frees, patient=patient)
+        return Call(function, defer=defer, purpose=purpose, patient=patient)
 
     def _with_room(self, attempt: Callable[[], T]) -> T:
         while True:
@@ -138,5 +169,12 @@ class Database:
 def _drop(engine: Engine) -> None:
     try:
         engine.flush()
+        timekeeping.on_close(engine)
     finally:
         registry.release(engine)
+
+
+@atexit.register
+def _record_ages_at_exit() -> None:
+    for engine in registry.engines():
+        timekeeping.on_close(engine)

@@ -95,7 +95,8 @@ def _whole(saver, found):
         past = saver.get_transcript(config=config, ref=messages).entries
     elif messages is None and "messages" in checkpoint["channel_versions"]:
         past = saver.get_delta_channel_history(config=config, channels=["messages"])
-    parent = found.parent_config and address(found.parent_config)[2]
+    parent = graphs.listed_parent(saver, found)
+    parent = parent and address(parent)[2]
     return parent, checkpoint, found.metadata, found.pending_writes, past
 
 

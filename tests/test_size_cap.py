@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks import workloads
 from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
+from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.engine.tables import BLOCKS
 from tests.graphs import KINDS, chat, config, messages, put, state_of, talk
 
@@ -96,7 +97,8 @@ def test_space_freed_in_single_pages_takes_a_large_value(open_saver):
     saver.prune([*map(str, range(0, thread, 2))], strategy="delete")
     for seed in range(3):
         assert state_of(saver, put(saver, "large", frame(seed, 200_000))) == frame(seed, 200_000)
-    assert has_split_rows(saver) and on_disk(saver) <= CAP
+    large = saver._db.read(lambda txn: Thread.find(txn, "large").prefix)
+    assert stored_rows(saver, large) > 50 and on_disk(saver) <= CAP
     saver.close()
 
     saver = open_saver()
@@ -106,12 +108,14 @@ def test_space_freed_in_single_pages_takes_a_large_value(open_saver):
     for name in ("db.backup", "db.salvaged"):
         assert state_of(open_saver(name), "large") == frame(2, 200_000)
     saver.delete_thread("large")
-    assert not has_split_rows(saver)
+    assert stored_rows(saver, large) == 0
 
 
-def has_split_rows(saver):
+def stored_rows(saver, prefix):
+    """Each part of a split row counts."""
+
     def look(txn):
-        return len(list(txn._snapshot.rows(BLOCKS).copy())) > len(list(txn.survey(BLOCKS, b"")))
+        return sum(key.startswith(prefix) for key, _ in txn._snapshot.rows(BLOCKS).copy())
 
     return saver._db.read(look)
 

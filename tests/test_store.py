@@ -17,7 +17,7 @@ from langgraph.store.base import (
 )
 
 from edgeckpt import EdgeError, EdgeStore, InputError, ReadOnlyError
-from edgeckpt.engine.rows import Rows
+from edgeckpt.engine import rows
 from edgeckpt.items import layout, raw
 from tests import store_support
 from tests.store_support import index_of, keys_of, rows_in
@@ -119,8 +119,8 @@ def test_search_lists_the_last_written_first_whatever_the_date(store, machine):
 
 def test_a_search_reads_no_rows_of_other_namespaces(store, monkeypatch):
     store.batch([PutOp((f"user{n % 50}",), str(n), {"n": n}) for n in range(1000)])
-    checked, check = [], Rows._link_of
-    monkeypatch.setattr(Rows, "_link_of", lambda *args: checked.append(1) or check(*args))
+    checked, check = [], rows.checked_link
+    monkeypatch.setattr(rows, "checked_link", lambda *args: checked.append(1) or check(*args))
     assert keys_of(store.search(("user7",), filter={"n": 7})) == ["7"]
     assert 20 <= len(checked) < 30
 

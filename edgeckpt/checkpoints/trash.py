@@ -13,7 +13,7 @@ from edgeckpt.engine.transaction import Transaction
 
 TRASH = b"x"
 THREAD_TABLES = (BLOCKS, CHECKPOINTS, WRITES, TRANSCRIPTS)
-_ROWS_PER_COMMIT = 256  # few enough for the pages that a full disk keeps in reserve
+ROWS_PER_COMMIT = 256
 _LEASE = 600  # seconds
 
 
@@ -55,9 +55,10 @@ def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
     return found
 
 
-def empty_some(txn: Transaction, only: bytes | None = None) -> bool:
+def empty_some(
+    txn: Transaction, only: bytes | None = None, allowance: int = ROWS_PER_COMMIT
+) -> bool:
     """Remove rows of discarded threads, or of the one with prefix `only`. True once none wait."""
-    allowance = _ROWS_PER_COMMIT
     for prefix, thread_key in waiting(txn):
         if only not in (None, prefix):
             continue

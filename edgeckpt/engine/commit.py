@@ -1,13 +1,18 @@
 """One durable commit, within the room that the disk and the size cap leave.
 
 Deleting needs free pages too, because LMDB copies a page to change it. So an ordinary commit must
-leave some: inside the file, where no other program can take them, and under the cap.
+leave some: inside the file, where no other program can take them, and under the cap. Any commit
+may use that reserve while it runs, but only a deletion may leave more than a quarter of it in use.
 """
 
+import errno
 import os
 import resource
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from enum import IntEnum
+from functools import partial
 from itertools import groupby
 from typing import NamedTuple
 
@@ -15,18 +20,20 @@ import lmdb
 
 from edgeckpt import keys
 from edgeckpt.codec import Codec
-from edgeckpt.engine import files
+from edgeckpt.engine import files, repacking
 from edgeckpt.engine.environment import Environment
+from edgeckpt.engine.guard import tree_of
 from edgeckpt.engine.header import MARKER_KEY, PAGE_SIZE
 from edgeckpt.engine.layer import Layer
+from edgeckpt.engine.links import Change
 from edgeckpt.engine.readers import LOCK_FILE_BYTES
-from edgeckpt.engine.rows import Change
 from edgeckpt.engine.snapshot import OWN_PAGES, Snapshot, Tally
 from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 from edgeckpt.errors import StorageFullError
 
 MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
 _RESERVE = 40 * PAGE_SIZE  # a deletion copies a path or two of pages in each table
+_FOR_UPKEEP = _RESERVE // 4
 _GROWTH = 4 * PAGE_SIZE
 _OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory; the file system's index
 _READER_PATIENCE = 2.0
@@ -48,6 +55,18 @@ _DAMAGE = (
 )
 
 
+class Purpose(IntEnum):
+    """Decides how much of the reserve a commit may leave in use."""
+
+    WRITE = 0
+    UPKEEP = 1  # it removes history or keeps time, which may take a page or two more at first
+    DELETION = 2
+
+    @classmethod
+    def of(cls, frees: bool, upkeep: bool = False) -> "Purpose":
+        return cls.UPKEEP if upkeep else cls.DELETION if frees else cls.WRITE
+
+
 class CapReachedError(StorageFullError):
     """Removing history would make room for this write."""
 
@@ -56,6 +75,10 @@ class CapReachedError(StorageFullError):
 
 class _NewLimit(Exception):
     """The map must be resized first, which cannot happen inside a transaction."""
+
+
+class _NoGain(Exception):
+    """A repacking would free no page."""
 
 
 class Usage(NamedTuple):
@@ -80,6 +103,12 @@ def live_limit(cap: int) -> int:
 def file_limit(cap: int) -> int:
     """The most that the data file may take before it is into the headroom for deleting."""
     return cap - _OUTSIDE_THE_FILE - _headroom(cap) // 2
+
+
+def repacking_budget(cap: int | None) -> int:
+    """How many pages one commit repacks. It needs nearly as many free ones."""
+    most = 128
+    return most if cap is None else min(most, _headroom(cap) // 3 // PAGE_SIZE)
 
 
 def _stored_cap(snapshot: Snapshot) -> int | None:
@@ -107,8 +136,8 @@ def sure_room(env: Environment) -> int:
     return (room - _RESERVE) // 4
 
 
-def commit(env: Environment, codec: Codec, layer: Layer, *, privileged: bool) -> None:
-    """Store `layer`, whole or not at all. A privileged commit may use the reserved pages."""
+def commit(env: Environment, codec: Codec, layer: Layer, purpose: Purpose) -> None:
+    """Store `layer`, whole or not at all."""
     work: Work = []
     for tag, tagged_keys in groupby(layer.keys, key=lambda key: key[:1]):
         table = BY_TAG[tag]
@@ -116,24 +145,58 @@ def commit(env: Environment, codec: Codec, layer: Layer, *, privileged: bool) ->
         if table.packed:
             changes = [(k, codec.pack(v) if type(v) is bytes else v) for k, v in changes]
         work.append((table, changes))
+    _run(env, partial(_Attempt, env, work, purpose))
+
+
+def repack(env: Environment, table: Table, window: repacking.Window) -> bool:
+    """Pack a window's rows tightly. False, with nothing written, if that frees no page."""
+
+    def read(snapshot: Snapshot) -> list[repacking.StoredRow]:
+        stored = list(snapshot.rows(table).stored(window.low, window.high))
+        snapshot.require_writable(table.tag + key for key, _ in stored)
+        return stored
+
+    stored = env.read(read)
     try:
-        _Attempt(env, work, privileged).run()
+        if stored:
+            _run(env, partial(_Repacking, env, table, stored))
+    except _NoGain:
+        return False
+    return bool(stored)
+
+
+def restore_reserve(env: Environment) -> None:
+    """For a file that has just been compacted. If the disk is full, the next write sees to it."""
+
+    def tree_pages(snapshot: Snapshot) -> int:
+        trees = [tree_of(snapshot.txn, table) for table in TABLES]
+        return sum(tree.branch_pages + tree.leaf_pages for tree in trees)
+
+    # A deletion cannot copy more pages than there are, so a small file needs less.
+    reserve = min(_RESERVE, (env.read(tree_pages) + OWN_PAGES) * PAGE_SIZE)
+    used = usage(env)
+    with suppress(OSError):
+        _allocate(env, used.live_bytes + min(0, used.room or 0) + reserve)
+
+
+def _run(env: Environment, attempt: Callable[..., "_Attempt"]) -> None:
+    try:
+        attempt().run()
     except _DAMAGE as error:
         raise env.explain(error) from error
     except (lmdb.Error, OSError):
-        _retry_when_pages_are_free(env, work, privileged)
+        _retry_when_pages_are_free(env, attempt(split=True))
 
 
-def _retry_when_pages_are_free(env: Environment, work: Work, privileged: bool) -> None:
+def _retry_when_pages_are_free(env: Environment, attempt: "_Attempt") -> None:
     """Pages that a commit frees can be used two commits later, once no reader needs them."""
     deadline = time.monotonic() + _READER_PATIENCE
     while env.oldest_reader_lag() > 0 and time.monotonic() < deadline:
         time.sleep(0.005)
     held_back = env.oldest_reader_lag() > 0
-    attempt = _Attempt(env, work, privileged, split=True)
     try:
         for _ in range(0 if held_back else 2):
-            _Attempt(env, [], privileged=True).run()
+            _Attempt(env, [], Purpose.DELETION).run()
         attempt.run()
     except lmdb.MapFullError as error:
         if held_back:
@@ -143,7 +206,7 @@ def _retry_when_pages_are_free(env: Environment, work: Work, privileged: bool) -
             ) from error
         if usage(env).cap is None:
             raise env.explain(lmdb.MemoryError("map")) from error
-        raise _cap_reached(env, work) from error
+        raise _cap_reached(env, attempt.work) from error
     except _DAMAGE as error:
         raise env.explain(error) from error
     except (lmdb.Error, OSError) as error:  # a full disk shows as ENOSPC, EIO or a short write
@@ -160,9 +223,9 @@ def _cap_reached(env: Environment, work: Work) -> CapReachedError:
 
 class _Attempt:
     def __init__(
-        self, env: Environment, work: Work, privileged: bool, *, split: bool = False
+        self, env: Environment, work: Work, purpose: Purpose, *, split: bool = False
     ) -> None:
-        self._env, self._work, self._privileged, self._split = env, work, privileged, split
+        self._env, self.work, self._purpose, self._split = env, work, purpose, split
         self._desperate = not work  # may grow the file into the second half of the headroom
 
     def run(self) -> None:
@@ -176,7 +239,7 @@ class _Attempt:
             except lmdb.MapFullError:
                 if self._env.grow_map():
                     continue
-                if self._split and (self._desperate or not self._privileged):
+                if self._split and (self._desperate or self._purpose is Purpose.WRITE):
                     raise
                 self._desperate = self._desperate or self._split
                 self._split = True
@@ -185,37 +248,81 @@ class _Attempt:
         tally = self._env.tally
         if tally is None or tally.commit != snapshot.txn.id() - 1:
             tally = Tally(0, _stored_cap(snapshot), {t: snapshot.pages(t) for t in TABLES})
-        cap, pages, limit = tally.cap, tally.pages.copy(), None
+        cap, pages, limit = self._cap_after(tally.cap), tally.pages.copy(), None
         if cap is not None:
             limit = cap - _OUTSIDE_THE_FILE if self._desperate else file_limit(cap)
         if limit != self._env.limit:
             raise _NewLimit(limit)
-        for table, changes in self._work:
+        self._change(snapshot, pages)
+        self._tally = Tally(0, cap, pages)
+        live = (OWN_PAGES + sum(pages.values())) * PAGE_SIZE
+        if self._purpose is Purpose.WRITE:
+            self._require_reserve(live, cap)
+        elif self._purpose is Purpose.UPKEEP and sum(pages.values()) > sum(tally.pages.values()):
+            self._require_reserve(live - _FOR_UPKEEP, cap)
+
+    def _change(self, snapshot: Snapshot, pages: dict[Table, int]) -> None:
+        for table, changes in self.work:
+            files.require_memory([value for _, value in changes], pages[table])
             snapshot.rows(table).apply(changes, split=self._split)
             pages[table] = snapshot.pages(table, changed=True)
-            if table is CATALOG and any(key == CAP_KEY for key, _ in changes):
-                tally = tally._replace(cap=_stored_cap(snapshot))
-        self._tally = tally._replace(pages=pages)
-        if not self._work:  # LMDB skips a commit that changes nothing
+        if not self.work:  # LMDB skips a commit that changes nothing
             snapshot.txn.put(MARKER_KEY, bytes(snapshot.txn.get(MARKER_KEY)))
-        if not self._privileged:
-            live = (OWN_PAGES + sum(pages.values())) * PAGE_SIZE
-            if cap is not None and live > live_limit(cap):
-                raise _cap_reached(self._env, self._work)
-            self._allocate(live + _RESERVE)
 
-    def _allocate(self, size: int) -> None:
-        """Give the file at least `size` bytes. The commit itself fills all but the last few.
+    def _cap_after(self, cap: int | None) -> int | None:
+        """A new cap holds for the commit that stores it, or a full file could never get more."""
+        for table, changes in self.work:
+            for key, row in changes if table is CATALOG else ():
+                if key == CAP_KEY:
+                    return None if row is None else int(keys.unpack(row))
+        return cap
 
-        A little is written out, which makes later flushes cheaper. More is only reserved, or a
-        stream of large values would wear the card twice.
-        """
-        have = self._env.file_size_for_commit()
-        if have < size:
-            position, end = max(have, size - _RESERVE), size + _GROWTH
-            if end - position > _RESERVE // 2 and hasattr(os, "posix_fallocate"):
-                with suppress(OSError):  # then the writes below do it, or fail for the same reason
-                    os.posix_fallocate(self._env.descriptor, position, end - position)
-                    position = end - 1
-            while position < end:
-                position += os.pwrite(self._env.descriptor, bytes(end - position), position)
+    def _require_reserve(self, live: int, cap: int | None) -> None:
+        if cap is not None and live > live_limit(cap):
+            raise _cap_reached(self._env, self.work)
+        _allocate(self._env, live + _RESERVE)
+
+
+class _Repacking(_Attempt):
+    def __init__(
+        self,
+        env: Environment,
+        table: Table,
+        stored: list[repacking.StoredRow],
+        *,
+        split: bool = False,
+    ) -> None:
+        super().__init__(env, [(table, [])], Purpose.UPKEEP, split=split)
+        self._table, self._stored = table, stored
+
+    def _change(self, snapshot: Snapshot, pages: dict[Table, int]) -> None:
+        table, before = self._table, pages[self._table]
+        leaves = repacking.lay_out(table, self._stored)
+        files.require_memory([value for _, value in self._stored], before)
+        repacking.rewrite(
+            snapshot.txn, snapshot.handle(table), [k for k, _ in self._stored], leaves
+        )
+        pages[table] = snapshot.pages(table, changed=True)
+        if pages[table] >= before:
+            raise _NoGain
+
+
+def _allocate(env: Environment, size: int) -> None:
+    """Give the file at least `size` bytes. The commit itself fills all but the last few.
+
+    A little is written out, which makes later flushes cheaper. More is only reserved, or a stream
+    of large values would wear the card twice. No hole is left, since after a failed commit it
+    would pass for reserve.
+    """
+    position = env.file_size_for_commit()
+    if position < size:
+        end = size + _GROWTH
+        if end - position > _RESERVE // 2 and hasattr(os, "posix_fallocate"):
+            try:
+                os.posix_fallocate(env.descriptor, position, end - position)
+                position = end - 1
+            except OSError as error:
+                if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+                    raise
+        while position < end:
+            position += os.pwrite(env.descriptor, bytes(min(end - position, 1 << 20)), position)

@@ -5,16 +5,20 @@ import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
 from edgeckpt.codec import Codec
 from edgeckpt.engine import commit, files, header
 from edgeckpt.engine.environment import Environment
+from edgeckpt.engine.repacking import Window, window_below
 from edgeckpt.engine.snapshot import Snapshot
+from edgeckpt.engine.tables import TABLES, Table
 from edgeckpt.engine.transaction import Transaction
+from edgeckpt.engine.walker import BOTTOM, TOP
 from edgeckpt.engine.writer import Call, Writer
-from edgeckpt.errors import BusyError, EdgeError
+from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError
 
 T = TypeVar("T")
 
@@ -101,6 +105,31 @@ class Engine:
     def usage(self) -> commit.Usage:
         return commit.usage(self.env)
 
+    def repack(self, goal: int, *, thorough: bool = False) -> bool:
+        """Pack half-empty pages until the live bytes are down to `goal`. True if any were freed.
+
+        Unless `thorough`, pages are rewritten only where that frees an eighth of them.
+        """
+        budget, freed = commit.repacking_budget(self.usage().cap), False
+        for table in TABLES:
+            high = TOP
+            while high != BOTTOM:
+                window = self.env.read(partial(_window, table=table, high=high, budget=budget))
+                high = window.low
+                worthwhile = window.gain >= max(1, 0 if thorough else window.pages / 8)
+                if worthwhile and self._repack(table, window):
+                    freed = True
+                    if self.usage().live_bytes <= goal:
+                        return True
+        return freed
+
+    def _repack(self, table: Table, window: Window) -> bool:
+        call = Call(lambda _: commit.repack(self.env, table, window), alone=True)
+        try:
+            return bool(self.write(call))
+        except (CorruptionError, StorageFullError):  # the rows are still there, and others may do
+            return False
+
     def compact(self, patience: float) -> None:
         """Replace the file with a tightly packed copy. Writers wait; readers go on."""
 
@@ -113,10 +142,8 @@ class Engine:
             try:
                 with files.explained(self.path):
                     self.env.read(lambda snapshot: self._write_draft(snapshot, self.path))
-                    with self.env.quiet():
-                        self.env.unmap()
-                        files.publish_draft(self.path)
-                        self.env.read(lambda snapshot: None)
+                    self.env.replace_file()
+                commit.restore_reserve(self.env)
             finally:
                 self.env.presence.take(shared=True)
 
@@ -150,6 +177,10 @@ class Engine:
         self.env.after_fork_in_child()
         self.writer = Writer(self.env, self.codec)
         self.making_room = threading.RLock()
+
+
+def _window(snapshot: Snapshot, table: Table, high: bytes, budget: int) -> Window:
+    return window_below(snapshot.walker(table), table, high, budget)
 
 
 def _outcome(call: Call) -> Any:

@@ -1,22 +1,25 @@
 """The LMDB environment: opening it, sizing its map, and lending out transactions."""
 
+import math
 import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, TypeVar
 
 import lmdb
 
+from edgeckpt import clock
 from edgeckpt.codec import damaged
 from edgeckpt.engine import files, header, readers
 from edgeckpt.engine.guard import Guard
+from edgeckpt.engine.identity import Identity
 from edgeckpt.engine.locks import Presence, writers_paused
 from edgeckpt.engine.pages import PageFile
 from edgeckpt.engine.snapshot import Snapshot, Tally
 from edgeckpt.engine.tables import TABLES
-from edgeckpt.errors import BusyError, EdgeError, StorageFullError
+from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError
 
 T = TypeVar("T")
 
@@ -39,6 +42,9 @@ class Environment:
         self.path = path
         self.writable = writable
         self.presence = Presence(path)
+        self._identity = Identity(path)
+        self._reached = 0.0  # a commit that the file is known to have; no later one is below it
+        self.opened_at = clock.read()
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
         self._handles: dict[bytes, Any] = {}
@@ -74,6 +80,7 @@ class Environment:
         self._lend(use, write=True)
         with self._gate:
             self.own_commit = self.last_commit() if self._env else -1
+            self._reached = max(self._reached, self.own_commit)
 
     def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
         token = object()
@@ -196,12 +203,27 @@ class Environment:
             last_words = [line.split()[-1] for line in env.readers().splitlines()]
         return max((newest - int(word) for word in last_words if word.isdigit()), default=0)
 
-    def was_replaced(self) -> bool:
-        """Whether the file that we have mapped is no longer the one at its path."""
+    def require_in_place(self) -> None:
+        """Raise if the path no longer leads to our file, or an older one was copied over that."""
         with self._gate:
-            return self._env is not None and not os.path.samestat(
-                os.fstat(self.descriptor), os.stat(os.path.join(self.path, header.DATA_FILE))
-            )
+            try:
+                self._identity.require()
+            except OSError:
+                with files.explained(self.path):
+                    raise
+            if self._env is not None:
+                self._require_no_rewind(self.last_commit())
+
+    def replace_file(self) -> None:
+        """Publish the draft that a compaction has written, and go on with it."""
+        with self.quiet():
+            self.require_in_place()
+            self.unmap()
+            try:
+                files.publish_draft(self.path)
+            finally:  # the rename may have happened even so
+                self._forget_file()
+            self.read(lambda snapshot: None)
 
     def reopen(self) -> None:
         with self.quiet():
@@ -212,9 +234,26 @@ class Environment:
             self._closed = True
             self.unmap()
             self.presence.close()
+            self._identity.close()
 
     def after_fork_in_child(self) -> None:
+        """Until the child opens the file, nothing keeps another process from compacting it."""
         self.presence.close()
+        with suppress(OSError):  # the child's first call will meet it again
+            if self._identity.is_in_place() and self._reached < math.inf:
+                self._forget_file()
+
+    def _forget_file(self) -> None:
+        self._identity.forget_file()
+        self._reached = 0
+
+    def _require_no_rewind(self, commit: int) -> None:
+        if commit < self._reached:
+            self._reached = math.inf  # for good, since the caches are of the other file
+            raise CorruptionError(
+                f"{self.path} has gone back to an earlier commit: it was overwritten while it was "
+                "open, or is damaged. Close its savers and stores, and open it again."
+            )
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiet`."""
@@ -254,12 +293,15 @@ class Environment:
         spare = _SPARE_MAP if spare is None else spare
         self._opened.close()  # an interrupt may have left the last attempt half done
         with files.explained(self.path), ExitStack() as opened:
+            self._identity.require()
             self.presence.join()
+            self._identity.pin()
             header.inspect(self.path)
             # An unwritable database is refused here, before a file is added to it.
             mode = os.O_RDWR if self.writable else os.O_RDONLY
             self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
             opened.callback(os.close, self.descriptor)
+            self._identity.require(self.descriptor)
             self._unlocked = not self._allocate_lock_file()
             while True:
                 try:
@@ -309,6 +351,8 @@ class Environment:
         while time.monotonic() < deadline:
             with env.begin() as txn:
                 if meta := header.meta_of(file, txn.id()):
+                    self._require_no_rewind(meta.transaction)
+                    self._reached = meta.transaction
                     guard = Guard(self.path, file, meta)
                     if not self._unlocked or header.meta_of(file, txn.id()):
                         return guard

@@ -3,18 +3,19 @@
 import errno
 import os
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 import lmdb
 
-from edgeckpt.engine import header, rows
+from edgeckpt.engine import header, links, rows
 from edgeckpt.engine.locks import Presence
 from edgeckpt.engine.tables import TABLES, Table
 from edgeckpt.errors import EdgeError, StorageFullError
 
 DRAFT_FILE = "data.mdb.draft"
 _COMMIT_BYTES = 8 << 20  # bounds the memory that a copy needs
+_SPARE_MEMORY = 1 << 20
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 Content = Callable[[Table], Iterable[tuple[bytes, bytes]]]
@@ -44,6 +45,19 @@ def no_room(path: str, cause: object) -> StorageFullError:
         f"{path}: the disk is full or refuses writes ({cause}). Free some space or delete "
         "threads; writing then resumes."
     )
+
+
+def require_memory(values: Sequence[bytes | None], pages: int) -> None:
+    """Raise `MemoryError` unless LMDB could write `values` to a table that has `pages`.
+
+    It keeps the pages of a commit in memory, and crashes if it cannot have one. A small commit
+    uses those of the commit before.
+    """
+    sizes = [len(value or b"") for value in values]
+    in_pages = sum([size + min(size + 100, header.PAGE_SIZE) for size in sizes])
+    needed = in_pages + min(len(sizes), pages) * header.PAGE_SIZE + 2 * max(sizes, default=0)
+    if needed > _SPARE_MEMORY // 4:
+        bytes(needed + _SPARE_MEMORY)
 
 
 def make_directory(path: str) -> None:
@@ -93,7 +107,7 @@ def create(directory: str, draft: Callable[[], None]) -> bool:
 
 
 def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
-    return [(rows.SENTINEL, rows.sentinel(table))] if table.linked else []
+    return [(links.SENTINEL, rows.sentinel(table))] if table.linked else []
 
 
 def write_draft(directory: str, marker: bytes, content: Content) -> None:
@@ -163,6 +177,7 @@ def _append(
 ) -> None:
     needed = sum(2 * (len(key) + len(value)) + 64 for _, key, value in chunk)
     env.set_mapsize((env.info()["last_pgno"] + 1024) * header.PAGE_SIZE + 2 * needed)
+    require_memory([value for _, _, value in chunk], 0)
     with env.begin(write=True) as txn:
         for index, key, value in chunk:
             # Appending packs the pages full. It fails only for a key that is out of order.

@@ -13,12 +13,12 @@ class FileLock:
     """An flock on a file or a directory, which is opened on first use."""
 
     def __init__(self, path: str, flags: int) -> None:
-        self._path, self._flags = path, flags
+        self.path, self._flags = path, flags
         self._descriptor: int | None = None
 
     def open(self) -> int:
         if self._descriptor is None:
-            self._descriptor = os.open(self._path, self._flags, 0o600)
+            self._descriptor = os.open(self.path, self._flags, 0o600)
         return self._descriptor
 
     def take(self, *, shared: bool = False, wait: bool = True) -> bool:
@@ -97,6 +97,16 @@ class WriterLock:
         if free:
             self._queue.release()
         return not free
+
+    def is_held_elsewhere(self) -> bool:
+        probe = FileLock(self._right.path, os.O_RDONLY)
+        try:
+            return not self.held and not probe.take(shared=True, wait=False)
+        except FileNotFoundError:
+            return False
+        finally:
+            probe.release()
+            probe.close()
 
     def prepare(self) -> None:
         """Create the files now, while the disk has room for them."""

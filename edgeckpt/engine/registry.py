@@ -39,16 +39,12 @@ def acquire(path: str, *, readonly: bool, cipher: Cipher | None) -> Engine:
             status = os.stat(path)
             identity = status.st_dev, status.st_ino
             engine = _engines.get(identity)
-            if engine is not None and engine.env.was_replaced():
-                raise EdgeError(
-                    f"{path} was deleted or replaced while this process had it open. "
-                    "Close its other savers and stores first."
-                )
             engine = engine or Engine(path, codec, header.inspect(path))
         codec.require_key(engine.key_check)
         _engines[identity] = engine
         _users[engine] += 1
         try:
+            engine.env.require_in_place()
             if not readonly:
                 engine.enable_writing()
             engine.read(lambda txn: None)
@@ -73,6 +69,10 @@ def release(engine: Engine) -> None:
             del _users[engine]
             del _engines[next(key for key, value in _engines.items() if value is engine)]
             engine.close()
+
+
+def engines() -> list[Engine]:
+    return list(_users)
 
 
 def may_defer() -> bool:

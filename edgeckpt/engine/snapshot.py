@@ -9,6 +9,7 @@ from edgeckpt.engine.guard import Guard, GuardedTable, tree_of
 from edgeckpt.engine.layer import Changes
 from edgeckpt.engine.rows import Rows
 from edgeckpt.engine.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
+from edgeckpt.engine.walker import Walker
 from edgeckpt.errors import CorruptionError
 
 OWN_PAGES = 4  # the two metas, and LMDB's own trees
@@ -49,6 +50,13 @@ class Snapshot:
         if guard and (edges := guard.unfinished.get(table.tag)) is not None:
             txn = GuardedTable(guard, table, txn, edges)
         return Rows(self._path, txn, self._handles[table.tag], table)
+
+    def walker(self, table: Table) -> Walker:
+        assert self._guard
+        return Walker(self._guard.file, self._guard.free, tree_of(self.txn, table), self.txn.id())
+
+    def handle(self, table: Table) -> Any:
+        return self._handles[table.tag]
 
     def require_writable(self, tagged_keys: Iterable[bytes]) -> None:
         """Refuse changes that would crash LMDB, or have it spread damage to sound pages."""

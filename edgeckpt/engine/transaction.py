@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from edgeckpt import keys
+from edgeckpt.clock import Reading
 from edgeckpt.codec import Codec, Packed, damaged
 from edgeckpt.engine.cache import Cache
 from edgeckpt.engine.header import PAGE_SIZE
@@ -26,7 +27,7 @@ class Transaction:
     first step.
     """
 
-    __slots__ = ("_layers", "_snapshot", "_warm", "cache", "changes", "codec", "seen")
+    __slots__ = ("_layers", "_snapshot", "_warm", "cache", "changes", "codec", "opened_at", "seen")
 
     def __init__(
         self,
@@ -35,6 +36,7 @@ class Transaction:
         codec: Codec,
         cache: Cache,
         seen: Cache,
+        opened_at: Reading,
         warm: Warm | None = None,
     ) -> None:
         self._snapshot = snapshot
@@ -43,6 +45,7 @@ class Transaction:
         self.codec = codec
         self.cache = cache
         self.seen = seen  # what callers were given; no failure or large value drives it out
+        self.opened_at = opened_at  # the clocks, as this process opened the database
         self.changes: Changes = {}
 
     @property

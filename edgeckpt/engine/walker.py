@@ -16,6 +16,7 @@ class Leaf(NamedTuple):
     high: bytes
     page: Page | None
     sound: bool  # the page and all those above it are fit for LMDB
+    is_first: bool = False  # among the children of its branch
 
 
 class Walker:
@@ -30,6 +31,7 @@ class Walker:
         low, high, number, sound = BOTTOM, TOP, self._tree.root, True
         if number == NO_PAGE:
             return Leaf(low, high, None, not self._tree.entries)
+        index = 0
         for depth in range(1, MAX_DEPTH):
             page = self._branches.get(number) or self._file.page(number)
             keys = page.keys
@@ -43,7 +45,7 @@ class Walker:
             sound &= page.stamp <= self._commit and page.is_leaf == (depth == self._tree.depth)
             if page.is_leaf:
                 sound &= all(self._is_current(page, node) for node in page.extents)
-                return Leaf(low, high, page, sound)
+                return Leaf(low, high, page, sound, index == 0)
             self._branches[number] = page
             index = (bisect_left if below else bisect_right)(keys, key)
             low = max(low, keys[index - 1]) if index else low

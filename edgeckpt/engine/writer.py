@@ -18,6 +18,7 @@ from typing import Any
 from edgeckpt.codec import Codec
 from edgeckpt.engine import commit, files
 from edgeckpt.engine.cache import Cache
+from edgeckpt.engine.commit import Purpose
 from edgeckpt.engine.environment import Environment, closed
 from edgeckpt.engine.layer import Changes, Layer, weigh
 from edgeckpt.engine.locks import WriterLock
@@ -38,12 +39,17 @@ class Call:
     function: Callable[[Transaction], Any]
     finished: Callable[[], object] = lambda: None  # called once, from any thread
     defer: float = 0.0  # seconds by which its commit may follow its return
-    frees: bool = False  # it removes data, so it may use the pages reserved for that
+    purpose: Purpose = Purpose.WRITE
     patient: bool = False  # unless it returns False, another call may follow and share its commit
     alone: bool = False  # it runs with nothing pending, and is given no transaction
     attended: bool = False  # its own thread will come and commit it, if nobody has by then
     result: Any = None
     error: BaseException | None = None
+
+    @property
+    def frees(self) -> bool:
+        """Whether it may be the way out of a full disk."""
+        return self.purpose is not Purpose.WRITE
 
 
 @dataclass(slots=True)
@@ -99,13 +105,14 @@ class Writer:
 
     def view(self, use: Callable[[Transaction], Any]) -> Any:
         """Call `use` with a transaction that shows every acknowledged call."""
+        self._env.require_in_place()
         stale = object()
 
         def attempt(snapshot: Snapshot) -> Any:
             layers = [batch.layer.frozen() for batch in self._batches[::-1] if batch.deferred]
             if version != self._version or version % 2:
                 return stale  # a batch moved into the file after the snapshot was taken
-            return use(Transaction(snapshot, layers, self._codec, self.cache, self._seen))
+            return use(self._transaction(snapshot, layers))
 
         while True:
             version = self._version
@@ -236,6 +243,7 @@ class Writer:
 
     def _stage(self, call: Call) -> bool:
         """Run the call and queue its changes. True if it now waits for a commit."""
+        self._env.require_in_place()
         if not self.lock.held:
             with files.explained(self._env.path):
                 self.lock.take()
@@ -288,9 +296,7 @@ class Writer:
                     return None
                 self._env.own_commit = last
             self._may_be_behind = False
-            txn = Transaction(
-                snapshot, layers, self._codec, self.cache, self._seen, self._warm if warm else None
-            )
+            txn = self._transaction(snapshot, layers, self._warm if warm else None)
             try:
                 call.result = call.function(txn)
                 if txn.changes:
@@ -306,6 +312,12 @@ class Writer:
         while (changes := self._env.read(run, lazily=True)) is None:
             self._catch_up()
         return changes
+
+    def _transaction(
+        self, snapshot: Snapshot, layers: Sequence[Layer], warm: Warm | None = None
+    ) -> Transaction:
+        opened_at = self._env.opened_at
+        return Transaction(snapshot, layers, self._codec, self.cache, self._seen, opened_at, warm)
 
     def _catch_up(self) -> None:
         self._env.catch_up()
@@ -350,17 +362,26 @@ class Writer:
         started = time.monotonic()
         try:
             if batch.layer.keys:
-                frees = not batch.deferred and all(call.frees for call in batch.calls)
-                self._commit(batch.layer, privileged=frees)
+                purposes = (call.purpose for call in batch.calls)
+                self._commit(batch.layer, Purpose.WRITE if batch.deferred else min(purposes))
                 self._patience.note_commit(time.monotonic() - started)
         except BaseException as error:
             self._recover(batch, error)
         else:
+            if batch.deferred:
+                self._report_if_replaced()
             with self._mutex:
                 self._drop(self._batches[1:])
                 self._end_commit()
             for call in batch.calls:
                 call.finished()
+
+    def _report_if_replaced(self) -> None:
+        """Calls that had returned are in the file now, but that may have been moved meanwhile."""
+        try:
+            self._env.require_in_place()
+        except EdgeError as error:
+            self._unreported = error
 
     def _begin_commit(self, batch: _Batch) -> None:
         batch.open, self._committing = False, True
@@ -371,11 +392,11 @@ class Writer:
         if self._closed or (self._batches and not self._batches[0].attended):
             self._work.notify()
 
-    def _commit(self, layer: Layer, *, privileged: bool) -> None:
+    def _commit(self, layer: Layer, purpose: Purpose) -> None:
         if not self.commits:  # its creator may have been killed before the file's name was synced
             with files.explained(self._env.path):
                 files.sync_directory(self._env.path)
-        commit.commit(self._env, self._codec, layer, privileged=privileged)
+        commit.commit(self._env, self._codec, layer, purpose)
         self.commits += 1
 
     def _next_batch(self) -> _Batch | None:
@@ -453,7 +474,7 @@ class Writer:
         self._version += together
         try:
             if layer.keys:
-                self._commit(layer, privileged=call.frees)
+                self._commit(layer, call.purpose)
             if together:
                 with self._mutex:
                     self._drop(())

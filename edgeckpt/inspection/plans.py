@@ -123,9 +123,9 @@ class _Guarded:
         self.taken = 0, 0  # checkpoints and bytes, by that first write
         self.read = db.read
 
-    def write(self, function: Callable[[Transaction], Any], *, frees: bool) -> Any:
+    def write(self, function: Callable[[Transaction], Any], **purpose: bool) -> Any:
         attempt = function if self._begun else partial(self._first, function)
-        result = self._db.write(attempt, frees=frees)
+        result = self._db.write(attempt, **purpose)
         self._begun = True
         return result
 

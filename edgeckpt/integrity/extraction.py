@@ -10,7 +10,7 @@ from typing import NamedTuple
 from zlib import crc32
 
 from edgeckpt.checkpoints import catalog
-from edgeckpt.engine import rows
+from edgeckpt.engine import links
 from edgeckpt.engine.header import MARKER_KEY
 from edgeckpt.engine.pages import NO_PAGE, Tree
 from edgeckpt.engine.tables import BLOCKS, TABLES, Table
@@ -146,7 +146,7 @@ def sound_row(file: PageFile, table: Table, node: Node) -> bytes | None:
     if row is None or len(row) < 8:
         return None
     link = int.from_bytes(row[-8:-4], "little")
-    return row if rows.seal(table, node.key, row[:-8], link) == row else None
+    return row if links.seal(table, node.key, row[:-8], link) == row else None
 
 
 def records(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:

@@ -60,6 +60,16 @@ class Editor:
         timeline.record(self._txn, moment)
         return moment.age
 
+    def _born(self, ttl: float, life: float | None) -> float:
+        """The age from which an item has `life` seconds left of `ttl`, or more, by either clock."""
+        age = self._age
+        if life is None:
+            return age
+        downtime = timeline.stopwatch(self._txn, "calendar").downtime
+        if life <= 0 or not downtime.gaps:
+            return age + life - ttl
+        return downtime.age_before(age, ttl - life) + 0.002  # an expiry is cut to milliseconds
+
     def put(
         self,
         namespace: Namespace,
@@ -89,7 +99,7 @@ class Editor:
 
         expires = None
         if ttl is not None:
-            expires = layout.milliseconds(self._age + (ttl * 60 if life is None else life))
+            expires = layout.milliseconds(self._born(ttl * 60, life) + ttl * 60)
         record = keys.pack(body)
         plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
         if not plain:

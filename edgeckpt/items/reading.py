@@ -134,10 +134,16 @@ def by_key(txn: Transaction, prefix: Namespace, after: bytes | None) -> Iterator
             yield name, row_at(txn, stem, int.from_bytes(order))
 
 
-def by_expiry(txn: Transaction) -> Iterator[Row]:
-    """The items that have a TTL, first to expire first."""
-    for key, _ in txn.scan(ITEMS, layout.EXPIRY):
+def by_expiry(txn: Transaction, after: Row | None = None) -> Iterator[Row]:
+    """The items that have a TTL, first to expire by the uptime first."""
+    start = None if after is None else layout.expiry_key(after) + b"\0"
+    for key, _ in txn.scan(ITEMS, layout.EXPIRY, start=start):
         yield row_at(txn, *layout.split_address(key[9:]))
+
+
+def has_ttl(txn: Transaction) -> bool:
+    """Whether any item has one. A survey, since damage is no reason to raise here."""
+    return any(txn.survey(ITEMS, layout.EXPIRY))
 
 
 def dimensions(txn: Transaction) -> int | None:

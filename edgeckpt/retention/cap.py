@@ -1,6 +1,7 @@
-"""Making room under the size cap: expired data goes first, and then the oldest history."""
+"""Making room under the size cap: expired data and slack go first, and then the oldest history."""
 
 import heapq
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -11,7 +12,7 @@ from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.checkpoints.paging import PAGE, Damage, each_thread
 from edgeckpt.checkpoints.records import Position
-from edgeckpt.engine.commit import live_limit
+from edgeckpt.engine.commit import Purpose, live_limit
 from edgeckpt.engine.engine import Engine, Reclaimer
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.engine.writer import Call
@@ -19,7 +20,7 @@ from edgeckpt.errors import CorruptionError, StorageFullError
 from edgeckpt.items import raw
 from edgeckpt.retention import hide, removal
 
-_SHARE_PER_ROUND = 16  # one part in this many of the history goes at a time
+_FIRST_SHARE = 1 / 16  # of the history, that goes at a time. It doubles while that is too little
 _NAMESPACES_PER_ROUND = 1000
 
 
@@ -30,8 +31,10 @@ class _Direct:
         self.read = engine.read
         self._engine = engine
 
-    def write(self, function: Callable[[Transaction], Any], *, frees: bool) -> Any:
-        return self._engine.write(Call(function, frees=frees))
+    def write(
+        self, function: Callable[[Transaction], Any], *, frees: bool = False, upkeep: bool = False
+    ) -> Any:
+        return self._engine.write(Call(function, purpose=Purpose.of(frees, upkeep)))
 
 
 class _History(NamedTuple):
@@ -63,24 +66,47 @@ def make_room(engine: Engine, needed: int) -> None:
             raise full(engine, cap)
 
 
+def repack_some(engine: Engine) -> bool:
+    """For upkeep that has met the cap, and must remove nothing for its own sake."""
+    cap = engine.usage().cap
+    return cap is not None and engine.repack(live_limit(cap) - cap // 32, thorough=True)
+
+
 def shrink(engine: Engine, goal: int) -> bool:
     """Remove until the live bytes are down to `goal`, but at least once. False if nothing went."""
-    db = _Direct(engine)
     progress = False
-    steps: list[Callable[[], bool]] = [partial(_empty_trash, db)]
-    steps += [partial(_reclaim, engine, reclaimer) for reclaimer in list(engine.reclaimers)]
-    steps.append(partial(_collect, db, lambda record: record.hidden > 0))
-    for step in steps:
-        progress = step() or progress
+    for freed in _steps(engine, goal):
+        progress = progress or freed
         if progress and engine.usage().live_bytes <= goal:
-            return True
-    damaged: set[str] = set()
-    while (evicted := _evict_oldest(db, damaged)) is not None:
-        progress = progress or evicted > 0
-        if progress and engine.usage().live_bytes <= goal:
-            return True
+            break
+    return progress
+
+
+def _steps(engine: Engine, goal: int) -> Iterator[bool]:
+    """Each way to free room, the least painful first. Yields whether it did anything."""
+    db = _Direct(engine)
+    yield _empty_trash(db)
+    for reclaimer in list(engine.reclaimers):
+        yield _reclaim(engine, reclaimer)
+    yield _collect(db, lambda record: record.hidden > 0)
+    passed_over: set[str] = set()
+    share = _FIRST_SHARE
+    while True:
+        # What a small thread loses is only room inside its pages, until they are repacked.
+        yield engine.repack(goal)
+        if (evicted := _evict_oldest(db, share, passed_over)) is None:
+            break
+        yield evicted > 0
+        share = min(1.0, 2 * share)
     # Overwritten values are rare, and finding them means reading every thread that is in use.
-    return _collect(db, lambda record: record.has_waste) or progress
+    yield _collect(db, lambda record: record.has_waste)
+    yield _collect(db, _has_littered_blocks, thorough=True)
+    yield engine.repack(goal, thorough=True)
+
+
+def _has_littered_blocks(record: ThreadRecord) -> bool:
+    """An ordinary collection leaves up to a quarter of a closed block dead."""
+    return record.littered and bool(record.log[1] or record.data[1])
 
 
 def full(engine: Engine, cap: int) -> StorageFullError:
@@ -108,11 +134,13 @@ def _reclaim(engine: Engine, reclaimer: Reclaimer) -> bool:
     before = engine.usage().live_bytes
     try:
         return reclaimer.reclaim()
-    except CorruptionError:  # the sound threads have been dealt with, and sweeps report the rest
+    except (CorruptionError, StorageFullError):  # it has done what it could; sweeps report the rest
         return engine.usage().live_bytes < before
 
 
-def _collect(db: _Direct, chosen: Callable[[ThreadRecord], bool]) -> bool:
+def _collect(
+    db: _Direct, chosen: Callable[[ThreadRecord], bool], *, thorough: bool = False
+) -> bool:
     """True if any of the chosen threads has become smaller."""
 
     def size(txn: Transaction, name: str) -> int:
@@ -124,12 +152,12 @@ def _collect(db: _Direct, chosen: Callable[[ThreadRecord], bool]) -> bool:
 
     progress = False
     for name, before in filter(None, each_thread(db, look, damage=[])):
-        if _remove_unless_damaged(db, name, lambda thread: None):
+        if _try_to_remove(db, name, lambda thread: None, thorough=thorough):
             progress = db.read(partial(size, name=name)) < before or progress
     return progress
 
 
-def _evict_oldest(db: _Direct, damaged: set[str]) -> int | None:
+def _evict_oldest(db: _Direct, share: float, passed_over: set[str]) -> int | None:
     """Remove a share of all history, the oldest first whichever thread it is in.
 
     Returns how many threads lost some, or None if there is no history.
@@ -137,7 +165,7 @@ def _evict_oldest(db: _Direct, damaged: set[str]) -> int | None:
 
     def histories(thread: Thread) -> list[_History]:
         name = thread.record.name
-        if thread.record.checkpoints < 2 or name in damaged:
+        if thread.record.checkpoints < 2 or name in passed_over:
             return []
         return [
             _History(index.at(thread, n, n.oldest).row.age, name, n.name, n.oldest, n.count - 1)
@@ -146,15 +174,15 @@ def _evict_oldest(db: _Direct, damaged: set[str]) -> int | None:
         ]
 
     every = sorted(chain.from_iterable(each_thread(db, histories, damage=[])))
-    share = -(-sum(history.size for history in every) // _SHARE_PER_ROUND)
+    count = math.ceil(share * sum(history.size for history in every))
     by_age = heapq.merge(*(_ages(db, history) for history in every[:_NAMESPACES_PER_ROUND]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for _, thread, namespace in islice(by_age, share):
+    for _, thread, namespace in islice(by_age, count):
         counts[thread][namespace] += 1
     for thread, chosen in counts.items():
-        if not _remove_unless_damaged(db, thread, partial(_hide, counts=chosen)):
-            damaged.add(thread)
-    return len(counts.keys() - damaged) if every else None
+        if not _try_to_remove(db, thread, partial(_hide, counts=chosen)):
+            passed_over.add(thread)
+    return len(counts.keys() - passed_over) if every else None
 
 
 def _ages(db: _Direct, history: _History) -> Iterator[tuple[int, str, str]]:
@@ -182,10 +210,12 @@ def _hide(thread: Thread, counts: Counter[str]) -> None:
             hide.hide_oldest(thread, namespace, count)
 
 
-def _remove_unless_damaged(db: _Direct, name: str, choose: Callable[[Thread], None]) -> bool:
-    """Damage in one thread must not stop the writes of all others. Its own readers are told."""
+def _try_to_remove(
+    db: _Direct, name: str, choose: Callable[[Thread], None], *, thorough: bool = False
+) -> bool:
+    """One thread that is damaged, or too large to collect just now, must not stop all writes."""
     try:
-        removal.remove(db, name, choose)
-    except CorruptionError:
+        removal.remove(db, name, choose, thorough=thorough)
+    except (CorruptionError, StorageFullError):
         return False
     return True

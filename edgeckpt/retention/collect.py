@@ -18,7 +18,6 @@ from edgeckpt.values.stream import Span, merged
 
 GRACE = 3600.0  # seconds for which whatever may belong to a run in flight is left alone
 _WORTH_COLLECTING = 64_000
-_SLACK = 0.25  # of a block, that may be dead before it is rewritten
 _REWRITE_BYTES = 4_000_000  # in one commit
 
 
@@ -76,9 +75,9 @@ def collect(
         return True
 
     log, data = needs.spans(thread)
-    slack, budget = 0.0 if thorough else _SLACK, 0 if frugal else _budget(thread)
-    budget, data_done = thread.heap.stream.keep_only(data, slack=slack, budget=budget)
-    _, log_done = thread.log.keep_only(log, slack=slack, budget=budget)
+    budget = 0 if frugal else _budget(thread)
+    budget, data_done = thread.heap.stream.keep_only(data, thorough=thorough, budget=budget)
+    _, log_done = thread.log.keep_only(log, thorough=thorough, budget=budget)
     done = data_done and log_done
     record.littered = not (thorough and done)
     record.generation += 1

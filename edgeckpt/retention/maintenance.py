@@ -15,7 +15,7 @@ from edgeckpt.engine.snapshot import OWN_PAGES
 from edgeckpt.engine.tables import BLOBS, CAP_KEY, CATALOG, ITEMS, TABLES
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import StorageFullError
-from edgeckpt.retention import cap, collect, hide, removal
+from edgeckpt.retention import cap, collect, hide, removal, timekeeping
 from edgeckpt.retention.policy import require_cap
 
 _BRANCH_SHARE = 0.02  # pages that lead to the rows, for each page of rows
@@ -29,6 +29,7 @@ def compact(db: Database, timeout: float) -> None:
     for record in each_thread(db, lambda thread: thread.record):
         if record.hidden or record.littered:
             removal.remove(db, record.name, thorough=True)
+    timekeeping.on_close(db.engine)  # now, so that closing leaves the new file as it is
     db.engine.compact(timeout)
 
 

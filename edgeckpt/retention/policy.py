@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from edgeckpt.engine.commit import MIN_CAP
 from edgeckpt.errors import InputError
+from edgeckpt.timeline import ClockName, require_clock
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,7 @@ class Retention:
     max_bytes: int | None = None
     sweep_interval: timedelta = timedelta(minutes=5)
     sweep_limit: int | None = None  # the most threads that one sweep lets expire
+    clock: ClockName = "uptime"  # "calendar" counts the time with the power off towards `ttl` too
 
     def __post_init__(self) -> None:
         for name in ("keep_last", "sweep_limit"):
@@ -31,6 +33,7 @@ class Retention:
         if self.on_expiry not in ("delete", "keep_latest"):
             raise InputError(f'on_expiry is {self.on_expiry!r}. Give "delete" or "keep_latest".')
         require_cap(self.max_bytes)
+        require_clock(self.clock)
 
     @classmethod
     def from_langgraph_json(cls, path: str | os.PathLike[str] = "langgraph.json") -> Self:

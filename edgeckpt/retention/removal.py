@@ -17,7 +17,9 @@ T = TypeVar("T")
 
 
 class Remover(Reader, Protocol):
-    def write(self, function: Callable[[Transaction], Any], *, frees: bool) -> Any: ...
+    def write(
+        self, function: Callable[[Transaction], Any], *, frees: bool = ..., upkeep: bool = ...
+    ) -> Any: ...
 
 
 def delete_thread(db: Remover, name: str) -> None:
@@ -29,13 +31,14 @@ def delete_thread(db: Remover, name: str) -> None:
         discarding(db, delete)
 
 
-def discarding(db: Remover, function: Callable[[Transaction], T]) -> T:
-    """Run a removal and empty the trash, in one commit if there is little and it is sound."""
+def discarding(db: Remover, function: Callable[[Transaction], T], *, upkeep: bool = False) -> T:
+    """Run a removal and empty the trash, in one commit if that fits and meets no damage."""
     result: T
+    write = partial(db.write, frees=True, upkeep=upkeep)
     try:
-        result, emptied = db.write(lambda txn: (function(txn), trash.empty_some(txn)), frees=True)
-    except CorruptionError:
-        result, emptied = db.write(function, frees=True), False
+        result, emptied = write(lambda txn: (function(txn), trash.empty_some(txn)))
+    except (CorruptionError, StorageFullError):
+        result, emptied = write(function), False
     if not emptied:
         empty_trash(db)
     return result
@@ -45,13 +48,26 @@ def empty_trash(db: Remover) -> None:
     """Rows on or beside a damaged page cannot go. They are put off, or no removal would work."""
     while waiting := db.read(trash.waiting):
         try:
-            db.write(trash.empty_some, frees=True)
+            _empty_some(db)
         except CorruptionError:
             prefix, thread_key = waiting[0]
             try:
-                db.write(partial(trash.empty_some, only=prefix), frees=True)
+                _empty_some(db, only=prefix)
             except CorruptionError:
                 db.write(partial(trash.put_off, prefix=prefix, thread_key=thread_key), frees=True)
+
+
+def _empty_some(db: Remover, only: bytes | None = None) -> None:
+    """A commit copies each page that it changes, so a full file may take only a few rows."""
+    rows = trash.ROWS_PER_COMMIT
+    while True:
+        try:
+            db.write(partial(trash.empty_some, only=only, allowance=rows), frees=True)
+            return
+        except StorageFullError:
+            if rows == 1:
+                raise
+            rows = max(1, rows // 16)
 
 
 def keep_last(db: Remover, name: str, count: int) -> None:
@@ -108,9 +124,9 @@ def remove(
 
     with naming(name):
         try:
-            done = db.write(partial(begin, frugal=False), frees=True)
+            done = db.write(partial(begin, frugal=False), upkeep=True)
         except StorageFullError:
-            done = db.write(partial(begin, frugal=True), frees=True)
+            done = db.write(partial(begin, frugal=True), upkeep=True)
         if not done:
             finish(db, name, thorough=thorough)
     empty_trash(db)
@@ -129,7 +145,7 @@ def finish(db: Remover, name: str, *, thorough: bool = False) -> int:
     done, freed = False, 0
     try:
         while not done:
-            done, more = db.write(step, frees=True)
+            done, more = db.write(step, upkeep=True)
             freed += more
     except StorageFullError:
         if thorough:  # otherwise the removal stands, and only some of its space is not back

@@ -5,21 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from edgeckpt import keys, timeline
+from edgeckpt import timeline
 from edgeckpt.background import Periodic
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import Namespace, Thread, ThreadRecord, naming
 from edgeckpt.checkpoints.paging import PAGE, Damage, look_at
 from edgeckpt.database import Database
 from edgeckpt.engine.cache import Cache
-from edgeckpt.engine.tables import CATALOG
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import CorruptionError
-from edgeckpt.retention import collect, hide, removal, verdicts
+from edgeckpt.errors import CorruptionError, EdgeError, StorageFullError
+from edgeckpt.retention import collect, hide, removal, timekeeping, verdicts
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.verdicts import Verdict
+from edgeckpt.timeline import Stopwatch
 
-_LAST_SWEEP = b"!swept"
 _HIDDEN_PER_PUT = 64  # more than one only where history is older than the policy
 _CHECKPOINTS_PER_COMMIT = 4  # threads share a commit up to this, and so hold up no put for long
 
@@ -56,12 +55,13 @@ class Sweeper:
         if self.policy.ttl is None and self.policy.keep_last is None:
             return
         interval = self.policy.sweep_interval.total_seconds()
-        waited = self._db.read(_since_last_sweep)
-        if waited is None:
-            self._db.write(_note_sweep, frees=True)
+        waited = self._db.read(partial(timekeeping.since_last_sweep, clock=self.policy.clock))
+        if waited is None:  # as a deletion, so that a full database opens; it happens once
+            self._db.write(timekeeping.note_sweep, frees=True)
         first = max(0.0, interval - (waited or 0.0))
         self._periodic = Periodic(self._sweep_unattended, interval, "edgeckpt-sweep", first=first)
         self._db.engine.reclaimers.add(self)
+        self.keep_running()
 
     def stop(self) -> None:
         if self._periodic:
@@ -79,6 +79,8 @@ class Sweeper:
     def keep_running(self) -> None:
         if self._periodic:
             self._periodic.ensure_running()
+            if self.policy.ttl is not None:
+                self._db.keep_time()
 
     def reclaim(self) -> bool:
         """For the size cap, which takes expired data first."""
@@ -93,29 +95,29 @@ class Sweeper:
     def sweep(
         self, *, dry_run: bool = False, unlimited: bool = False, stop: Callable[[], bool] = bool
     ) -> SweepReport:
-        """A damaged thread is passed over, and reported by raising once the rest is done."""
+        """A thread that is damaged, or that there is no room to prune, raises at the end."""
         db = self._db
         if not dry_run:
             db.require_writable()
             removal.empty_trash(db)
         outcomes: list[_Outcome] = []
-        damage: list[CorruptionError] = []
+        failures: list[EdgeError] = []
         marks = [self._expired_to, self._trimmed_to]
-        for names in self._due(marks, damage, None if unlimited else self.policy.sweep_limit):
+        for names in self._due(marks, failures, None if unlimited else self.policy.sweep_limit):
             if stop():
                 return SweepReport()
             try:
                 outcomes += self._apply(names, dry_run)
-            except CorruptionError:
+            except (CorruptionError, StorageFullError):
                 for name in names:
                     try:
-                        outcomes += self._apply([name], dry_run)
-                    except CorruptionError as error:
-                        damage.append(error)
+                        outcomes += self._apply([name], dry_run, frugal=True)
+                    except (CorruptionError, StorageFullError) as error:
+                        failures.append(error)
         if not dry_run and (self.policy.ttl or self.policy.keep_last):
-            db.write(_note_sweep, frees=True)
-        if damage:
-            raise damage[0]
+            db.write(timekeeping.note_sweep, upkeep=True)
+        if failures:
+            raise failures[0]
         if not dry_run:
             self._expired_to, self._trimmed_to = marks
         return SweepReport(
@@ -131,32 +133,32 @@ class Sweeper:
             self.sweep(stop=lambda: self._periodic is not None and self._periodic.stopping)
 
     def _due(
-        self, marks: list[int], damage: list[CorruptionError], limit: int | None
+        self, marks: list[int], failures: list[EdgeError], limit: int | None
     ) -> Iterator[list[str]]:
         """Groups of threads that have something to lose. Moves `marks` past those that have not."""
         chosen: set[str] = set()
         if self.policy.ttl is not None:
-            expired = self._scan(marks, 0, verdicts.on_expiry, damage)
+            expired = self._scan(marks, 0, verdicts.on_expiry, failures)
             yield from _grouped(islice(expired, limit), chosen)
         if self.policy.keep_last is not None:
-            yield from _grouped(self._scan(marks, 1, verdicts.on_length, damage), chosen)
+            yield from _grouped(self._scan(marks, 1, verdicts.on_length, failures), chosen)
 
     def _scan(
         self,
         marks: list[int],
         which: int,
-        judge: Callable[[Retention, Thread, float], Verdict | None],
-        damage: list[CorruptionError],
+        judge: Callable[[Retention, Thread, Stopwatch], Verdict | None],
+        failures: list[EdgeError],
     ) -> Iterator[tuple[str, int]]:
         """Goes from the longest unused thread, until `judge` has no verdict."""
         after, settled = marks[which], True
         end = self._db.read(timeline.now).order
 
         def page(txn: Transaction) -> list[tuple[int, tuple[ThreadRecord, Verdict] | Damage]]:
-            age, found = timeline.now(txn).age, []
+            watch, found = timeline.stopwatch(txn, self.policy.clock), []
 
             def look(thread: Thread) -> tuple[ThreadRecord, Verdict] | None:
-                verdict = judge(self.policy, thread, age)
+                verdict = judge(self.policy, thread, watch)
                 return verdict and (thread.record, verdict)
 
             for listed in islice(catalog.oldest_first(txn, after), PAGE // 8):
@@ -169,7 +171,7 @@ class Sweeper:
             after = found[-1][0]
             for order, result in found:
                 if isinstance(result, Damage):
-                    damage.append(result.error)
+                    failures.append(result.error)
                     settled = False
                     continue
                 record, verdict = result
@@ -178,10 +180,13 @@ class Sweeper:
                 if verdict.needs_work:
                     yield record.name, record.checkpoints + record.hidden
 
-    def _apply(self, names: list[str], dry_run: bool) -> list[_Outcome]:
+    def _apply(self, names: list[str], dry_run: bool, *, frugal: bool = False) -> list[_Outcome]:
+        """`frugal` needs the least room. It is for one thread, whose deletion is never refused."""
         if dry_run:
             return self._db.read(partial(self._rehearse, names=names))
-        outcomes = removal.discarding(self._db, partial(self._treat, names=names))
+        deletes = frugal and self._db.read(partial(self._is_doomed, name=names[0]))
+        treat = partial(self._treat, names=names, frugal=frugal)
+        outcomes = removal.discarding(self._db, treat, upkeep=not deletes)
         for outcome in outcomes:
             if not outcome.collected:
                 outcome.bytes += removal.finish(self._db, outcome.thread)
@@ -191,27 +196,41 @@ class Sweeper:
         txn.cache = Cache()  # a reader's changes are dropped, and must leave no trace
         return self._treat(txn, names, at_once=True)
 
-    def _treat(self, txn: Transaction, names: list[str], at_once: bool = False) -> list[_Outcome]:
+    def _treat(
+        self, txn: Transaction, names: list[str], *, at_once: bool = False, frugal: bool = False
+    ) -> list[_Outcome]:
         """Judges each thread again, since it may have been written to after it was chosen."""
-        age, outcomes = timeline.now(txn).age, []
+        watch, outcomes = timeline.stopwatch(txn, self.policy.clock), []
         for name in names:
             with naming(name):
                 if thread := Thread.find(txn, name):
-                    outcomes.append(self._treat_thread(thread, age, at_once))
+                    outcomes.append(self._treat_thread(thread, watch, at_once, frugal))
         return outcomes
 
-    def _treat_thread(self, thread: Thread, age: float, at_once: bool) -> _Outcome:
+    def _is_doomed(self, txn: Transaction, name: str) -> bool:
+        with naming(name):
+            thread, watch = Thread.find(txn, name), timeline.stopwatch(txn, self.policy.clock)
+            return thread is not None and self._deletes(
+                verdicts.on_expiry(self.policy, thread, watch)
+            )
+
+    def _deletes(self, expired: Verdict | None) -> bool:
+        return expired is not None and expired.needs_work and self.policy.on_expiry == "delete"
+
+    def _treat_thread(
+        self, thread: Thread, watch: Stopwatch, at_once: bool, frugal: bool
+    ) -> _Outcome:
         record, keep = thread.record, self.policy.keep_last
         checkpoints, size = record.checkpoints, _size(thread)
-        expired = verdicts.on_expiry(self.policy, thread, age)
-        if expired and expired.needs_work and self.policy.on_expiry == "delete":
+        expired = verdicts.on_expiry(self.policy, thread, watch)
+        if self._deletes(expired):
             trash.discard(thread)
             return _Outcome(record.name, True, checkpoints, size)
         if expired and self.policy.on_expiry == "keep_latest":
             keep = 1
         if keep is not None:
             hide.keep_last(thread, keep)
-        collected = not record.hidden or collect.collect(thread)
+        collected = not record.hidden or collect.collect(thread, frugal=frugal)
         while at_once and not collected:
             collected = collect.collect(thread)
         freed = max(0, size - thread.disk_bytes())
@@ -239,14 +258,3 @@ def _size(thread: Thread) -> int:
         return thread.disk_bytes()
     except CorruptionError:
         return 0
-
-
-def _since_last_sweep(txn: Transaction) -> float | None:
-    row = txn.get(CATALOG, _LAST_SWEEP)
-    return None if row is None else timeline.now(txn).age - keys.unpack(row)
-
-
-def _note_sweep(txn: Transaction) -> None:
-    moment = timeline.now(txn)
-    timeline.record(txn, moment)  # or a quiet device would lose this uptime at its next boot
-    txn.put(CATALOG, _LAST_SWEEP, keys.pack(moment.age))

@@ -1,4 +1,4 @@
-"""What a retention policy has against a thread, given the database's age."""
+"""What a retention policy has against a thread, given the time."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from edgeckpt.checkpoints.records import POINTER
 from edgeckpt.checkpoints.status import status_at
 from edgeckpt.retention.collect import GRACE
 from edgeckpt.retention.policy import Retention
+from edgeckpt.timeline import Stopwatch
 
 
 class Verdict(NamedTuple):
@@ -15,18 +16,23 @@ class Verdict(NamedTuple):
     settled: bool  # after that work, it needs no other look until it is written to
 
 
-def on_expiry(policy: Retention, thread: Thread, age: float) -> Verdict | None:
+def on_expiry(policy: Retention, thread: Thread, watch: Stopwatch) -> Verdict | None:
     """None if it has not expired."""
-    unused = age - thread.record.age
+    unused, settled = watch.since(thread.record.age), _is_past_grace(thread, watch)
     if policy.ttl is None or unused < policy.ttl.total_seconds():
         return None
     if policy.on_expiry == "keep_latest":
-        return Verdict(_has_more_than(thread, 1), unused >= GRACE)
-    return Verdict(unused >= GRACE or not _may_be_running_on_history(thread), unused >= GRACE)
+        return Verdict(_has_more_than(thread, 1), settled)
+    return Verdict(unused >= GRACE or not _may_be_running_on_history(thread), settled)
 
 
-def on_length(policy: Retention, thread: Thread, age: float) -> Verdict:
-    return Verdict(_has_more_than(thread, policy.keep_last or 0), age - thread.record.age >= GRACE)
+def on_length(policy: Retention, thread: Thread, watch: Stopwatch) -> Verdict:
+    return Verdict(_has_more_than(thread, policy.keep_last or 0), _is_past_grace(thread, watch))
+
+
+def _is_past_grace(thread: Thread, watch: Stopwatch) -> bool:
+    """By the age alone, which is what a collection spares checkpoints by."""
+    return watch.age - thread.record.age >= GRACE
 
 
 def _has_more_than(thread: Thread, count: int) -> bool:

@@ -38,6 +38,7 @@ from edgeckpt.store.sweeper import Sweeper
 from edgeckpt.store.ttl import Lifetimes, checked_config, minutes
 from edgeckpt.store.update import ROUNDS, Round, Value, contended
 from edgeckpt.store.view import StoreView
+from edgeckpt.timeline import ClockName, require_clock
 
 Fields = Literal[False] | list[str] | None
 
@@ -56,19 +57,23 @@ class EdgeStore(Resource, BaseStore):
         serde: SerializerProtocol | None = None,
         flush_interval: float = 0.0,
         readonly: bool = False,
+        clock: ClockName = "uptime",
     ) -> None:
         path = absolute(path)
+        require_clock(clock)
         self._index = None if index is None else Index(index, path)
         self.ttl_config = checked_config(ttl, path)
         cipher = cipher_of(serde)
         self._serializer = Serializer(serde or JsonPlusSerializer(), path, cipher)
         self._db = Database(path, cipher=cipher, flush_interval=flush_interval, readonly=readonly)
-        self._lifetimes = Lifetimes(self._db)
+        self._lifetimes = Lifetimes(self._db, clock)
         self._sweeper = Sweeper(self._lifetimes)
         try:
             stored = self._index and self._db.read(reading.dimensions)
             if self._index and stored and stored != self._index.dims:
                 raise other_dimensions(path, stored, self._index.dims)
+            if self._db.read(reading.has_ttl):
+                self._db.keep_time()
             if self._ttl.get("sweep_interval_minutes") and not readonly:
                 self.start_ttl_sweeper()
         except BaseException:
@@ -142,6 +147,8 @@ class EdgeStore(Resource, BaseStore):
         if batch.writes:
             self._db.require_writable()
             self._sweeper.resume_after_fork()
+            if any(write and write.ttl is not None for write in batch.writes.values()):
+                self._db.keep_time()
         return batch
 
     def _reader(self, txn: Transaction) -> Reader:

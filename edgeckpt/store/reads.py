@@ -38,7 +38,7 @@ def _dates(row: Row) -> tuple[datetime, datetime]:
 class Reader:
     """Takes operations that have been checked."""
 
-    __slots__ = ("_age", "_lifetimes", "_omit_expired", "_serializer", "_txn")
+    __slots__ = ("_lifetimes", "_omit_expired", "_serializer", "_txn", "_watch")
 
     def __init__(
         self, txn: Transaction, serializer: Serializer, lifetimes: Lifetimes, omit_expired: bool
@@ -47,7 +47,7 @@ class Reader:
         self._serializer = serializer
         self._lifetimes = lifetimes
         self._omit_expired = omit_expired
-        self._age: float | None = None
+        self._watch: timeline.Stopwatch | None = None
 
     def find(self, namespace: Namespace, key: str) -> Row | None:
         row = reading.find(self._txn, layout.stem_of(namespace), key)
@@ -115,7 +115,7 @@ class Reader:
             self._lifetimes.refresh(row, self._now())
         return value
 
-    def _now(self) -> float:
-        if self._age is None:
-            self._age = timeline.now(self._txn).age
-        return self._age
+    def _now(self) -> timeline.Stopwatch:
+        if self._watch is None:
+            self._watch = timeline.stopwatch(self._txn, self._lifetimes.clock)
+        return self._watch

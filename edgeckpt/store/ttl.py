@@ -18,11 +18,13 @@ from langgraph.store.base import TTLConfig
 from edgeckpt import timeline
 from edgeckpt.database import Database
 from edgeckpt.engine.transaction import Transaction
-from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.errors import EdgeError, InputError, StorageFullError
 from edgeckpt.items import layout, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import Row
+from edgeckpt.retention import timekeeping
 from edgeckpt.retention.items import remove_in_steps
+from edgeckpt.timeline import Stopwatch
 
 logger = logging.getLogger("edgeckpt")
 
@@ -30,7 +32,6 @@ logger = logging.getLogger("edgeckpt")
 _SOONEST, _LATEST = 0.1, 60.0
 _MOST_PENDING = 10_000
 _STEP = 256  # items changed in one commit
-_RECORD_AGE_EVERY = 900.0  # seconds; what a reboot can add to an item's life while sweeps run
 
 
 def minutes(value: object, name: str, path: str) -> float | None:
@@ -58,8 +59,8 @@ def checked_config(config: TTLConfig | None, path: str) -> TTLConfig | None:
 class Lifetimes:
     """A read's refresh holds here at once, and is stored later, many in one commit."""
 
-    def __init__(self, db: Database) -> None:
-        self._db = db
+    def __init__(self, db: Database, clock: timeline.ClockName) -> None:
+        self._db, self.clock = db, clock
         self._recorded_age = -math.inf
         self._start_afresh()
         _instances.add(self)
@@ -71,29 +72,30 @@ class Lifetimes:
         self._timer: threading.Timer | None = None
         self._due = math.inf
 
-    def _is_expired(self, row: Row, age: float) -> bool:
+    def _is_expired(self, row: Row, watch: Stopwatch) -> bool:
         if row.expires is None:
             return False
-        now = layout.milliseconds(age)
-        return row.expires <= now and self._pending.get(row.address, 0) <= now
+        expires = max(row.expires, self._pending.get(row.address, 0))
+        return _life_left(expires, row.ttl, watch) <= 0
 
-    def hides(self, row: Row, age: float) -> bool:
+    def hides(self, row: Row, watch: Stopwatch) -> bool:
         """For a read that omits what has expired."""
-        if not self._is_expired(row, age):
+        if not self._is_expired(row, watch):
             return False
-        if (row.expires or 0) > self._recorded_age * 1000 and not self._db.readonly:
+        recorded = watch._replace(age=self._recorded_age)
+        if not self._db.readonly and not self._is_expired(row, recorded):
             with self._lock:
-                self._hidden_at = max(self._hidden_at, age)
+                self._hidden_at = max(self._hidden_at, watch.age)
                 self._store_within(_LATEST)
         return True
 
-    def refresh(self, row: Row, age: float) -> None:
+    def refresh(self, row: Row, watch: Stopwatch) -> None:
         if row.ttl is None or row.expires is None or self._db.readonly:
             return
         with self._lock:
-            self._pending[row.address] = layout.milliseconds(age + row.ttl * 60)
+            self._pending[row.address] = layout.milliseconds(watch.age + row.ttl * 60)
             crowded = len(self._pending) >= _MOST_PENDING
-            self._store_within(0 if crowded else (row.expires / 1000 - age) / 2)
+            self._store_within(0 if crowded else _life_left(row.expires, row.ttl, watch) / 2)
 
     def _store_within(self, seconds: float) -> None:
         seconds = max(_SOONEST, min(seconds, _LATEST))
@@ -118,24 +120,23 @@ class Lifetimes:
             refreshes = list(self._pending.items())
         for start in range(0, len(refreshes), _STEP):
             step = refreshes[start : start + _STEP]
-            # It takes no room, and a full disk must not make what is in use expire.
-            self._db.write(partial(_extend, step), frees=True)
+            self._store(step)
             with self._lock:
                 for address, expires in step:
                     if self._pending.get(address) == expires:
                         del self._pending[address]
         if self._hidden_at > self._recorded_age:
-            self._record_age()
+            self._recorded_age = self._db.write(timekeeping.record_now, upkeep=True)
 
-    def _record_age(self) -> None:
-        """Time counts across a reboot only as far as it was recorded."""
-
-        def record(txn: Transaction) -> float:
-            moment = timeline.now(txn)
-            timeline.record(txn, moment)
-            return moment.age
-
-        self._recorded_age = self._db.write(record, frees=True)
+    def _store(self, refreshes: list[tuple[bytes, int]]) -> None:
+        """They take next to no room, and a full disk must not make what is in use expire."""
+        try:
+            self._db.write(partial(_extend, refreshes), upkeep=True)
+        except StorageFullError:
+            if len(refreshes) == 1:
+                raise
+            self._store(refreshes[: len(refreshes) // 2])
+            self._store(refreshes[len(refreshes) // 2 :])
 
     def flush_or_log(self) -> None:
         try:
@@ -148,23 +149,43 @@ class Lifetimes:
 
     def sweep(self, stopping: Callable[[], bool] = bool) -> int:
         self._db.require_writable()
-        removed = remove_in_steps(
-            self._db, lambda txn, limit: 0 if stopping() else self._remove_expired(txn, limit)
-        )
-        age = self._db.read(lambda txn: any(reading.by_expiry(txn)) and timeline.now(txn).age)
-        if age and age - self._recorded_age >= _RECORD_AGE_EVERY:
-            self._record_age()
+        removed, last = 0, None
+        while not stopping():
+            due, last = self._db.read(partial(self._expired_page, after=last))
+            if due:
+                removed += remove_in_steps(self._db, partial(self._remove_expired, due))
+            if last is None:
+                break
+        timekeeping.on_tick(self._db.engine)
         return removed
 
-    def _remove_expired(self, txn: Transaction, limit: int) -> int:
-        age = timeline.now(txn).age
-        now = layout.milliseconds(age)
-        due = takewhile(lambda row: (row.expires or 0) <= now, reading.by_expiry(txn))
-        rows = list(islice((row for row in due if self._is_expired(row, age)), limit))
+    def _expired_page(self, txn: Transaction, after: Row | None) -> tuple[list[Row], Row | None]:
+        """The expired items among the next few, and the last of those few if more may follow."""
+        watch = timeline.stopwatch(txn, self.clock)
+        # Downtime brings each expiry forward by a different amount, and none by more than this.
+        latest = layout.milliseconds(watch.age + watch.downtime.since(-math.inf))
+        candidates = takewhile(
+            lambda row: (row.expires or 0) <= latest, reading.by_expiry(txn, after)
+        )
+        rows = list(islice(candidates, _STEP))
+        due = [row for row in rows if self._is_expired(row, watch)]
+        return due, rows[-1] if len(rows) == _STEP else None
+
+    def _remove_expired(self, due: list[Row], txn: Transaction, limit: int) -> int:
+        """Judges each again, since it may have been put or refreshed meanwhile."""
+        watch = timeline.stopwatch(txn, self.clock)
+        current = (reading.row_if_any(txn, row.stem, row.order) for row in due)
+        rows = list(islice((row for row in current if row and self._is_expired(row, watch)), limit))
         with Editor(txn) as editor:
             for row in rows:
                 editor.remove(row)
         return len(rows)
+
+
+def _life_left(expires: int, ttl: float | None, watch: Stopwatch) -> float:
+    """In seconds. An item was last put or refreshed one `ttl` before it `expires`."""
+    downtime = watch.downtime.since(expires / 1000 - (ttl or 0) * 60)
+    return (expires - layout.milliseconds(watch.age + downtime)) / 1000
 
 
 def _extend(refreshes: list[tuple[bytes, int]], txn: Transaction) -> None:

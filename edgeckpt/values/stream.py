@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
 from edgeckpt import keys
+from edgeckpt.codec import Packed
 from edgeckpt.engine.tables import BLOCKS
 from edgeckpt.engine.transaction import Transaction
 
@@ -16,6 +17,7 @@ FRAGMENT = 8112  # with its framing, even one that does not compress fits in two
 BLOCK = 16 * FRAGMENT  # the addresses of a block; those that it closes without using are skipped
 USUAL_BLOCK = 8 * FRAGMENT  # a block closes with the append that takes it this far
 _LONG_APPEND = 4 * FRAGMENT  # closes its last block at once, rather than write those bytes twice
+_SLACK = 0.25  # of a block or a fragment, that may be dead before it is rewritten
 _UNITS_HELD = 48  # decompressed blocks that one transaction keeps at hand
 
 Span = tuple[int, int]  # address, length
@@ -88,18 +90,19 @@ class Stream:
         rows = (self._txn.get_packed(BLOCKS, self._key(start)) for start in self._open_fragments())
         return self.closed_bytes + sum(len(row or b"") for row in rows)
 
-    def keep_only(self, spans: Iterable[Span], *, slack: float, budget: int) -> tuple[int, bool]:
+    def keep_only(self, spans: Iterable[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:
         """Drop the bytes outside `spans`. Returns the budget left, and whether it was enough.
 
-        It closes the open block, and rewrites each of which more than the share `slack` is dead.
-        No more of that begins once it has taken `budget` bytes on disk.
+        No rewriting begins once it has taken `budget` bytes on disk. `thorough` leaves not one
+        dead byte. Otherwise only what is worth it is rewritten, and no row is added or grows,
+        since that could take more pages than the dead bytes did.
         """
         just_closed = None
-        if self.end % BLOCK and budget > 0:
+        if thorough and self.end % BLOCK and budget > 0:
             just_closed = self.end - self.end % BLOCK
             self._close_block(memoryview(b""))
-        live = _by_block(spans)
-        enough = not self.end % BLOCK
+        live, enough = _by_block(spans), not (thorough and self.end % BLOCK)
+        share = 1 if thorough else 1 - _SLACK
         self.closed_bytes = 0
         for start, size in self._closed_blocks():
             wanted = live.get(start)
@@ -107,17 +110,40 @@ class Stream:
                 self._txn.delete(BLOCKS, self._key(start))
                 continue
             needed = sum(length for _, length in wanted)
-            if needed < BLOCK * (1 - slack):
-                held = sum(len(data) for _, data in self._unit(start))
-                if needed < held * (1 - slack):
-                    if budget > 0 or start == just_closed:
-                        size = self._put_block(start, [(s[0], self.read(s)) for s in wanted])
-                        budget -= size
-                    else:
-                        enough = False
+            if needed < BLOCK * share and needed < self._held(start) * share:
+                if budget > 0 or start == just_closed:
+                    packed = self._packed([(span[0], self.read(span)) for span in wanted])
+                    if thorough or len(packed) < size:
+                        self._txn.put(BLOCKS, self._key(start), packed)
+                        budget, size = budget - len(packed), len(packed)
+                else:
+                    enough = False
             self.closed_bytes += size
+        for start in self._open_fragments():
+            if packed_fragment := self._blanked(start, live.get(start - start % BLOCK, ())):
+                if budget > 0:
+                    self._txn.put(BLOCKS, self._key(start), packed_fragment)
+                    budget -= len(packed_fragment)
+                else:
+                    enough = False
         self._units.clear()
         return budget, enough
+
+    def _blanked(self, start: int, wanted: Iterable[Span]) -> Packed | None:
+        """A fragment can have no holes. This one has zeros for dead bytes, if that saves enough."""
+        content = self._unit(start)[0][1]
+        kept = bytearray(len(content))
+        for address, length in wanted:
+            part = slice(max(0, address - start), max(0, address + length - start))
+            kept[part] = content[part]
+        if kept == content:
+            return None
+        packed = self._txn.codec.pack(keys.number(start) + kept)
+        stored = self._txn.get_packed(BLOCKS, self._key(start)) or b""
+        return packed if len(packed) < len(stored) * (1 - _SLACK) else None
+
+    def _held(self, start: int) -> int:
+        return sum(len(data) for _, data in self._unit(start))
 
     def _extend_fragment(self, data: memoryview) -> None:
         start = self.end - self.end % FRAGMENT
@@ -134,12 +160,12 @@ class Stream:
             self._txn.delete(BLOCKS, self._key(fragment))
             self._units.pop(fragment, None)
         self.end = start + BLOCK
-        self.closed_bytes += self._put_block(start, [(start, content)])
-
-    def _put_block(self, start: int, segments: Sequence[Segment]) -> int:
-        packed = self._txn.codec.pack(keys.pack(segments))
+        packed = self._packed([(start, content)])
         self._txn.put(BLOCKS, self._key(start), packed)
-        return len(packed)
+        self.closed_bytes += len(packed)
+
+    def _packed(self, segments: Sequence[Segment]) -> Packed:
+        return self._txn.codec.pack(keys.pack(segments))
 
     def _open_fragments(self) -> range:
         return range(self.end - self.end % BLOCK, self.end, FRAGMENT)

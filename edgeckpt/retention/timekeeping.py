@@ -1,0 +1,83 @@
+"""Recording the database's age when nothing else writes. A reboot loses what was not recorded."""
+
+import logging
+
+from edgeckpt import keys, timeline
+from edgeckpt.engine.commit import Purpose
+from edgeckpt.engine.engine import Engine
+from edgeckpt.engine.tables import CATALOG
+from edgeckpt.engine.transaction import Transaction
+from edgeckpt.engine.writer import Call
+from edgeckpt.errors import EdgeError
+from edgeckpt.items import reading
+
+logger = logging.getLogger("edgeckpt")
+
+TICK = 60.0  # seconds
+_LONGEST_UNRECORDED = 900.0
+_LAST_SWEEP = b"!swept"
+
+
+def on_tick(engine: Engine) -> None:
+    """The longer it has been open, the rarer the records: a power cut loses a tenth at most."""
+
+    def is_due(txn: Transaction) -> bool:
+        seconds = min(max(TICK / 2, _open_for(txn) / 10), _LONGEST_UNRECORDED)
+        return _has_expiry(txn) and _is_unrecorded(txn, seconds)
+
+    if engine.read(is_due):
+        _record(engine)
+
+
+def on_close(engine: Engine) -> None:
+    """A failure only makes things expire later, so it does not fail the closing."""
+
+    def is_due(txn: Transaction) -> bool:
+        # Where nothing expires yet, a brief look is not worth a commit.
+        return _is_unrecorded(txn, 1.0) and (_open_for(txn) >= TICK or _has_expiry(txn))
+
+    try:
+        due = engine.env.writable and engine.read(is_due)
+    except EdgeError:  # damaged or replaced, which each call that needs it has been told
+        return
+    try:
+        if due:
+            _record(engine)
+    except EdgeError as error:
+        logger.warning("could not record the database's age: %s", error)
+
+
+def since_last_sweep(txn: Transaction, clock: timeline.ClockName) -> float | None:
+    row = txn.get(CATALOG, _LAST_SWEEP)
+    return None if row is None else timeline.stopwatch(txn, clock).since(keys.unpack(row))
+
+
+def note_sweep(txn: Transaction) -> None:
+    txn.put(CATALOG, _LAST_SWEEP, keys.pack(record_now(txn)))
+
+
+def record_now(txn: Transaction) -> float:
+    moment = timeline.now(txn)
+    timeline.record(txn, moment)
+    return moment.age
+
+
+def _record(engine: Engine) -> None:
+    """A process that is writing records the age itself, and may keep the lock for long."""
+    if not engine.writer.lock.is_held_elsewhere():
+        engine.write(Call(record_now, purpose=Purpose.UPKEEP))
+
+
+def _is_unrecorded(txn: Transaction, seconds: float) -> bool:
+    last, now = timeline.recorded(txn), timeline.now(txn)
+    return last is not None and (now.age - last.age >= seconds or timeline.has_jumped(last, now))
+
+
+def _open_for(txn: Transaction) -> float:
+    now = timeline.now(txn)
+    return now.uptime - (txn.opened_at.uptime if txn.opened_at.boot == now.boot else 0.0)
+
+
+def _has_expiry(txn: Transaction) -> bool:
+    """Whether a saver with a policy has had it open, or an item has a TTL."""
+    return txn.get(CATALOG, _LAST_SWEEP) is not None or reading.has_ttl(txn)

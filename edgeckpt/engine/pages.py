@@ -53,7 +53,8 @@ class Page:
     their keys. A branch's first node has none, so each key starts the child after it.
 
     `whole` says that these are all the nodes and fill the page as LMDB would have, so that LMDB
-    can read and change it. `stamp` is the number of the commit that wrote it.
+    can read and change it. `stamp` is the number of the commit that wrote it, and `used` the
+    bytes that its nodes take.
     """
 
     __slots__ = (
@@ -65,6 +66,7 @@ class Page:
         "number",
         "ordered",
         "stamp",
+        "used",
         "whole",
     )
 
@@ -93,7 +95,7 @@ class Page:
             if end <= _BODY and key_size <= _MAX_KEY and offset not in nodes:
                 nodes[offset] = body[offset + 8 : offset + 8 + key_size]
                 used += end - offset
-        self.nodes = list(nodes)
+        self.nodes, self.used = list(nodes), used + 2 * len(nodes)
         self.keys = list(nodes.values())[0 if leaf else 1 :]
         self.ordered = all(map(lt, self.keys, self.keys[1:]))
         self.whole = (

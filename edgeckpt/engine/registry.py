@@ -9,7 +9,7 @@ import os
 import sys
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 from edgeckpt.codec import Cipher, Codec
@@ -106,6 +106,8 @@ def _before_fork() -> None:
             logger.exception("could not flush before a fork; the next call will try again")
     for engine in _users:
         _paused.enter_context(engine.env.quiet())
+        with suppress(EdgeError):  # it remembers, and tells the next call on either side
+            engine.env.require_in_place()
         engine.env.unmap()
 
 

@@ -47,14 +47,16 @@ def _window_from(walker: Walker, table: Table, last: Leaf, budget: int) -> Windo
         page = leaf.page
         if page is None or not leaf.sound:
             break
-        for key, node in zip(reversed(page.keys), reversed(page.nodes), strict=True):
-            extent = page.extents.get(node)
-            stays = extent is not None and (table.linked or extent.pages > _LONGEST_ROW)
-            if stays or pages >= budget:
-                return _window(low, high, pages, size)
-            pages += extent.pages if extent else 0
-            size += _NODE + len(key) + (extent.size if extent else len(page.inline_value(node)))
-            low = key
+        if not page.extents:
+            size += page.used
+        else:  # its long rows may take far more than the budget
+            for key, node in zip(reversed(page.keys), reversed(page.nodes), strict=True):
+                extent = page.extents.get(node)
+                if pages >= budget or (extent and (table.linked or extent.pages > _LONGEST_ROW)):
+                    return _window(low, high, pages, size)
+                pages += extent.pages if extent else 0
+                size += _NODE + len(key) + (extent.size if extent else len(page.inline_value(node)))
+                low = key
         low, pages = leaf.low, pages + 1
         # Emptying a branch's first leaf draws rows in from its right, so that may only be first.
         leaf = None if leaf.is_first else walker.before(leaf)

@@ -47,8 +47,11 @@ class Splicer:
         while index < len(changes):
             key, payload = changes[index]
             found = self._seek(key)
-            if payload is None:
-                index = self._delete(changes, index) if found == key else index + 1
+            if payload is None and found == key:
+                index = self._delete(changes, index)
+            elif payload is None:
+                self._sound_neighbours(key)  # or the row may be there, and LMDB was misled
+                index += 1
             elif found == key:
                 self._overwrite(payload)
                 index += 1
@@ -59,8 +62,11 @@ class Splicer:
         old = self._current()
         link = old.link
         if link is None:
-            link = self._confirmed_link(old, self._next_key())
-        self._put(old.key, payload, BROKEN if link is None else link)
+            link = self._confirmed_link(old, following := self._next_key())
+            self._seek(old.key)
+            if link is None or not self._is_keyed(old):  # then another row may be lost here
+                link = _in_doubt(old.key, payload, following)
+        self._put(old.key, payload, link)
 
     def _delete(self, changes: Sequence[Change], index: int) -> int:
         """Delete a run of adjacent rows. Returns the index of the first change after it."""
@@ -111,6 +117,18 @@ class Splicer:
 
     def _insert_beside_damage(self, key: bytes, payload: bytes) -> None:
         """A row is missing from this gap, or has a damaged key. It may belong after the new one."""
+        before, after = self._sound_neighbours(key)
+        if before and before.link is not None and leaves(before.link, before.key, key):
+            link = (
+                before.link
+            )  # that row is further off than the new one, which takes the link over
+            self._relink(before, link, link_to(before.key, key))
+        else:
+            link = _in_doubt(key, payload, after)
+        self._put(key, payload, link)
+
+    def _sound_neighbours(self, key: bytes) -> tuple[_Row | None, bytes]:
+        """The nearest sound row before the place of a key that is not found, and key after it."""
         after = self._seek(key)
         while after != END and self._current().link is None:
             after = self._next_key()
@@ -118,16 +136,7 @@ class Splicer:
         while before and before.link is None:
             before = self._step_back(before.key)
         self._require_between(before.key if before else SENTINEL, key, after)
-        if before and before.link is not None and leaves(before.link, before.key, key):
-            link = (
-                before.link
-            )  # that row is further off than the new one, which takes the link over
-            self._relink(before, link, link_to(before.key, key))
-        elif after == END and not payload:
-            link = link_to(key, END)  # a new thread's first row, so no lost row had a higher key
-        else:
-            link = BROKEN
-        self._put(key, payload, link)
+        return before, after
 
     def _confirmed_link(self, row: _Row, following: bytes) -> int | None:
         """A damaged row's link counts if it names the next key, or its checksum says it did."""
@@ -175,3 +184,8 @@ class Splicer:
     def _current(self) -> _Row:
         key, stored = map(bytes, self._cursor.item())
         return _Row(key, stored, checked_link(self._table, key, stored))
+
+
+def _in_doubt(key: bytes, payload: bytes, following: bytes) -> int:
+    """An empty row at the end of a table is a new thread's first, so no lost key is above it."""
+    return link_to(key, END) if following == END and not payload else BROKEN

@@ -15,7 +15,7 @@ from ormsgpack import OPT_NON_STR_KEYS, unpackb
 from edgeckpt.errors import InputError
 from edgeckpt.langgraph_names import ExtHook, dumps_unchanged, stock_ext_hook
 from edgeckpt.limits import MAX_VALUE_BYTES
-from edgeckpt.serde import selfcheck, stock
+from edgeckpt.serde import memory, selfcheck, stock
 
 __all__ = ["dumps", "loads"]
 
@@ -32,6 +32,8 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     kind = type(value)
     if kind is str and len(value) > MAX_VALUE_BYTES:
         raise _too_large(len(value))
+    if kind not in _SCALARS or (kind is str and len(value) > _TINY_BYTES):
+        memory.require_for_packing(value)
     try:
         if kind in _SCALARS or not dumps_unchanged(serde) or (shortcuts := _shortcuts()) is None:
             type_, data = serde.dumps_typed(value)
@@ -39,6 +41,8 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
             type_, data = shortcuts.dumps(serde, value)
         else:
             type_, data = _bounded_dumps()(serde, value)
+    except MemoryError:
+        raise  # no fault of the value
     except stock.NestingError as error:
         raise InputError(
             f"cannot serialize a value of type {kind.__name__}: {error}, "
@@ -56,6 +60,8 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
 
 def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> Any:
     """Return fresh objects equal to `serde.loads_typed((type_, data))`, with no tie to `data`."""
+    if len(data) > _TINY_BYTES and type_ == "msgpack":
+        memory.require_for_unpacking(len(data))
     if (
         len(data) > _TINY_BYTES
         and type_ == "msgpack"

@@ -1,0 +1,43 @@
+"""Keeping ormsgpack from a failed allocation, on which it aborts the process.
+
+An allocation fails only under a limit on the process's memory. Without one nothing is checked,
+since measuring a value takes longer than serializing it.
+"""
+
+import gc
+import resource
+import sys
+from types import FunctionType, ModuleType
+
+_SMALL = 1 << 18  # bytes that are not worth a check
+_PEAK = 4  # times a value's size: a buffer that doubles, and a copy for the object around it
+
+
+def is_limited() -> bool:
+    address_space, data = resource.RLIMIT_AS, resource.RLIMIT_DATA
+    unlimited = resource.RLIM_INFINITY
+    return not resource.getrlimit(address_space)[0] == resource.getrlimit(data)[0] == unlimited
+
+
+def require_for_packing(value: object) -> None:
+    """Raise `MemoryError` unless there is room to serialize `value`."""
+    if is_limited() and (size := _footprint(value)) > _SMALL:
+        bytes(_PEAK * size)
+
+
+def require_for_unpacking(size: int) -> None:
+    if size > _SMALL and is_limited():
+        bytes(_PEAK * size)
+
+
+def _footprint(value: object) -> int:
+    size, seen, pending = 0, set(), [value]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, str | bytes):  # packed as often as it occurs
+            size += sys.getsizeof(item)
+        elif id(item) not in seen and not isinstance(item, type | ModuleType | FunctionType):
+            seen.add(id(item))
+            size += sys.getsizeof(item)
+            pending += gc.get_referents(item)
+    return size

@@ -1,0 +1,63 @@
+"""A large value with too little memory left is an error, and never a crash."""
+
+import random
+import resource
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+from edgeckpt import EdgeError, EdgeSaver, EdgeStore
+from tests.faults.children import in_child
+from tests.faults.conftest import campaign, count
+from tests.graphs import put, state_of
+
+SIZE = 100_000_000  # more than malloc has set aside for a thread
+SHAPES = {
+    "bytes": lambda data: data,
+    "text": lambda data: data[: SIZE // 2].hex(),
+    "list": lambda data: [data[at : at + 4000] for at in range(0, SIZE, 4000)],
+}
+
+
+def attempt(path, shape, call, spare):
+    value = {"big": SHAPES[shape](random.Random(0).randbytes(SIZE))}
+    with EdgeSaver(path) as saver, EdgeStore(path) as store:
+        put(saver, "small", {"n": 1})
+        if call in ("get", "copy", "backup"):
+            put(saver, "big", value)
+            saver._db.engine.writer.cache.budget = 0
+        calls = {
+            "put": lambda: put(saver, "big", value),
+            "store": lambda: store.put(("notes",), "big", value),
+            "get": lambda: state_of(saver, "big"),
+            "copy": lambda: saver.copy_thread("big", "copy"),
+            "backup": lambda: saver.backup(path / "backup"),
+        }
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
+        worked = False
+        with suppress(MemoryError, EdgeError):
+            worked = calls[call]() or True
+        resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
+        assert state_of(saver, put(saver, "after", {"n": 2})) == {"n": 2}
+        if call == "put":
+            assert state_of(saver, "big") == (value if worked else None)
+    return bool(worked)
+
+
+CASES = [(shape, call) for shape in SHAPES for call in ("put", "store", "get", "copy", "backup")]
+
+
+@campaign
+@pytest.mark.parametrize(("shape", "call"), count(quick=CASES[::5], full=CASES))
+def test_a_call_works_or_raises(tmp_path, shape, call):
+    if not Path("/proc/self/statm").exists():
+        pytest.skip("it needs Linux's /proc")
+    worked = []
+    for share in count(quick=[0.7], full=[0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20]):
+        worked.append(in_child(attempt, tmp_path / "db", shape, call, int(share * SIZE)))
+        shutil.rmtree(tmp_path / "db")
+    assert call == "backup" or not worked[0]
+    assert worked[-1] or len(worked) == 1

@@ -1,0 +1,124 @@
+"""A directory that is removed, swapped or overwritten under a live saver is an error."""
+
+import os
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from edgeckpt import EdgeError, EdgeSaver, EdgeStore
+from edgeckpt.engine import files
+from tests.faults.children import Child, in_child
+from tests.graphs import put, state_of
+
+OLD, RESTORED = {"text": "x" * 500}, {"text": "y" * 500}
+
+
+def swap(path, backup):
+    path.rename(path.with_name("aside"))
+    backup.rename(path)
+
+
+def remove_and_restore(path, backup):
+    shutil.rmtree(path)
+    shutil.copytree(backup, path)
+
+
+WAYS = {
+    "swapped": swap,
+    "removed": lambda path, backup: shutil.rmtree(path),
+    "removed and restored": remove_and_restore,
+    "file replaced": lambda path, backup: (backup / "data.mdb").rename(path / "data.mdb"),
+    "file overwritten": lambda path, backup: shutil.copy(backup / "data.mdb", path),
+}
+
+
+@pytest.fixture
+def backup(tmp_path):
+    with EdgeSaver(tmp_path / "backup") as saver:
+        put(saver, "restored", RESTORED)
+    return tmp_path / "backup"
+
+
+@pytest.fixture(params=[0, 60], ids=["durable", "deferred"])
+def live(request, tmp_path):
+    saver = EdgeSaver(tmp_path / "db", flush_interval=request.param)
+    for _ in range(3):
+        put(saver, "old", OLD)
+        saver.flush()
+    yield saver
+    with suppress(EdgeError):
+        saver.close()
+
+
+def refused():
+    return pytest.raises(EdgeError, match=r"(replaced|overwritten) while")
+
+
+def assert_all_is_refused(saver):
+    for call in (
+        lambda: state_of(saver, "restored"),
+        lambda: put(saver, "old", {"n": 1}),
+        lambda: saver.delete_thread("restored"),
+        saver.compact,
+    ):
+        with refused():
+            call()
+
+
+@pytest.mark.parametrize("fork", [False, True])
+@pytest.mark.parametrize("way", WAYS)
+def test_every_call_raises_and_the_new_files_are_left_alone(tmp_path, live, backup, way, fork):
+    path, expected = tmp_path / "db", (backup / "data.mdb").read_bytes()
+    with EdgeStore(path) as store:
+        WAYS[way](path, backup)
+        if fork:
+            in_child(assert_all_is_refused, live)
+        assert_all_is_refused(live)
+        with refused():
+            store.put(("notes",), "key", {})
+    live.close()
+    if way == "removed":
+        assert not path.exists()
+    else:
+        assert (path / "data.mdb").read_bytes() == expected
+        with EdgeSaver(path) as saver:
+            assert state_of(saver, "restored") == RESTORED
+
+
+def test_calls_that_were_pending_are_reported_and_stay_with_their_file(tmp_path, backup):
+    saver = EdgeSaver(tmp_path / "db", flush_interval=60)
+    put(saver, "pending", OLD)
+    swap(tmp_path / "db", backup)
+    for call in (saver.flush, saver.close):
+        with refused():
+            call()
+    with EdgeSaver(tmp_path / "aside") as moved:
+        assert state_of(moved, "pending") == OLD
+
+
+def test_a_swap_during_a_compaction_is_not_overwritten(tmp_path, live, backup, monkeypatch):
+    def write_and_swap(*arguments):
+        write_draft(*arguments)
+        (backup / "data.mdb").rename(tmp_path / "db/data.mdb")
+
+    write_draft, expected = files.write_draft, (backup / "data.mdb").read_bytes()
+    monkeypatch.setattr(files, "write_draft", write_and_swap)
+    with refused():
+        live.compact()
+    assert (tmp_path / "db/data.mdb").read_bytes() == expected
+
+
+def test_a_backup_still_rescues_a_removed_database(tmp_path, live):
+    shutil.rmtree(tmp_path / "db")
+    live.backup(tmp_path / "rescued")
+    with EdgeSaver(tmp_path / "rescued") as saver:
+        assert state_of(saver, "old") == OLD
+
+
+def test_a_compaction_by_the_parent_is_no_swap_to_an_idle_child(live):
+    theirs, ours = os.pipe()
+    child = Child(lambda: os.read(theirs, 1) and state_of(live, put(live, "child", OLD)))
+    live.compact()
+    os.write(ours, b"!")
+    assert child.result() == OLD

@@ -18,7 +18,7 @@ from edgeckpt.errors import InputError
 ClockName = Literal["uptime", "calendar"]
 
 _KEY, _DOWNTIME_KEY = b"!time", b"!downtime"
-_EARLIEST_DATE = 1_704_067_200  # 2024. A clock that shows less has not been set
+_EARLIEST_DATE = 1_735_689_600  # 2025. A clock that shows less has not been set
 _DRIFT = 60.0  # seconds by which the date may wander from the uptime without having jumped
 _SHORTEST_BOOT = 0.1  # so that what comes before a reboot is older than what comes after
 _MOST_GAPS = 48

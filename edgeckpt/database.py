@@ -96,14 +96,12 @@ class Database:
                 raise
         return attempt()
 
-    async def awrite(
-        self, function: Callable[[Transaction], T], *, frees: bool = False, patient: bool = False
-    ) -> T:
-        call = self._call(function, Purpose.of(frees), patient)
+    async def awrite(self, function: Callable[[Transaction], T], *, patient: bool = False) -> T:
+        call = self._call(function, Purpose.WRITE, patient)
         try:
             return await self._engine.awrite(call)  # type: ignore[no-any-return]
         except CapReachedError:
-            return await asyncio.to_thread(self.write, function, frees=frees)
+            return await asyncio.to_thread(self.write, function)
 
     def flush(self) -> None:
         engine = self.engine

@@ -9,7 +9,6 @@ import random
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextvars import ContextVar, copy_context
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -27,7 +26,7 @@ from langgraph.checkpoint.base import (
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from edgeckpt import filters, stats, translate
+from edgeckpt import filters, stats, translate, walks
 from edgeckpt.checkpoints import copying, get, history, listing, put, transcripts
 from edgeckpt.checkpoints.catalog import naming
 from edgeckpt.checkpoints.listing import ThreadInfo
@@ -49,11 +48,6 @@ _random = random.Random()  # untouched by a program's seed
 os.register_at_fork(after_in_child=_random.seed)
 _latencies: weakref.WeakKeyDictionary[object, dict[str, stats.Latency]] = (
     weakref.WeakKeyDictionary()
-)
-# Where this thread or task stands in what may be a walk over a checkpoint's ancestors: the path,
-# the thread and the namespace, and what it read there last.
-_last_read: ContextVar[tuple[tuple[str, str, str], get.LastRead] | None] = ContextVar(
-    "edgeckpt.last_read", default=None
 )
 
 
@@ -168,7 +162,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             raise _TranscriptConflict(*conflict.args) from None
 
     def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
-        _last_read.set(None)
+        walks.end()
         self._sweeper.keep_running()
         self._latency["put"].since(started)
         return translate.config_of(new.thread, new.namespace, new.id)
@@ -177,16 +171,13 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         started, address = time.perf_counter(), translate.address(config)
-        line, last = (self.path, address.thread, address.namespace), _last_read.get()
-        _last_read.set(None)
-        stored = self._read(get.get_for_run, address, last[1] if last and last[0] == line else None)
+        stored = self._read(get.get_for_run, address, walks.previous(self.path, address, config))
         found = None
         if isinstance(stored, StandIn):
             found = translate.stand_in_tuple(self._serializer, stored)
         elif stored is not None:
-            if stored.replays:
-                _last_read.set((line, get.LastRead(stored.id, stored.parent)))
             found = translate.checkpoint_tuple(self._serializer, stored)
+        found = walks.note(self.path, address, config, found)
         self._latency["get"].since(started)
         return found
 
@@ -212,7 +203,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        _last_read.set(None)
+        walks.end()
         if not channels:
             return {}
         pasts = self._read(get.get_pasts, translate.address(config), channels)
@@ -274,10 +265,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             self._db.write(lambda txn: copying.copy_thread(txn, source, target))
 
     def delete_thread(self, thread_id: str) -> None:
+        walks.end()
         removal.delete_thread(self._db, translate.thread_name(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         self._db.require_writable()
+        walks.end()
         if ids := set(_each("run_ids", run_ids)):
             removal.delete_runs(self._db, ids)
 
@@ -285,6 +278,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         if strategy not in ("keep_latest", "delete"):
             raise InputError(f'strategy is {strategy!r}. Give "keep_latest" or "delete".')
         self._db.require_writable()
+        walks.end()
         for name in _each("thread_ids", thread_ids):
             if strategy == "delete":
                 removal.delete_thread(self._db, name)
@@ -293,15 +287,13 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     def sweep(self, *, dry_run: bool = False) -> SweepReport:
         """Apply the retention policy now, or with `dry_run` only tell what that would remove."""
+        walks.end()
         return self._sweeper.sweep(dry_run=dry_run)
 
     # The rest of the async interface: the same calls, off the event loop.
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        context = copy_context()  # `to_thread` would drop what the call leaves in it
-        found = await asyncio.to_thread(context.run, self.get_tuple, config)
-        _last_read.set(context.get(_last_read))
-        return found
+        return await walks.in_thread(self.get_tuple, config)
 
     async def alist(
         self,
@@ -318,7 +310,6 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     async def aget_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        _last_read.set(None)
         read = self.get_delta_channel_history
         return await asyncio.to_thread(read, config=config, channels=channels)
 

@@ -38,7 +38,7 @@ class Moment(NamedTuple):
 
 
 class Downtime(NamedTuple):
-    """`mark` is set while the date is behind: the age at which it went back, and its old origin."""
+    """`mark` is set while the date may be behind: the age since which, and the origin then."""
 
     gaps: tuple[tuple[float, float], ...] = ()  # an age, and the seconds that passed there
     mark: tuple[float, float] | None = None
@@ -135,8 +135,10 @@ def _downtime(txn: Transaction, last: Moment, moment: Moment) -> Downtime:
     start = mark if mark and origin > mark[1] - _DRIFT else trusted
     if moment.boot != last.boot and start and origin - start[1] > _DRIFT:
         gaps = _bounded(sorted([*gaps, (start[0], origin - start[1])]), moment.age)
-    mark = max(filter(None, (mark, trusted)), key=lambda pair: pair[1], default=None)
-    return Downtime(gaps, mark if mark and moment.origin < mark[1] - _DRIFT else None)
+    # A date that has not moved over a reboot may have been restored from a file, and so be behind.
+    level = moment.origin + (_DRIFT if moment.boot == last.boot else -_DRIFT)
+    ahead = [pair for pair in (mark, trusted) if pair and pair[1] >= level]
+    return Downtime(gaps, ahead[0] if ahead else None)
 
 
 def _bounded(gaps: list[tuple[float, float]], age: float) -> tuple[tuple[float, float], ...]:

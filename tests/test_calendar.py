@@ -145,6 +145,15 @@ def test_what_was_written_under_an_unset_clock_does_not_expire_when_it_is_set(de
     assert device.boot(days_off=31).survivors() == []
 
 
+def test_a_date_that_is_restored_at_each_boot_costs_nothing_recent_when_it_is_set(device):
+    device.start().write("first")
+    for _ in range(40):
+        device.wait(minutes=10)
+        device.boot(days_off=1, date=device.clocks.date + 20)
+    device.db.write("yesterday")
+    assert device.boot(days_off=1).survivors() == ["yesterday"]
+
+
 def test_a_database_made_under_an_unset_clock_loses_nothing_when_it_is_set(device):
     device.clocks.date = 100.0
     device.start().write("a")

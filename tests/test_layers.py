@@ -16,7 +16,7 @@ LAYERS = [
     {"engine", "serializer"},
     {"values", "timeline"},
     {"checkpoints", "items"},
-    {"retention", "translate"},
+    {"retention", "translate", "walks"},
     {"database"},
     {"retention.sweep", "retention.maintenance", "integrity", "stats"},
     {"resource"},

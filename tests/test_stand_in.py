@@ -2,6 +2,7 @@
 
 import asyncio
 import operator
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from typing import Annotated, TypedDict
@@ -197,3 +198,31 @@ def test_a_removal_between_two_reads_of_a_walk_never_shortens_the_channel(open_s
         assert wrapper.reads >= at
     # Once what the walk stands on has been collected too, there is nothing to go on from.
     assert outcomes == ([True] * 4 if work == "a turn" else [True, True, "error", "error"])
+
+
+def test_a_walk_that_goes_on_in_other_threads_is_never_shortened(open_saver):
+    saver = open_saver(retention=Retention(keep_last=3), flush_interval=60)
+    direct = talk(chat(saver, "delta"), 3)
+    wrapper = Overtaken(saver, lambda: talk(direct, [3]), at=4)
+    wrapper.aget_tuple = lambda config: asyncio.to_thread(wrapper.get_tuple, config)
+    state = asyncio.run(chat(wrapper, "delta").aget_state(config()))
+    assert [message.id for message in state.values["messages"]] == said(3)
+
+
+@pytest.mark.parametrize("removal", ["prune", "delete_thread", "adelete_thread"])
+def test_what_the_caller_has_itself_removed_is_not_found(saver, removal):
+    async def run():
+        read = await saver.aget_tuple(config())
+        done = getattr(saver, removal)(["t"] if removal == "prune" else "t")
+        if done:
+            await done
+        return await saver.aget_tuple(read.parent_config if removal == "prune" else read.config)
+
+    talk(chat(saver, "delta"), 2)
+    assert asyncio.run(run()) is None
+
+
+def test_a_parent_config_is_copied_as_a_plain_dict(saver):
+    talk(chat(saver, "delta"), 1)
+    parent = saver.get_tuple(saver.get_tuple(config()).config).parent_config
+    assert type(copied := pickle.loads(pickle.dumps(parent))) is dict and copied == parent

@@ -92,7 +92,7 @@ def load(
 ) -> dict[str, Past]:
     """Each channel's past, with its values. The last is cached, so only what is new is walked."""
     cache, heap = thread.txn.cache, thread.heap
-    scope = "past", thread.prefix_of(namespace), thread.record.revision
+    scope = "past", thread.cache_key, namespace.number, thread.record.revision
     known: dict[str, tuple[str, Past, int]] = {
         channel: memo for channel in channels if (memo := cache.get((scope, channel)))
     }

@@ -1,6 +1,6 @@
 """Threads and namespaces: their names, their numbers, and the order in which they were used."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, fields
 from operator import attrgetter
@@ -79,8 +79,13 @@ class Thread:
         self.prefix = keys.number(record.number)  # of its keys in all tables but the catalog
         self.catalog_prefix = key + self.prefix
         self.log = Stream(txn, self.prefix, b"L", *record.log)
-        self.heap = Heap(txn, self.prefix, Stream(txn, self.prefix, b"D", *record.data))
+        self.heap = Heap(txn, self.cache_key, Stream(txn, self.prefix, b"D", *record.data))
         self._loaded: dict[str, tuple[Namespace, bytes, bytes | None]] = {}  # with key and row
+
+    @property
+    def cache_key(self) -> Hashable:
+        """The number is unique only within one file, which another may be copied over."""
+        return self.catalog_prefix, self.record.created
 
     @classmethod
     def find(cls, txn: Transaction, name: str) -> "Thread | None":
@@ -171,7 +176,9 @@ class Thread:
         """Note that the thread is being written to now."""
         txn, record = self.txn, self.record
         moment = timeline.now(txn)
-        record.created = record.created or moment.wall
+        if not record.created:
+            record.created = moment.wall
+            self.heap.owner = self.cache_key
         record.updated, record.age = moment.wall, moment.age
         microseconds = int(moment.wall * 1e6)
         newest = record.order and record.order == moment.order

@@ -52,8 +52,8 @@ def is_stand_in(thread: Thread, namespace: Namespace, checkpoint_id: str | None)
 def built_on_stand_in(thread: Thread, checkpoint_id: str | None) -> InputError:
     return InputError(
         f"{thread.txn.codec.path}: {checkpoint_id!r} of thread {thread.record.name!r} only stands "
-        "in for checkpoints that have been removed, so nothing can be built on it. "
-        "Go on from a checkpoint that the thread's history lists."
+        "in for checkpoints that have been removed, so nothing can be built on it. Go on from a "
+        "checkpoint that the history lists. To copy a pruned thread, use copy_thread or an export."
     )
 
 

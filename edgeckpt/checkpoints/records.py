@@ -32,7 +32,6 @@ class Hints(NamedTuple):
     @classmethod
     def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
         run_id, parents = metadata.get("run_id"), metadata.get("parents")
-        counters = metadata.get("counters_since_delta_snapshot")
         callers = [
             (name, id_)
             for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
@@ -41,8 +40,13 @@ class Hints(NamedTuple):
         return cls(
             None if run_id is None else str(run_id),
             max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None),
-            tuple(counters) if isinstance(counters, Mapping) else (),
+            cls.delta_channels_in(metadata),
         )
+
+    @staticmethod
+    def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
+        counters = metadata.get("counters_since_delta_snapshot")
+        return tuple(counters) if isinstance(counters, Mapping) else ()
 
 
 class TranscriptUpdate(NamedTuple):
@@ -99,7 +103,7 @@ class Header(NamedTuple):
 
     def replayed(self) -> set[str]:
         """The channels that have been written but hold no value, so may be rebuilt from history."""
-        return _replayed(self.versions(), self.values)
+        return {c for c in self.versions() if c not in self.values and not is_control(c)}
 
     def refs(self) -> Iterator[Ref]:
         yield from filter(None, (self.extras, self.metadata))
@@ -149,11 +153,6 @@ class StoredCheckpoint(NamedTuple):
     writes: list[Write]
     size: int
 
-    @property
-    def replays(self) -> bool:
-        """Whether a reader may need its ancestors to rebuild a channel."""
-        return bool(_replayed(self.fields.get("channel_versions") or {}, self.values))
-
 
 class StandIn(NamedTuple):
     """What takes the place of a checkpoint's removed ancestors."""
@@ -168,10 +167,6 @@ class StandIn(NamedTuple):
 
 def pointer(transcript_id: str, head: int) -> Value:
     return POINTER, keys.pack((transcript_id, head))
-
-
-def _replayed(versions: Mapping[str, Any], values: Mapping[str, Any]) -> set[str]:
-    return {c for c in versions if c not in values and not is_control(c)}
 
 
 def is_control(channel: str) -> bool:

@@ -91,7 +91,7 @@ class ForWrites:
 
     def _key(self, channel: str) -> object:
         # No row vouches for these values, so they hold only until bytes are next dropped.
-        return "writes", self._thread.prefix, self._thread.record.generation, channel
+        return "writes", self._thread.cache_key, self._thread.record.generation, channel
 
     @cached_property
     def _head(self) -> Header | None:

@@ -64,7 +64,7 @@ def _inherits(thread: Thread, namespace: Namespace, entry: Entry, header: Header
     channels, cache = header.replayed(), thread.txn.cache
     if not channels:
         return False
-    scope = "inherits", thread.prefix_of(namespace), thread.record.revision
+    scope = "inherits", thread.cache_key, namespace.number, thread.record.revision
     known: dict[str, tuple[str, bool]] = {c: m for c in channels if (m := cache.get((scope, c)))}
     walk = ancestry.walk(thread, namespace, entry, channels, {c: m[0] for c, m in known.items()})
     inherited = walk.needed_by(header).keys() | {c for c in walk.stopped if known[c][1]}

@@ -54,6 +54,7 @@ class Environment:
         self._known_size = 0
         self.tally: Tally | None = None
         self.own_commit = -1  # the newest commit that this process made or has seen as a writer
+        self._own_mtime: int | None = None  # of the file, after that commit
         self.limit: int | None = None
         self._closed = False
         self._gate = threading.RLock()
@@ -80,6 +81,7 @@ class Environment:
         self._lend(use, write=True)
         with self._gate:
             self.own_commit = self.last_commit() if self._env else -1
+            self._own_mtime = os.fstat(self.descriptor).st_mtime_ns if self._env else None
             self._reached = max(self._reached, self.own_commit)
 
     def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
@@ -137,6 +139,11 @@ class Environment:
             self._lend(lambda snapshot: None, write=True)
         except lmdb.Error as error:
             raise self.explain(error) from error
+
+    def is_as_we_left_it(self) -> bool:
+        """Call it inside `read`. A file that is copied over ours may have as many commits."""
+        mtime = os.fstat(self.descriptor).st_mtime_ns
+        return self.last_commit() == self.own_commit and mtime == self._own_mtime
 
     def last_commit(self) -> int:
         """The number of the newest commit in the file. Call it inside `read`."""

@@ -290,8 +290,8 @@ class Writer:
         layers = [batch.layer for batch in reversed(batches)]
 
         def run(snapshot: Snapshot) -> Changes | None:
-            if self._may_be_behind and (last := self._env.last_commit()) != self._env.own_commit:
-                self._warm = Warm()
+            if self._may_be_behind and not self._env.is_as_we_left_it():
+                self._warm, last = Warm(), self._env.last_commit()
                 if last > snapshot.txn.id():
                     return None
                 self._env.own_commit = last

@@ -14,7 +14,7 @@ from edgeckpt.inspection import plain
 from edgeckpt.items import layout, raw, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import Namespace
-from edgeckpt.retention.items import remove_in_steps
+from edgeckpt.retention.items import delete_items, remove_in_steps
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _SAMPLE = 16
@@ -74,7 +74,7 @@ def put(
 
 
 def delete(db: Database, namespace: Namespace, key: str) -> None:
-    if not db.write(lambda txn: raw.delete(txn, namespace, key), frees=True):
+    if not delete_items(db, lambda txn: raw.delete(txn, namespace, key)):
         raise _missing(db, namespace, key)
 
 

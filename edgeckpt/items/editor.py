@@ -8,7 +8,7 @@ from edgeckpt import clock, keys, timeline
 from edgeckpt.engine.tables import BLOBS, ITEMS
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
-from edgeckpt.items import layout, pages, reading, sketches
+from edgeckpt.items import ballast, layout, pages, reading, sketches
 from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
 
 _PLAIN_BYTES = 400  # below this, zstd saves a few dozen bytes and doubles the cost of decoding
@@ -45,6 +45,8 @@ class Editor:
         txn = self._txn
         self._sketches.write()
         self._vectors.write()
+        if self._has_vectors:
+            ballast.keep(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
                 txn.put(ITEMS, layout.NAMESPACE + stem, keys.pack(summary))

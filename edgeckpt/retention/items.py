@@ -1,20 +1,42 @@
-"""Removing many store items, in commits that are small enough for a full disk."""
+"""Removing store items, in ways that work on a full disk."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
 
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import StorageFullError
+from edgeckpt.items import ballast
 from edgeckpt.retention.removal import Remover
 
+T = TypeVar("T")
+
 _STEP = 256
+
+
+def delete_items(db: Remover, function: Callable[[Transaction], T]) -> T:
+    """Run a deletion of items, with the ballast's pages if it finds no others."""
+    write: Callable[[], T] = partial(db.write, function, frees=True)
+    try:
+        return write()
+    except StorageFullError:
+        if not db.write(ballast.release, frees=True):
+            raise
+    try:
+        return write()
+    finally:
+        with suppress(StorageFullError):  # then the next put with a vector brings it back
+            db.write(ballast.keep, frees=True)
 
 
 def remove_in_steps(db: Remover, remove: Callable[[Transaction, int], int]) -> int:
     """Call `remove` until it takes fewer items than it may, and return how many went."""
     total, step = 0, _STEP
     while True:
+        write = partial(delete_items, db) if step == 1 else partial(db.write, frees=True)
         try:
-            count: int = db.write(lambda txn: remove(txn, step), frees=True)  # noqa: B023
+            count: int = write(lambda txn: remove(txn, step))  # noqa: B023
         except StorageFullError:
             if step == 1:
                 raise

@@ -9,6 +9,8 @@ import resource
 import sys
 from types import FunctionType, ModuleType
 
+from pydantic import BaseModel
+
 _SMALL = 1 << 18  # bytes that are not worth a check
 _PEAK = 4  # times a value's size: a buffer that doubles, and a copy for the object around it
 
@@ -21,13 +23,22 @@ def is_limited() -> bool:
 
 def require_for_packing(value: object) -> None:
     """Raise `MemoryError` unless there is room to serialize `value`."""
-    if is_limited() and (size := _footprint(value)) > _SMALL:
+    if is_limited() and not _is_plenty() and (size := _footprint(value)) > _SMALL:
         bytes(_PEAK * size)
 
 
 def require_for_unpacking(size: int) -> None:
     if size > _SMALL and is_limited():
         bytes(_PEAK * size)
+
+
+def _is_plenty() -> bool:
+    """Whether there is room to serialize all that the process has ever held."""
+    try:
+        bytes(_PEAK * 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+    except (MemoryError, OverflowError):
+        return False
+    return True
 
 
 def _footprint(value: object) -> int:
@@ -39,5 +50,8 @@ def _footprint(value: object) -> int:
         elif id(item) not in seen and not isinstance(item, type | ModuleType | FunctionType):
             seen.add(id(item))
             size += sys.getsizeof(item)
-            pending += gc.get_referents(item)
+            if isinstance(item, BaseModel):  # its private attributes are not packed
+                pending += vars(item), item.model_extra
+            else:
+                pending += gc.get_referents(item)
     return size

@@ -28,7 +28,7 @@ from edgeckpt.items import raw, reading
 from edgeckpt.items.editor import other_dimensions
 from edgeckpt.items.layout import Namespace
 from edgeckpt.resource import Resource
-from edgeckpt.retention.items import remove_in_steps
+from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.serializer import Serializer, cipher_of
 from edgeckpt.store.batch import Batch, NamespaceError, checked_prefix, checked_target
 from edgeckpt.store.index import Index
@@ -126,7 +126,7 @@ class EdgeStore(Resource, BaseStore):
         batch.embed()
         results: list[Result] = self._read(batch) if batch.has_reads else [None] * len(ops)
         write = partial(self._write, batch)
-        if batch.writes and not self._db.write(write, frees=batch.only_removes):
+        if batch.writes and not self._commit(batch, write):
             return self.batch(ops)
         return results
 
@@ -138,7 +138,7 @@ class EdgeStore(Resource, BaseStore):
         if batch.has_reads:
             results = await asyncio.to_thread(self._read, batch)
         write = partial(self._write, batch)
-        if batch.writes and not await self._db.awrite(write, frees=batch.only_removes):
+        if batch.writes and not await self._acommit(batch, write):
             return await self.abatch(ops)
         return results
 
@@ -150,6 +150,14 @@ class EdgeStore(Resource, BaseStore):
             if any(write and write.ttl is not None for write in batch.writes.values()):
                 self._db.keep_time()
         return batch
+
+    def _commit(self, batch: Batch, write: Callable[[Transaction], bool]) -> bool:
+        return delete_items(self._db, write) if batch.only_removes else self._db.write(write)
+
+    async def _acommit(self, batch: Batch, write: Callable[[Transaction], bool]) -> bool:
+        if batch.only_removes:
+            return await asyncio.to_thread(self._commit, batch, write)
+        return await self._db.awrite(write)
 
     def _reader(self, txn: Transaction) -> Reader:
         return Reader(txn, self._serializer, self._lifetimes, self._ttl.get("omit_expired", False))
@@ -185,7 +193,7 @@ class EdgeStore(Resource, BaseStore):
             value = fn(seen.value)
             batch = self._batch([seen.put(value, index=index, ttl=ttl)])
             batch.embed()
-            if self._db.write(partial(self._swap, seen, batch), frees=value is None):
+            if self._commit(batch, partial(self._swap, seen, batch)):
                 return value
         raise contended(self.path, key)
 
@@ -205,7 +213,7 @@ class EdgeStore(Resource, BaseStore):
             value = await result if inspect.isawaitable(result) else result
             batch = self._batch([seen.put(value, index=index, ttl=ttl)])
             await batch.aembed()
-            if await self._db.awrite(partial(self._swap, seen, batch), frees=value is None):
+            if await self._acommit(batch, partial(self._swap, seen, batch)):
                 return value
         raise contended(self.path, key)
 

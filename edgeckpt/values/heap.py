@@ -1,7 +1,7 @@
 """Storing a value as a delta against others of its thread, and reading it back."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -38,10 +38,10 @@ def size_of(ref: Ref) -> int:
 class Heap:
     """The values of one thread, inside one transaction."""
 
-    __slots__ = ("_owner", "_txn", "stream")
+    __slots__ = ("_txn", "owner", "stream")
 
-    def __init__(self, txn: Transaction, owner: bytes, stream: Stream) -> None:
-        self._txn, self._owner, self.stream = txn, owner, stream
+    def __init__(self, txn: Transaction, owner: Hashable, stream: Stream) -> None:
+        self._txn, self.owner, self.stream = txn, owner, stream
 
     def load(self, ref: Ref, *, remember: bool = False) -> Value:
         """`remember` keeps the bytes in the cache, for a value that the next put will build on."""
@@ -79,7 +79,7 @@ class Heap:
     def forget(self, ref: Ref) -> None:
         """Free the cache of a value that has been superseded."""
         if len(ref) == 3:
-            self._txn.cache.discard((self._owner, ref[2]))
+            self._txn.cache.discard((self.owner, ref[2]))
 
     def spans(self, refs: Iterable[Ref]) -> Iterator[Span]:
         """The ranges of the stream that these values need."""
@@ -123,7 +123,7 @@ class Heap:
     def _load(self, ref: Ref, remember: bool) -> _Loaded:
         _, size, root = ref
         # Neither thread numbers nor addresses are used twice, so a root always means the same.
-        loaded: _Loaded | None = self._txn.cache.get((self._owner, root))
+        loaded: _Loaded | None = self._txn.cache.get((self.owner, root))
         if loaded is None:
             if size > MAX_VALUE_BYTES:
                 raise self._txn.damage(f"a value claims to have {size:,} bytes")
@@ -142,7 +142,7 @@ class Heap:
 
     def _remember(self, root: bytes, loaded: _Loaded) -> None:
         memory = len(loaded.data) + len(root) + _PIECE_MEMORY * tree.count_leaves(loaded.pieces)
-        self._txn.cache.put((self._owner, root), loaded, memory)
+        self._txn.cache.put((self.owner, root), loaded, memory)
 
 
 def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span]:

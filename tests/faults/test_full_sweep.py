@@ -63,7 +63,7 @@ def size_of(path):
 
 
 @campaign
-@pytest.mark.parametrize("seed", range(3, count(quick=9, full=93)))
+@pytest.mark.parametrize("seed", range(3, count(quick=7, full=93)))
 def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
     rng = random.Random(seed)
     cap = rng.randrange(500_000, count(quick=560_000, full=1_500_000))
@@ -84,13 +84,13 @@ def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
 
 
 @campaign
-@pytest.mark.parametrize("seed", range(3, count(quick=6, full=93)))
+@pytest.mark.parametrize("seed", range(3, count(quick=5, full=93)))
 def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
     def limit(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     def run():
-        limit(random.Random(seed).randrange(500_000, count(quick=600_000, full=3_000_000)))
+        limit(random.Random(seed).randrange(500_000, 3_000_000))
         with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path, index=index_of(384)) as store:
             filler = Filler(seed, saver, store)
             filler.fill()
@@ -103,6 +103,17 @@ def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
             filler.assert_whole()
 
     in_child(run)
+
+
+def test_a_failed_large_write_leaves_no_hole_that_passes_for_the_reserve(mount):
+    path = mount("-t", "tmpfs", "-o", "size=1500k", "tmpfs") / "db"
+    with EdgeSaver(path) as saver, EdgeStore(path) as store:
+        with pytest.raises(StorageFullError):
+            put(saver, "large", {"frame": random.Random(0).randbytes(3_000_000)})
+        filler = Filler(5, saver, store)
+        filler.fill()
+        filler.delete(1)
+        filler.add()
 
 
 def test_deleting_works_when_the_disk_fills_just_after_a_compaction(tmp_path):

@@ -7,11 +7,15 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+from pydantic import BaseModel, PrivateAttr
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore
 from tests.faults.children import in_child
 from tests.faults.conftest import campaign, count
 from tests.graphs import put, state_of
+
+STATM = Path("/proc/self/statm")
+pytestmark = pytest.mark.skipif(not STATM.exists(), reason="it needs Linux's /proc")
 
 SIZE = 100_000_000  # more than malloc has set aside for a thread
 SHAPES = {
@@ -19,6 +23,11 @@ SHAPES = {
     "text": lambda data: data[: SIZE // 2].hex(),
     "list": lambda data: [data[at : at + 4000] for at in range(0, SIZE, 4000)],
 }
+
+
+def leave_only(spare):
+    used = int(STATM.read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
 
 
 def attempt(path, shape, call, spare):
@@ -35,8 +44,7 @@ def attempt(path, shape, call, spare):
             "copy": lambda: saver.copy_thread("big", "copy"),
             "backup": lambda: saver.backup(path / "backup"),
         }
-        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + spare, resource.RLIM_INFINITY))
+        leave_only(spare)
         worked = False
         with suppress(MemoryError, EdgeError):
             worked = calls[call]() or True
@@ -53,11 +61,25 @@ CASES = [(shape, call) for shape in SHAPES for call in ("put", "store", "get", "
 @campaign
 @pytest.mark.parametrize(("shape", "call"), count(quick=CASES[::5], full=CASES))
 def test_a_call_works_or_raises(tmp_path, shape, call):
-    if not Path("/proc/self/statm").exists():
-        pytest.skip("it needs Linux's /proc")
     worked = []
     for share in count(quick=[0.7], full=[0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20]):
         worked.append(in_child(attempt, tmp_path / "db", shape, call, int(share * SIZE)))
         shutil.rmtree(tmp_path / "db")
     assert call == "backup" or not worked[0]
     assert worked[-1] or len(worked) == 1
+
+
+class Session(BaseModel):
+    turns: int = 1
+    _buffer: bytes = PrivateAttr(default_factory=lambda: bytes(SIZE))
+
+
+def test_what_is_not_serialized_needs_no_room(tmp_path):
+    def run():
+        with EdgeSaver(tmp_path) as saver:
+            session = Session()
+            leave_only(SIZE)
+            put(saver, "t", {"session": session})
+            return saver.threads()[0].checkpoints
+
+    assert in_child(run) == 1

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from edgeckpt import EdgeError, EdgeSaver, EdgeStore
+from edgeckpt import EdgeError, EdgeSaver, EdgeStore, check
 from edgeckpt.engine import files
 from tests.faults.children import Child, in_child
 from tests.graphs import put, state_of
@@ -107,6 +107,18 @@ def test_a_swap_during_a_compaction_is_not_overwritten(tmp_path, live, backup, m
     with refused():
         live.compact()
     assert (tmp_path / "db/data.mdb").read_bytes() == expected
+
+
+@pytest.mark.parametrize("name", ["restored", "old"])
+def test_a_file_with_as_many_commits_is_not_mixed_with_the_caches(tmp_path, name):
+    with EdgeSaver(tmp_path / "other") as other:
+        put(other, name, RESTORED)
+    with EdgeSaver(tmp_path / "db") as saver:
+        put(saver, "old", OLD)
+        shutil.copy2(tmp_path / "other/data.mdb", tmp_path / "db")
+        assert state_of(saver, name) == RESTORED
+        put(saver, "old", {"n": 1})
+    assert check(tmp_path / "db").ok
 
 
 def test_a_backup_still_rescues_a_removed_database(tmp_path, live):

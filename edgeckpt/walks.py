@@ -1,0 +1,71 @@
+"""Recognizing the reads with which a wrapping saver walks a checkpoint's ancestors.
+
+The walk reads the checkpoint again, and then each parent. It takes None for the start of the
+thread, so a removal in between must not be answered with that. To any other read it must be.
+"""
+
+import asyncio
+from collections.abc import Callable
+from contextvars import ContextVar, copy_context
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import CheckpointTuple
+
+from edgeckpt.checkpoints.get import LastRead
+from edgeckpt.checkpoints.records import Address, Hints
+
+T = TypeVar("T")
+_Line = tuple[str, str, str]  # a database's path, a thread and a namespace
+
+# What this thread or task read last. A dict, so that a call in `to_thread` can clear it too.
+_last_read: ContextVar[dict[_Line, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
+
+
+class _ParentConfig(dict[str, Any]):
+    """A walk passes this very object back, from whichever thread or task it goes on in."""
+
+    __slots__ = ("child",)
+    child: LastRead
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+def previous(path: str, address: Address, config: RunnableConfig) -> LastRead | None:
+    """The checkpoint from which this read may be walking on."""
+    if isinstance(config, _ParentConfig):
+        return config.child
+    return (_last_read.get() or {}).get((path, *address[:2]))
+
+
+def note(
+    path: str, address: Address, config: RunnableConfig, found: CheckpointTuple | None
+) -> CheckpointTuple | None:
+    """Returns what to answer the read with."""
+    walking = isinstance(config, _ParentConfig)
+    if found is None or not (walking or Hints.delta_channels_in(found.metadata)):
+        _last_read.set(None)
+        return found
+    parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
+    read = LastRead(found.checkpoint["id"], parent)
+    _last_read.set({(path, *address[:2]): read})
+    if address.id is None or found.parent_config is None:
+        return found
+    parent_config: Any = _ParentConfig(found.parent_config)
+    parent_config.child = read
+    return found._replace(parent_config=parent_config)
+
+
+async def in_thread(read: Callable[[RunnableConfig], T], config: RunnableConfig) -> T:
+    """`asyncio.to_thread` alone would drop what the read notes."""
+    context = copy_context()
+    found = await asyncio.to_thread(context.run, read, config)
+    _last_read.set(context.get(_last_read))
+    return found
+
+
+def end() -> None:
+    """The caller has written, removed or asked for a whole history, so it is not in a walk."""
+    if last := _last_read.get():
+        last.clear()

@@ -110,6 +110,8 @@ def test_a_failed_large_write_leaves_no_hole_that_passes_for_the_reserve(mount):
     with EdgeSaver(path) as saver, EdgeStore(path) as store:
         with pytest.raises(StorageFullError):
             put(saver, "large", {"frame": random.Random(0).randbytes(3_000_000)})
+        status = (path / "data.mdb").stat()
+        assert status.st_blocks * 512 >= status.st_size
         filler = Filler(5, saver, store)
         filler.fill()
         filler.delete(1)

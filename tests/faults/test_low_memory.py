@@ -11,7 +11,7 @@ from pydantic import BaseModel, PrivateAttr
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore
 from tests.faults.children import in_child
-from tests.faults.conftest import campaign, count
+from tests.faults.conftest import FULL, campaign, count
 from tests.graphs import put, state_of
 
 STATM = Path("/proc/self/statm")
@@ -62,11 +62,14 @@ CASES = [(shape, call) for shape in SHAPES for call in ("put", "store", "get", "
 @pytest.mark.parametrize(("shape", "call"), count(quick=CASES[::5], full=CASES))
 def test_a_call_works_or_raises(tmp_path, shape, call):
     worked = []
-    for share in count(quick=[0.7], full=[0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20]):
+    for share in count(
+        quick=[0.7, 1.2] if shape == "bytes" else [0.7],
+        full=[0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20],
+    ):
         worked.append(in_child(attempt, tmp_path / "db", shape, call, int(share * SIZE)))
         shutil.rmtree(tmp_path / "db")
     assert call == "backup" or not worked[0]
-    assert worked[-1] or len(worked) == 1
+    assert worked[-1] or not FULL
 
 
 class Session(BaseModel):

@@ -50,8 +50,13 @@ def attempt(path, shape, call, spare):
             worked = calls[call]() or True
         resource.setrlimit(resource.RLIMIT_AS, (resource.RLIM_INFINITY,) * 2)
         assert state_of(saver, put(saver, "after", {"n": 2})) == {"n": 2}
-        if call == "put":
-            assert state_of(saver, "big") == (value if worked else None)
+        stored = {
+            "put": lambda: state_of(saver, "big"),
+            "store": lambda: getattr(store.get(("notes",), "big"), "value", None),
+            "copy": lambda: state_of(saver, "copy"),
+        }
+        if call in stored:
+            assert stored[call]() == (value if worked else None)
     return bool(worked)
 
 
@@ -64,7 +69,7 @@ def test_a_call_works_or_raises(tmp_path, shape, call):
     worked = []
     for share in count(
         quick=[0.7, 1.2] if shape == "bytes" else [0.7],
-        full=[0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20],
+        full=[0.02, 0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20],
     ):
         worked.append(in_child(attempt, tmp_path / "db", shape, call, int(share * SIZE)))
         shutil.rmtree(tmp_path / "db")

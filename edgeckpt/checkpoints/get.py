@@ -6,7 +6,7 @@ from typing import NamedTuple
 from edgeckpt.checkpoints import ancestry, index, stand_in, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.orphans import note_seen, was_removed
-from edgeckpt.checkpoints.records import Address, Entry, Header, StandIn, StoredCheckpoint, Write
+from edgeckpt.checkpoints.records import Address, Entry, Header, StandIn, StoredCheckpoint
 from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.values.heap import Value
@@ -99,10 +99,7 @@ def _load(
         load(header.metadata),
         {channel: load(ref, remember=remember) for channel, ref in header.values.items()},
         header.snapshots,
-        [
-            Write(*write[:4], load(write.value))
-            for write in writes.of_checkpoint(thread, namespace, entry.id)
-        ],
+        writes.loaded(thread, namespace, entry.id),
         entry.row.size,
     )
 

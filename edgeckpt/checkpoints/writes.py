@@ -30,6 +30,12 @@ def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> l
     return found
 
 
+def loaded(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
+    """Like `of_checkpoint`, with their values read."""
+    load = thread.heap.load
+    return [Write(*w[:4], load(w.value)) for w in of_checkpoint(thread, namespace, checkpoint_id)]
+
+
 def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: str) -> bytes:
     return _prefix(thread, namespace, checkpoint_id) + keys.digest(task_id, _TASK_DIGEST)
 

@@ -119,9 +119,8 @@ class Splicer:
         """A row is missing from this gap, or has a damaged key. It may belong after the new one."""
         before, after = self._sound_neighbours(key)
         if before and before.link is not None and leaves(before.link, before.key, key):
-            link = (
-                before.link
-            )  # that row is further off than the new one, which takes the link over
+            # That row is further off than the new one, which takes the link over.
+            link = before.link
             self._relink(before, link, link_to(before.key, key))
         else:
             link = _in_doubt(key, payload, after)

@@ -45,13 +45,7 @@ def _load(txn: Transaction, address: Address) -> _Found | None:
     namespace = thread.namespace(address.namespace)
     if namespace is None or namespace.head or not (awaited := _awaited(thread, namespace)):
         return None
-    steps = {
-        checkpoint_id: [
-            write._replace(value=thread.heap.load(write.value))
-            for write in writes.of_checkpoint(thread, namespace, checkpoint_id)
-        ]
-        for checkpoint_id in awaited
-    }
+    steps = {id_: writes.loaded(thread, namespace, id_) for id_ in awaited}
     # With no checkpoint to lead to the thread's other namespaces, this is where they are named.
     others = [
         {"namespace": other.name, "checkpoint_id": other.head and other.head[1]}

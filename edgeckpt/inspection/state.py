@@ -84,7 +84,6 @@ def _load(txn: Transaction, address: Address) -> Loaded:
         for called in thread.called_by(namespace, entry.id)
         if called.head
     ]
-    pending = writes.of_checkpoint(thread, namespace, entry.id)
     start = header.values.get("__start__")
     loaded = Loaded(
         about,
@@ -92,7 +91,7 @@ def _load(txn: Transaction, address: Address) -> Loaded:
         values={},
         transcripts={},
         deltas={},
-        writes=[Write(*write[:4], thread.heap.load(write.value)) for write in pending],
+        writes=writes.loaded(thread, namespace, entry.id),
         triggers=list(routing.triggers(thread, namespace, header)),
         layout=header.plain_fields().get("v"),
     )

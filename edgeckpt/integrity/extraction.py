@@ -143,10 +143,7 @@ def _place(file: PageFile, table: Table, number: int) -> tuple[bytes, bytes, int
 
 def sound_row(file: PageFile, table: Table, node: Node) -> bytes | None:
     row = file.value(node)
-    if row is None or len(row) < 8:
-        return None
-    link = int.from_bytes(row[-8:-4], "little")
-    return row if links.seal(table, node.key, row[:-8], link) == row else None
+    return None if row is None or links.checked_link(table, node.key, row) is None else row
 
 
 def records(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:

@@ -62,14 +62,9 @@ def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> An
     """Return fresh objects equal to `serde.loads_typed((type_, data))`, with no tie to `data`."""
     if len(data) > _TINY_BYTES and type_ == "msgpack":
         memory.require_for_unpacking(len(data))
-    if (
-        len(data) > _TINY_BYTES
-        and type_ == "msgpack"
-        and (hook := stock_ext_hook(serde)) is not None
-        and (shortcuts := _shortcuts()) is not None
-    ):
-        hook_for = shortcuts.hook_for if type(serde) is JsonPlusSerializer else _bounded_hooks()
-        return unpackb(data, ext_hook=hook_for(hook), option=OPT_NON_STR_KEYS)
+        if (hook := stock_ext_hook(serde)) is not None and (shortcuts := _shortcuts()) is not None:
+            hook_for = shortcuts.hook_for if type(serde) is JsonPlusSerializer else _bounded_hooks()
+            return unpackb(data, ext_hook=hook_for(hook), option=OPT_NON_STR_KEYS)
     return serde.loads_typed((type_, data if type(data) is bytes else bytes(data)))
 
 

@@ -17,16 +17,16 @@ from edgeckpt.errors import (
 
 if TYPE_CHECKING:
     from edgeckpt.checkpoints.listing import ThreadInfo
-    from edgeckpt.inspection.inspector import Inspector
-    from edgeckpt.integrity.checking import check
-    from edgeckpt.integrity.salvaging import salvage
     from edgeckpt.retention.policy import Retention
     from edgeckpt.retention.sweep import SweepReport
     from edgeckpt.saver import EdgeSaver
     from edgeckpt.store import EdgeStore
-    from edgeckpt.transfer.exporting import export_to
-    from edgeckpt.transfer.importing import import_from
-    from edgeckpt.transfer.pushing import push
+    from edgeckpt.tools.check.runner import check
+    from edgeckpt.tools.export.runner import export_to
+    from edgeckpt.tools.importers.runner import import_from
+    from edgeckpt.tools.inspect.inspector import Inspector
+    from edgeckpt.tools.push.runner import push
+    from edgeckpt.tools.salvage.runner import salvage
 
 __all__ = [
     "BusyError",
@@ -55,15 +55,15 @@ __all__ = [
 _HOMES = {
     "EdgeSaver": "saver",
     "EdgeStore": "store",
-    "Inspector": "inspection.inspector",
+    "Inspector": "tools.inspect.inspector",
     "Retention": "retention.policy",
     "SweepReport": "retention.sweep",
     "ThreadInfo": "checkpoints.listing",
-    "check": "integrity.checking",
-    "export_to": "transfer.exporting",
-    "import_from": "transfer.importing",
-    "push": "transfer.pushing",
-    "salvage": "integrity.salvaging",
+    "check": "tools.check.runner",
+    "export_to": "tools.export.runner",
+    "import_from": "tools.importers.runner",
+    "push": "tools.push.runner",
+    "salvage": "tools.salvage.runner",
 }
 
 

@@ -38,3 +38,25 @@ class BusyError(EdgeError):
 
 class NotFoundError(EdgeError, LookupError):
     """There is no such database, thread, checkpoint or item."""
+
+
+def damaged(path: str, what: str) -> CorruptionError:
+    return CorruptionError(
+        f"{path} is damaged: {what}. `edgeckpt check` names what is affected, "
+        "and `edgeckpt salvage` copies the rest to a new database."
+    )
+
+
+def closed(path: str) -> EdgeError:
+    return EdgeError(f"{path} is closed. Open it again to use it.")
+
+
+def disk_full(path: str, cause: object) -> StorageFullError:
+    return StorageFullError(
+        f"{path}: the disk is full or refuses writes ({cause}). Free some space or delete "
+        "threads; writing then resumes."
+    )
+
+
+def no_database(path: str) -> NotFoundError:
+    return NotFoundError(f"{path}: there is no database here. Check the path.")

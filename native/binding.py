@@ -9,7 +9,7 @@ from cffi import FFI
 
 NATIVE = Path(__file__).resolve().parent
 SOURCES = ["compare.c", "decode.c", "encode.c", "index.c", "search.c"]
-MODULE_PATH = "edgeckpt/delta/_native.abi3.so"
+MODULE_PATH = "edgeckpt/values/delta/_native.abi3.so"
 
 
 def binding() -> FFI:
@@ -18,7 +18,7 @@ def binding() -> FFI:
     ffi = FFI()
     ffi.cdef(header.split("/* cffi: begin */")[1].split("/* cffi: end */")[0])
     ffi.set_source(
-        "edgeckpt.delta._native",
+        "edgeckpt.values.delta._native",
         "".join(f'#include "{source}"\n' for source in SOURCES),
         include_dirs=[str(NATIVE)],
         define_macros=[("Py_LIMITED_API", "0x030B0000")],

@@ -23,7 +23,7 @@ TABLES = [
     {"small_seconds": "encode 128 KB", "large_seconds": "encode 1 MB"},
 ]
 
-_MODULES = {"C": "edgeckpt.delta.native", "Python": "edgeckpt.delta.pure"}
+_MODULES = {"C": "edgeckpt.values.delta.native", "Python": "edgeckpt.values.delta.pure"}
 _SIZE, _SMALL = 1_024_000, 128_000
 _APPEND, _SCATTERED = "an append", "100 scattered edits"
 _EDITS = {_APPEND: 0, _SCATTERED: 100, "1,000 scattered edits": 1000}
@@ -50,7 +50,7 @@ def run(bench: Bench, section: Section) -> None:
     if not bench.chosen_backends(section, ["edgeckpt"]):
         return
     encoders = list(_MODULES)
-    if not find_spec("edgeckpt.delta._native"):
+    if not find_spec("edgeckpt.values.delta._native"):
         encoders.remove("C")
         bench.skip(section, "the C encoder: it is not built; `pip install -e '.[bench]'` builds it")
     budget = min(0.2, bench.scale / 2)

@@ -19,7 +19,7 @@ from benchmarks.fill import Thread
 from benchmarks.harness import Bench, in_child
 from benchmarks.results import Figures, Section, divide
 from edgeckpt.demo.text import Text
-from edgeckpt.engine import tables
+from edgeckpt.storage import tables
 
 TITLE = "More threads than the cache holds"
 TABLES = [

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header, is_control
+from edgeckpt.checkpoints.records import Entry, Header
+from edgeckpt.compat.channels import is_control
 
 _WRITE_MEMORY = 300
 
@@ -57,12 +58,12 @@ def walk(
     while True:
         stopped |= {channel for channel in remaining if stops.get(channel) == entry.id}
         remaining -= stopped
-        if remaining and entry.row.legacy:
-            for channel, past in legacy(thread, entry).items():
+        if remaining and entry.row.replay_base:
+            for channel, past in replay_base(thread, entry).items():
                 if channel in remaining:
                     seeds[channel] = past.seed
                     newest_first[channel] += reversed(past.writes)
-        if not remaining or entry.row.legacy or header.parent is None:
+        if not remaining or entry.row.replay_base or header.parent is None:
             break
         parent = None if header.parent in visited else index.find(thread, namespace, header.parent)
         # A missing parent may still arrive, and the head takes writes without a new revision.
@@ -81,9 +82,9 @@ def walk(
     return Walk(pasts, stopped, settled, seeded_by)
 
 
-def legacy(thread: Thread, entry: Entry) -> dict[str, Past]:
+def replay_base(thread: Thread, entry: Entry) -> dict[str, Past]:
     """What a checkpoint was left by the ancestors that have been collected."""
-    record = thread.read(entry.row.legacy) if entry.row.legacy else {}
+    record = thread.read(entry.row.replay_base) if entry.row.replay_base else {}
     return {channel: Past(seed, list(found)) for channel, (seed, found) in record.items()}
 
 

@@ -6,13 +6,12 @@ from dataclasses import dataclass, fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
-from edgeckpt import keys, timeline
 from edgeckpt.checkpoints import growth
 from edgeckpt.checkpoints.records import Position
-from edgeckpt.engine.tables import CATALOG, CHECKPOINTS, WRITES
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
-from edgeckpt.values.heap import Heap, Ref, Value
+from edgeckpt.storage import Transaction, Value, encoding, timeline
+from edgeckpt.storage.tables import CATALOG, CHECKPOINTS, WRITES
+from edgeckpt.values.heap import Heap, Ref
 from edgeckpt.values.stream import Span, Stream
 
 THREADS, RECENT = b"t", b"r"
@@ -36,22 +35,22 @@ class ThreadRecord:
     generation: int = 0  # rises when bytes are dropped from the streams
     namespaces: int = 0  # numbers handed out
     checkpoints: int = 0
-    hidden: int = 0
+    tombstones: int = 0
     tasks: int = 0  # rows of writes
     logical_bytes: int = 0  # what its checkpoints would take, each stored whole
     largest: int = 0  # of its checkpoints
     has_calls: bool = False
     has_transcripts: bool = False
-    littered: bool = False  # the streams may hold bytes that nothing needs
+    has_garbage: bool = False  # the streams may hold bytes that nothing needs
     live_bytes: int = 0  # in the streams, at the last collection
     new_bytes: int = 0  # appended since
     log: tuple[int, int] = (0, 0)
     data: tuple[int, int] = (0, 0)
 
     @property
-    def has_waste(self) -> bool:
+    def needs_collection(self) -> bool:
         """Whether a collection may free something."""
-        return self.hidden > 0 or (self.littered and self.new_bytes > 0)
+        return self.tombstones > 0 or (self.has_garbage and self.new_bytes > 0)
 
 
 @dataclass(slots=True)
@@ -76,7 +75,7 @@ class Thread:
 
     def __init__(self, txn: Transaction, key: bytes, record: ThreadRecord) -> None:
         self.txn, self.key, self.record = txn, key, record
-        self.prefix = keys.number(record.number)  # of its keys in all tables but the catalog
+        self.prefix = encoding.number(record.number)  # of its keys in all tables but the catalog
         self.catalog_prefix = key + self.prefix
         self.log = Stream(txn, self.prefix, b"L", *record.log)
         self.heap = Heap(txn, self.cache_key, Stream(txn, self.prefix, b"D", *record.data))
@@ -94,7 +93,7 @@ class Thread:
     @classmethod
     def at(cls, txn: Transaction, key: bytes) -> "Thread | None":
         row = txn.get(CATALOG, key)
-        return None if row is None else cls(txn, key, ThreadRecord(*keys.unpack(row)))
+        return None if row is None else cls(txn, key, ThreadRecord(*encoding.unpack(row)))
 
     @classmethod
     def find_or_create(cls, txn: Transaction, name: str) -> "Thread":
@@ -111,7 +110,7 @@ class Thread:
             key = self._namespace_key(name)
             if (row := self.txn.get(CATALOG, key)) is None:
                 return None
-            self._loaded[name] = Namespace(*keys.unpack(row)), key, row
+            self._loaded[name] = Namespace(*encoding.unpack(row)), key, row
         return self._loaded[name][0]
 
     def ensure_namespace(self, name: str) -> Namespace:
@@ -125,7 +124,7 @@ class Thread:
     def namespaces(self) -> list[Namespace]:
         """All of them, in the order of their first use."""
         for key, row in self.txn.scan(CATALOG, self.catalog_prefix + NAMESPACES):
-            namespace = Namespace(*keys.unpack(row))
+            namespace = Namespace(*encoding.unpack(row))
             self._loaded.setdefault(namespace.name, (namespace, key, row))
         return sorted((loaded[0] for loaded in self._loaded.values()), key=attrgetter("number"))
 
@@ -134,16 +133,16 @@ class Thread:
         self.txn.delete(CATALOG, self._loaded.pop(namespace.name)[1])
 
     def prefix_of(self, namespace: Namespace) -> bytes:
-        return self.prefix + keys.number(namespace.number)
+        return self.prefix + encoding.number(namespace.number)
 
     def set_caller(self, namespace: Namespace, caller: tuple[str, str] | None) -> None:
         if caller != namespace.caller:
-            number = keys.number(namespace.number)
+            number = encoding.number(namespace.number)
             if namespace.caller:
                 self.txn.delete(CATALOG, self._calls_prefix(*namespace.caller) + number)
             if caller:
                 self.txn.put(
-                    CATALOG, self._calls_prefix(*caller) + number, keys.text(namespace.name)
+                    CATALOG, self._calls_prefix(*caller) + number, encoding.text(namespace.name)
                 )
                 self.record.has_calls = True
             namespace.caller = caller
@@ -153,13 +152,13 @@ class Thread:
         if not self.record.has_calls:
             return []
         rows = self.txn.scan(CATALOG, self._calls_prefix(namespace.name, checkpoint_id))
-        return [found for _, name in rows if (found := self.namespace(keys.from_text(name)))]
+        return [found for _, name in rows if (found := self.namespace(encoding.from_text(name)))]
 
     def append(self, record: Any) -> Span:
-        return self.log.append(keys.pack(record))
+        return self.log.append(encoding.pack(record))
 
     def read(self, span: Span) -> Any:
-        return keys.unpack(self.log.read(span))
+        return encoding.unpack(self.log.read(span))
 
     def store_metadata(self, value: Value, previous: Ref | None) -> Ref:
         if len(value[1]) < _INLINE_METADATA:
@@ -169,8 +168,15 @@ class Thread:
     def disk_bytes(self) -> int:
         """Its compressed streams and its rows, without the free room in their pages."""
         record = self.record
-        rows = record.checkpoints + record.hidden + record.tasks + 4
+        rows = record.checkpoints + record.tombstones + record.tasks + 4
         return self.log.disk_bytes() + self.heap.stream.disk_bytes() + rows * _ROW_BYTES
+
+    def disk_bytes_if_readable(self) -> int:
+        """0 for a damaged thread, so that measuring one does not keep it from being deleted."""
+        try:
+            return self.disk_bytes()
+        except CorruptionError:
+            return 0
 
     def touch(self) -> None:
         """Note that the thread is being written to now."""
@@ -194,21 +200,21 @@ class Thread:
         record, log, data = self.record, self.log, self.heap.stream
         record.new_bytes += log.end - record.log[0] + data.end - record.data[0]
         record.log, record.data = (log.end, log.closed_bytes), (data.end, data.closed_bytes)
-        self.txn.put(CATALOG, self.key, keys.pack(_thread_fields(record)))
+        self.txn.put(CATALOG, self.key, encoding.pack(_thread_fields(record)))
         for name, (namespace, key, stored) in self._loaded.items():
-            if (row := keys.pack(_namespace_fields(namespace))) != stored:
+            if (row := encoding.pack(_namespace_fields(namespace))) != stored:
                 self.txn.put(CATALOG, key, row)
                 self._loaded[name] = namespace, key, row
 
     def _namespace_key(self, name: str) -> bytes:
-        return self.catalog_prefix + NAMESPACES + keys.digest(name)
+        return self.catalog_prefix + NAMESPACES + encoding.digest(name)
 
     def _calls_prefix(self, namespace: str, checkpoint_id: str) -> bytes:
-        return self.catalog_prefix + CALLS + keys.digest(f"{namespace}\0{checkpoint_id}")
+        return self.catalog_prefix + CALLS + encoding.digest(f"{namespace}\0{checkpoint_id}")
 
 
 def thread_key(name: str) -> bytes:
-    return THREADS + keys.digest(name)
+    return THREADS + encoding.digest(name)
 
 
 def recent_key(order: int) -> bytes:
@@ -217,8 +223,8 @@ def recent_key(order: int) -> bytes:
 
 def new_number(txn: Transaction) -> int:
     row = txn.get(CATALOG, _LAST_NUMBER)
-    number: int = 1 if row is None else keys.unpack(row) + 1
-    txn.put(CATALOG, _LAST_NUMBER, keys.pack(number))
+    number: int = 1 if row is None else encoding.unpack(row) + 1
+    txn.put(CATALOG, _LAST_NUMBER, encoding.pack(number))
     return number
 
 
@@ -246,7 +252,7 @@ def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Listed]:
                 yield Listed(after, key)
             return
         except CorruptionError:
-            rows = txn.survey(CATALOG, RECENT, start=recent_key(after + 1))
+            rows = txn.scan_unverified(CATALOG, RECENT, start=recent_key(after + 1))
             sound = next((place for place, row in rows if row is not None), None)
         if sound is None:
             yield Listed(max(after + 1, timeline.now(txn).order), b"")
@@ -263,7 +269,7 @@ def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Listed
 
 
 @contextmanager
-def naming(thread: str) -> Iterator[None]:
+def name_in_errors(thread: str) -> Iterator[None]:
     """Add the thread's id to any report of damage."""
     try:
         yield

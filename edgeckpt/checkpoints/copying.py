@@ -5,9 +5,9 @@ from dataclasses import replace
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.trash import THREAD_TABLES
-from edgeckpt.engine.tables import CATALOG
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
+from edgeckpt.storage import Transaction
+from edgeckpt.storage.tables import CATALOG
 
 
 def copy_thread(txn: Transaction, source_name: str, target_name: str) -> None:
@@ -24,7 +24,7 @@ def copy_thread(txn: Transaction, source_name: str, target_name: str) -> None:
     target = Thread(txn, catalog.thread_key(target_name), record)
     moves = [(table, source.prefix, target.prefix) for table in THREAD_TABLES]
     for table, old, new in (*moves, (CATALOG, source.catalog_prefix, target.catalog_prefix)):
-        for key, row in txn.scan(table, old) if table.linked else txn.survey(table, old):
+        for key, row in txn.scan(table, old) if table.linked else txn.scan_unverified(table, old):
             if row is None:
                 raise txn.damage("a block fails its checksum")
             txn.put(table, new + key[len(old) :], row)

@@ -7,9 +7,8 @@ from edgeckpt.checkpoints import ancestry, index, stand_in, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.orphans import note_seen, was_removed
 from edgeckpt.checkpoints.records import Address, Entry, Header, StandIn, StoredCheckpoint
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError
-from edgeckpt.values.heap import Value
+from edgeckpt.storage import Transaction, Value
 
 
 class Located(NamedTuple):
@@ -41,7 +40,7 @@ def locate(txn: Transaction, address: Address) -> Located | None:
 def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | None:
     """As it is stored, with no parent once that has been removed."""
     located = locate(txn, address)
-    if located is None or located.entry.row.hidden:
+    if located is None or located.entry.row.tombstoned:
         return None
     thread, namespace, entry = located
     header = index.header(thread, entry)
@@ -51,7 +50,7 @@ def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | Non
 def get_listed(txn: Transaction, address: Address) -> StoredCheckpoint | None:
     """As LangGraph is given it, with a stand-in for removed ancestors that it needs."""
     located = locate(txn, address)
-    if located is None or located.entry.row.hidden:
+    if located is None or located.entry.row.tombstoned:
         return None
     header = index.header(located.thread, located.entry)
     return _load(located, header, stand_in.parent_id(*located, header))
@@ -68,7 +67,7 @@ def get_for_run(
     located = locate(txn, address)
     again = previous is not None and address.id == previous.id
     ascending = previous is not None and address.id is not None and address.id == previous.parent
-    if located and (again or not located.entry.row.hidden):
+    if located and (again or not located.entry.row.tombstoned):
         at_head = located.entry.position == located.namespace.head
         if at_head or not ascending:
             note_seen(txn, address.thread, address.namespace, located.entry.id, past=not at_head)

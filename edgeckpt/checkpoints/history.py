@@ -8,11 +8,10 @@ from operator import attrgetter
 from typing import NamedTuple
 
 from edgeckpt.checkpoints import index
-from edgeckpt.checkpoints.catalog import Namespace, Thread, naming
-from edgeckpt.checkpoints.paging import PAGE, Reader, each_thread
+from edgeckpt.checkpoints.catalog import Namespace, Thread, name_in_errors
 from edgeckpt.checkpoints.records import Address, Position
-from edgeckpt.engine.transaction import Transaction
-from edgeckpt.values.heap import Value
+from edgeckpt.checkpoints.thread_scan import PAGE, each_thread
+from edgeckpt.storage import Readable, Transaction, Value
 
 
 class Query(NamedTuple):
@@ -35,12 +34,12 @@ class _Start(NamedTuple):
     below_id: str | None  # set when `before` has no place in the thread's order
 
 
-def addresses(db: Reader, query: Query) -> Iterator[Address]:
+def addresses(db: Readable, query: Query) -> Iterator[Address]:
     """No transaction is open while the caller holds the iterator."""
     if query.thread is None:
         threads = list(each_thread(db, partial(_starts, query=query)))
     else:
-        with naming(query.thread):
+        with name_in_errors(query.thread):
             threads = [db.read(lambda txn: _starts(Thread.find(txn, query.thread or ""), query))]
     in_order = [
         heapq.merge(*(_follow(db, s) for s in starts), key=attrgetter("position"), reverse=True)
@@ -53,7 +52,7 @@ def addresses(db: Reader, query: Query) -> Iterator[Address]:
 
 
 def matching(
-    db: Reader, candidates: Iterator[Address], accept: Callable[[Value], bool]
+    db: Readable, candidates: Iterator[Address], accept: Callable[[Value], bool]
 ) -> Iterator[Address]:
     """Those whose metadata is accepted. No state is read."""
     size = 4
@@ -77,13 +76,13 @@ def _starts(thread: Thread | None, query: Query) -> list[_Start]:
     for namespace in namespaces:
         if query.id is not None:
             entry = index.find(thread, namespace, query.id)
-            if entry and (entry.row.hidden or (below and entry.position >= below)):
+            if entry and (entry.row.tombstoned or (below and entry.position >= below)):
                 continue
         elif below is None:
             entry = index.latest(thread, namespace)
         else:
             older = index.newest_first(thread, namespace, below)
-            entry = next((entry for entry in older if not entry.row.hidden), None)
+            entry = next((entry for entry in older if not entry.row.tombstoned), None)
         if entry:
             first = _Found(entry.position, Address(thread.record.name, namespace.name, entry.id))
             alone = query.id is not None or entry.position == namespace.oldest
@@ -100,13 +99,13 @@ def _place(thread: Thread, likeliest: list[Namespace], checkpoint_id: str) -> Po
     return None
 
 
-def _follow(db: Reader, start: _Start) -> Iterator[_Found]:
+def _follow(db: Readable, start: _Start) -> Iterator[_Found]:
     page = [start.first]
     while page:
         yield from (f for f in page if start.below_id is None or f.position[1] < start.below_id)
         if start.alone:
             return
-        with naming(start.first.address.thread):
+        with name_in_errors(start.first.address.thread):
             page = db.read(partial(_older, than=page[-1]))
 
 
@@ -115,7 +114,9 @@ def _older(txn: Transaction, than: _Found) -> list[_Found]:
     namespace = thread.namespace(than.address.namespace) if thread else None
     if thread is None or namespace is None:
         return []
-    entries = (e for e in index.newest_first(thread, namespace, than.position) if not e.row.hidden)
+    entries = (
+        e for e in index.newest_first(thread, namespace, than.position) if not e.row.tombstoned
+    )
     page = [_Found(e.position, than.address._replace(id=e.id)) for e in islice(entries, PAGE)]
     end = page[-1].position if page else than.position
     if len(page) < PAGE and namespace.oldest is not None and namespace.oldest < end:
@@ -127,7 +128,7 @@ def _metadata(txn: Transaction, page: list[Address]) -> list[tuple[Address, Valu
     threads: dict[str, Thread | None] = {}
     found = []
     for address in page:
-        with naming(address.thread):
+        with name_in_errors(address.thread):
             if address.thread not in threads:
                 threads[address.thread] = Thread.find(txn, address.thread)
             thread = threads[address.thread]

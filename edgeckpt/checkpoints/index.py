@@ -6,42 +6,46 @@ rises whenever a new id would not come last. Past epoch 0, a second row leads fr
 
 from collections.abc import Iterator
 
-from edgeckpt import keys
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import MAX_ID_BYTES, Entry, Header, Position, Row
-from edgeckpt.engine.tables import CHECKPOINTS
+from edgeckpt.storage import encoding
+from edgeckpt.storage.tables import CHECKPOINTS
 
 _BY_ID = b"\x00"  # sorts below every epoch
 
 
 def find(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
     """The checkpoint with this id, even if it is hidden."""
-    if len(text := keys.text(checkpoint_id)) > MAX_ID_BYTES:
+    if len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
         return None
     if namespace.head and namespace.head[1] == checkpoint_id:
         return at(thread, namespace, namespace.head)
     record = thread.record
-    if namespace.head and checkpoint_id > namespace.head[1] and not (record.epoch or record.hidden):
+    if (
+        namespace.head
+        and checkpoint_id > namespace.head[1]
+        and not (record.epoch or record.tombstones)
+    ):
         return None
     prefix = thread.prefix_of(namespace)
     if record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
-        return at(thread, namespace, (keys.unpack(epoch), checkpoint_id))
-    row = thread.txn.get(CHECKPOINTS, prefix + keys.number(0) + text)
-    return None if row is None else Entry(0, checkpoint_id, Row(*keys.unpack(row)))
+        return at(thread, namespace, (encoding.unpack(epoch), checkpoint_id))
+    row = thread.txn.get(CHECKPOINTS, prefix + encoding.number(0) + text)
+    return None if row is None else Entry(0, checkpoint_id, Row(*encoding.unpack(row)))
 
 
 def at(thread: Thread, namespace: Namespace, position: Position) -> Entry:
     row = thread.txn.get(CHECKPOINTS, _key(thread, namespace, position))
     if row is None:
         raise thread.txn.damage(f"checkpoint {position[1]} is missing")
-    return Entry(*position, Row(*keys.unpack(row)))
+    return Entry(*position, Row(*encoding.unpack(row)))
 
 
 def latest(thread: Thread, namespace: Namespace) -> Entry | None:
     """The head, on which the catalog and the table must agree."""
     if namespace.head is None:
         return None
-    visible = [e for e in oldest_first(thread, namespace, namespace.head) if not e.row.hidden]
+    visible = [e for e in oldest_first(thread, namespace, namespace.head) if not e.row.tombstoned]
     if [entry.position for entry in visible] != [namespace.head]:
         raise thread.txn.damage("its records disagree on which checkpoint is the latest")
     return visible[0]
@@ -56,7 +60,7 @@ def visible_parent(thread: Thread, namespace: Namespace, child: Header) -> str |
     if child.parent is None or not namespace.pruned:
         return child.parent
     parent = find(thread, namespace, child.parent)
-    return parent.id if parent and not parent.row.hidden else None
+    return parent.id if parent and not parent.row.tombstoned else None
 
 
 def oldest_first(
@@ -84,9 +88,9 @@ def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:
 
 
 def store(thread: Thread, namespace: Namespace, entry: Entry) -> None:
-    thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry.position), keys.pack(entry.row))
+    thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry.position), encoding.pack(entry.row))
     if entry.epoch:
-        thread.txn.put(CHECKPOINTS, _by_id(thread, namespace, entry.id), keys.pack(entry.epoch))
+        thread.txn.put(CHECKPOINTS, _by_id(thread, namespace, entry.id), encoding.pack(entry.epoch))
 
 
 def remove(thread: Thread, namespace: Namespace, entry: Entry) -> None:
@@ -96,14 +100,14 @@ def remove(thread: Thread, namespace: Namespace, entry: Entry) -> None:
 
 
 def _key(thread: Thread, namespace: Namespace, position: Position) -> bytes:
-    text = keys.text(position[1])[: MAX_ID_BYTES + 1]  # a bound may be longer than any id
-    return thread.prefix_of(namespace) + keys.number(position[0]) + text
+    text = encoding.text(position[1])[: MAX_ID_BYTES + 1]  # a bound may be longer than any id
+    return thread.prefix_of(namespace) + encoding.number(position[0]) + text
 
 
 def _by_id(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
-    return thread.prefix_of(namespace) + _BY_ID + keys.text(checkpoint_id)
+    return thread.prefix_of(namespace) + _BY_ID + encoding.text(checkpoint_id)
 
 
 def _entry(key: bytes, row: bytes) -> Entry:
-    epoch, text = keys.split_number(key)
-    return Entry(epoch, keys.from_text(text), Row(*keys.unpack(row)))
+    epoch, text = encoding.split_number(key)
+    return Entry(epoch, encoding.from_text(text), Row(*encoding.unpack(row)))

@@ -10,14 +10,13 @@ from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple, get_args
 
-from edgeckpt import filters
 from edgeckpt.checkpoints import catalog, index
 from edgeckpt.checkpoints.catalog import Listed, Namespace, Thread, ThreadRecord
-from edgeckpt.checkpoints.paging import PAGE, Damage, Reader, look_at
 from edgeckpt.checkpoints.status import Status, status_at
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.checkpoints.thread_scan import PAGE, Damage, visit
+from edgeckpt.compat import filters
 from edgeckpt.errors import CorruptionError, InputError
-from edgeckpt.values.heap import Value
+from edgeckpt.storage import Readable, Transaction, Value
 
 logger = logging.getLogger("edgeckpt")
 
@@ -83,7 +82,7 @@ class _Page(NamedTuple):
 
 
 def search(
-    db: Reader,
+    db: Readable,
     selection: Selection,
     decode: Callable[[Value], Any],
     metadata: Mapping[str, Any] | None = None,
@@ -175,7 +174,7 @@ def _within_dates(txn: Transaction, selection: Selection, threads: list[Listed])
 
     found = []
     for listed in threads:
-        result = look_at(txn, listed, look)
+        result = visit(txn, listed, look)
         if isinstance(result, Damage):
             date = listed.order / 1e6
             lost = _info(ThreadRecord("", 0, date, date, order=listed.order), "damaged", 0)

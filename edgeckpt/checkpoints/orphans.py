@@ -4,12 +4,11 @@ Without its ancestors, a DeltaChannel would come back cut short, and with no err
 either gets its past back, or is refused.
 """
 
-from edgeckpt import keys
 from edgeckpt.checkpoints import index, stand_in
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Address, Entry, NewCheckpoint
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.storage import Transaction, encoding
 from edgeckpt.values.stream import Span
 
 
@@ -21,11 +20,11 @@ def note_seen(
     A look at the `past` does not replace the checkpoint at which a run may stand meanwhile.
     """
     standing = _seen(txn, thread, namespace)[:1] if past else ()
-    txn.seen.put((thread, namespace), (*standing, checkpoint_id), len(thread) + len(namespace))
+    txn.last_seen.put((thread, namespace), (*standing, checkpoint_id), len(thread) + len(namespace))
 
 
 def _seen(txn: Transaction, thread: str, namespace: str) -> tuple[str, ...]:
-    return txn.seen.get((thread, namespace)) or ()
+    return txn.last_seen.get((thread, namespace)) or ()
 
 
 def was_removed(txn: Transaction, thread: Thread | None, missing: Address) -> bool:
@@ -64,9 +63,9 @@ def descent_from_stand_in(
     child = index.find(thread, namespace, stand_in.child_of(new.parent) or "")
     if child is not None:
         header = index.header(thread, child)
-        versions = keys.unpack(new.fields).get("channel_versions") or {}
+        versions = encoding.unpack(new.fields).get("channel_versions") or {}
         if new.id == child.id or (not new.new_versions and versions == header.versions()):
-            return header.parent, child.row.legacy
+            return header.parent, child.row.replay_base
     raise built_on_stand_in(thread, new.parent)
 
 
@@ -83,13 +82,13 @@ def descent(
     if original is not None:
         header = index.header(thread, original)
         if new.parent in (header.parent, index.visible_parent(thread, namespace, header)):
-            return header.parent, original.row.legacy
+            return header.parent, original.row.replay_base
     return new.parent, None
 
 
 def _copied(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> Entry | None:
     """A copy does not name its original, but has its versions."""
-    versions = keys.unpack(new.fields).get("channel_versions")
+    versions = encoding.unpack(new.fields).get("channel_versions")
     if not versions:
         return None
     alike = []
@@ -102,11 +101,11 @@ def _copied(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> Entry |
         return None
     # Versions that are plain numbers repeat between forks, so what was last read comes first.
     last = _seen(thread.txn, new.thread, new.namespace)[-1:]
-    return min(alike, key=lambda entry: (entry.id not in last, entry.row.hidden))
+    return min(alike, key=lambda entry: (entry.id not in last, entry.row.tombstoned))
 
 
 def _refuse_replay(thread: Thread, new: NewCheckpoint, removed: str) -> None:
-    versions = keys.unpack(new.fields).get("channel_versions") or {}
+    versions = encoding.unpack(new.fields).get("channel_versions") or {}
     for channel in new.hints.delta_channels:
         if channel in versions and channel not in new.values:
             raise EdgeError(

@@ -2,8 +2,7 @@
 
 from functools import partial
 
-from edgeckpt import keys
-from edgeckpt.checkpoints import index, orphans, sources, transcripts, writes
+from edgeckpt.checkpoints import delta_sources, index, orphans, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import (
     POINTER,
@@ -13,30 +12,27 @@ from edgeckpt.checkpoints.records import (
     NewWrites,
     Row,
     Write,
-    is_control,
 )
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.compat.channels import is_control
+from edgeckpt.storage import Transaction, encoding
 from edgeckpt.values.heap import INLINE, Ref, size_of
 
 
 def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namespace]:
-    """Store `new` as the latest of its namespace, or in place of the one with its id.
-
-    The caller saves the thread, after any pruning that belongs in the same commit.
-    """
+    """Store `new` as the latest of its namespace, or in place of the one with its id."""
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
     replaced = index.find(thread, namespace, new.id)
     parent_entry = index.find(thread, namespace, new.parent) if new.parent else None
     parent = index.header(thread, parent_entry) if parent_entry else None
     if orphans.is_stand_in(thread, namespace, new.parent):
-        parent_id, legacy = orphans.descent_from_stand_in(thread, namespace, new)
+        parent_id, replay_base = orphans.descent_from_stand_in(thread, namespace, new)
     else:
         if new.parent and not parent and not replaced:
             orphans.require_ancestors(thread, new)
-        parent_id, legacy = orphans.descent(thread, namespace, new, replaced)
+        parent_id, replay_base = orphans.descent(thread, namespace, new, replaced)
 
-    candidates = sources.ForCheckpoint(thread, namespace, new, parent)
+    candidates = delta_sources.ForCheckpoint(thread, namespace, new, parent)
     if new.transcripts and replaced:
         transcripts.check_replay(thread, namespace, new, index.header(thread, replaced))
     elif new.transcripts:
@@ -44,11 +40,12 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     thread.touch()
     header = _store_values(thread, new, parent_id, parent, candidates)
     size = len(header.fields) + sum(map(size_of, header.refs()))
-    row = Row(thread.append(header), size, int(thread.record.age * 1000), legacy=legacy)
+    row = Row(thread.append(header), size, int(thread.record.age * 1000), replay_base=replay_base)
     _enter(thread, namespace, new, row, replaced)
     if new.hints.caller and ":" in new.namespace:  # only a task's namespace has its id in it
         thread.set_caller(namespace, new.hints.caller)
     orphans.note_seen(txn, new.thread, new.namespace, new.id)
+    thread.save()
     return thread, namespace
 
 
@@ -68,10 +65,10 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
         return False
     thread.touch()
     if stored:
-        thread.record.littered = True
+        thread.record.has_garbage = True
     else:
         thread.record.tasks += 1
-    candidates = sources.ForWrites(thread, namespace, new.id)
+    candidates = delta_sources.ForWrites(thread, namespace, new.id)
     for slot, channel, value in fresh.values():
         ref: Ref = value
         if len(value[1]) >= INLINE:
@@ -94,7 +91,7 @@ def _store_values(
     new: NewCheckpoint,
     parent_id: str | None,
     parent: Header | None,
-    candidates: sources.ForCheckpoint,
+    candidates: delta_sources.ForCheckpoint,
 ) -> Header:
     values = candidates.stored
     for channel, value in new.values.items():
@@ -133,7 +130,9 @@ def _still_current(new: NewCheckpoint, parent: Header) -> list[str]:
     ]
     if not absent:
         return []
-    now, then = (keys.unpack(f).get("channel_versions") or {} for f in (new.fields, parent.fields))
+    now, then = (
+        encoding.unpack(f).get("channel_versions") or {} for f in (new.fields, parent.fields)
+    )
     return [channel for channel in absent if channel in now and now[channel] == then.get(channel)]
 
 
@@ -146,14 +145,14 @@ def _enter(
     else:
         entry = replaced._replace(row=row)
         record.revision += 1
-        record.littered = True
+        record.has_garbage = True
     index.store(thread, namespace, entry)
     record.logical_bytes += row.size
     record.largest = max(record.largest, row.size)
-    if replaced and not replaced.row.hidden:
+    if replaced and not replaced.row.tombstoned:
         record.logical_bytes -= replaced.row.size
         return
-    record.hidden -= replaced is not None
+    record.tombstones -= replaced is not None
     record.checkpoints += 1
     namespace.count += 1
     position = entry.position

@@ -3,8 +3,9 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from edgeckpt import keys
-from edgeckpt.values.heap import Ref, Value
+from edgeckpt.compat.channels import is_control
+from edgeckpt.storage import Value, encoding
+from edgeckpt.values.heap import Ref
 from edgeckpt.values.stream import Span
 
 MAX_ID_BYTES = 400  # a checkpoint's id is part of a key, and LMDB's keys end at 511 bytes
@@ -96,7 +97,7 @@ class Header(NamedTuple):
     snapshots: Sequence[str]
 
     def plain_fields(self) -> dict[str, Any]:
-        return keys.unpack(self.fields, lists=True)  # type: ignore[no-any-return]
+        return encoding.unpack(self.fields, lists=True)  # type: ignore[no-any-return]
 
     def versions(self) -> dict[str, Any]:
         return self.plain_fields().get("channel_versions") or {}
@@ -116,8 +117,8 @@ class Row(NamedTuple):
     header: Span
     size: int  # of the whole checkpoint, serialized
     age: int  # when it was stored, in milliseconds of the database's own time
-    hidden: bool = False  # removed as far as users can tell, but not yet collected
-    legacy: Span | None = None  # once its parent is collected: what it needs of its ancestors
+    tombstoned: bool = False  # removed as far as users can tell, but not yet collected
+    replay_base: Span | None = None  # once its parent is collected: what it needs of its ancestors
 
 
 class Entry(NamedTuple):
@@ -166,14 +167,4 @@ class StandIn(NamedTuple):
 
 
 def pointer(transcript_id: str, head: int) -> Value:
-    return POINTER, keys.pack((transcript_id, head))
-
-
-def is_control(channel: str) -> bool:
-    """Whether this is one of LangGraph's own channels, which are never rebuilt from history."""
-    return channel in _CONTROL or channel.startswith("branch:to:")
-
-
-_CONTROL = frozenset(
-    {"__start__", "__pregel_tasks", "__error__", "__interrupt__", "__resume__", "__no_writes__"}
-)
+    return POINTER, encoding.pack((transcript_id, head))

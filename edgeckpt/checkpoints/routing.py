@@ -16,10 +16,11 @@ from typing import Any, NamedTuple
 
 import msgpack
 
-from edgeckpt import keys
 from edgeckpt.checkpoints import index
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Header, is_control
+from edgeckpt.checkpoints.records import Header
+from edgeckpt.compat.channels import is_control
+from edgeckpt.storage import encoding
 from edgeckpt.values.heap import Ref
 
 _LAYOUTS = (1, 2, 3, 4)
@@ -40,7 +41,7 @@ class Trigger(NamedTuple):
 
 
 _UNKNOWN = Trigger(None)
-_DEFERRED_EDGE = "msgpack", keys.pack((None, False))
+_DEFERRED_EDGE = "msgpack", encoding.pack((None, False))
 
 
 def triggers(thread: Thread, namespace: Namespace, header: Header) -> Iterator[Trigger]:
@@ -78,8 +79,8 @@ def is_own_name(channel: str, value: Ref) -> bool:
     """Whether a serialized value is the name of its channel."""
     if value[0] == "json":
         forms = (json.dumps(channel, ensure_ascii=escaped) for escaped in (True, False))
-        return value[1] in map(keys.text, forms)
-    return value == ("msgpack", keys.pack(channel))
+        return value[1] in map(encoding.text, forms)
+    return value == ("msgpack", encoding.pack(channel))
 
 
 def _is_understood(fields: dict[str, Any]) -> bool:
@@ -187,7 +188,7 @@ def _arguments(stored: Any, *classes: str) -> Any:
     """What the stock serializer would call one of these classes with, or None for anything else."""
     match stored:
         case msgpack.ExtType(code=code, data=data):
-            _, name, arguments, *_ = keys.unpack(data)
+            _, name, arguments, *_ = encoding.unpack(data)
             if name in classes:
                 return [arguments] if code == 0 else arguments  # code 0 has a single argument
         case {"type": "constructor", "id": [*_, name]} if name in classes:
@@ -199,7 +200,7 @@ def _load(thread: Thread, ref: Ref) -> Any:
     """Plain data, in which objects stay serialized."""
     value = thread.heap.load(ref)
     if value[0] == "msgpack":
-        return keys.unpack(value[1])
+        return encoding.unpack(value[1])
     if value[0] == "json":
         return json.loads(value[1])
     raise ValueError(f"{value[0]!r} cannot be read without its serializer")

@@ -34,7 +34,7 @@ def _with_version(uuid: str, old: str, new: str) -> str | None:
 
 def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> str | None:
     """The parent that LangGraph is given: the real one, a stand-in, or none."""
-    if entry.row.legacy and thread.read(entry.row.legacy):
+    if entry.row.replay_base and thread.read(entry.row.replay_base):
         return id_for(entry.id)
     parent = index.visible_parent(thread, namespace, header)
     if parent is None and header.parent and _inherits(thread, namespace, entry, header):
@@ -44,7 +44,7 @@ def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header
 
 def load(thread: Thread, namespace: Namespace, child: Entry) -> StandIn:
     header = index.header(thread, child)
-    channels = ancestry.legacy(thread, child).keys() | header.replayed()
+    channels = ancestry.replay_base(thread, child).keys() | header.replayed()
     pasts = ancestry.load(thread, namespace, child, sorted(channels))
     return StandIn(
         thread.record.name,

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import NamedTuple
 
-from edgeckpt import keys
 from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.delta_sources import ForCheckpoint
 from edgeckpt.checkpoints.records import POINTER, Header, NewCheckpoint, TranscriptUpdate
-from edgeckpt.checkpoints.sources import ForCheckpoint
-from edgeckpt.engine.tables import TRANSCRIPTS
 from edgeckpt.errors import EdgeError, InputError
-from edgeckpt.values.heap import Ref, Value
+from edgeckpt.storage import Value, encoding
+from edgeckpt.storage.tables import TRANSCRIPTS
+from edgeckpt.values.heap import Ref
 from edgeckpt.values.stream import Span
 
 _DIGEST = 16
@@ -41,14 +41,14 @@ class Batch(NamedTuple):
 
 
 def pointers(refs: Iterable[Ref | None]) -> Iterator[tuple[str, int]]:
-    return (keys.unpack(ref[1]) for ref in refs if ref and ref[0] == POINTER)
+    return (encoding.unpack(ref[1]) for ref in refs if ref and ref[0] == POINTER)
 
 
 def find(thread: Thread, namespace: Namespace, transcript_id: str) -> Transcript | None:
     if not thread.record.has_transcripts:
         return None
     row = thread.txn.get(TRANSCRIPTS, _key(thread, namespace, transcript_id))
-    return None if row is None else Transcript(*keys.unpack(row))
+    return None if row is None else Transcript(*encoding.unpack(row))
 
 
 def read(
@@ -57,7 +57,7 @@ def read(
     """The entries that are stored up to `head`, as (seq, message id, value)."""
     entries = []
     for batch, limit in _batches_through(thread, namespace, transcript_id, head):
-        stored = keys.unpack(thread.heap.load(ref_of(thread, batch))[1])
+        stored = encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])
         for seq, (message_id, kind, data) in enumerate(stored, batch.first):
             if seq <= limit:
                 entries.append((seq, message_id, (kind, data)))
@@ -112,15 +112,15 @@ def extend(
                 batches = (ref_of(thread, batch) for batch, _ in chain.from_iterable(found))
                 return chain(batches, candidates.far())
 
-            data = keys.pack([(message_id, *value) for _, message_id, value in update.entries])
+            data = encoding.pack([(message_id, *value) for _, message_id, value in update.entries])
             ref = thread.heap.store(("", data), candidates.near(channel), far)
             thread.heap.forget(ref)
-            record = thread.heap.stream.append(keys.pack(ref))
-            row = keys.pack((update.head, record))
-            thread.txn.put(TRANSCRIPTS, key + keys.number(update.base + 1), row)
+            record = thread.heap.stream.append(encoding.pack(ref))
+            row = encoding.pack((update.head, record))
+            thread.txn.put(TRANSCRIPTS, key + encoding.number(update.base + 1), row)
         transcript = checked[update.id]
         last = max(transcript.last, update.head)
-        thread.txn.put(TRANSCRIPTS, key, keys.pack(transcript._replace(last=last)))
+        thread.txn.put(TRANSCRIPTS, key, encoding.pack(transcript._replace(last=last)))
 
 
 def keep_only(
@@ -144,7 +144,7 @@ def keep_only(
         if transcript.id not in heads:
             thread.txn.delete(TRANSCRIPTS, key)
         elif last != transcript.last:
-            thread.txn.put(TRANSCRIPTS, key, keys.pack(transcript._replace(last=last)))
+            thread.txn.put(TRANSCRIPTS, key, encoding.pack(transcript._replace(last=last)))
     return kept
 
 
@@ -153,18 +153,20 @@ def every(thread: Thread, namespace: Namespace) -> list[Transcript]:
         return []
     prefix = thread.prefix_of(namespace)
     rows = thread.txn.scan(TRANSCRIPTS, prefix)
-    return [Transcript(*keys.unpack(row)) for key, row in rows if len(key) == len(prefix) + _DIGEST]
+    return [
+        Transcript(*encoding.unpack(row)) for key, row in rows if len(key) == len(prefix) + _DIGEST
+    ]
 
 
 def batches(thread: Thread, namespace: Namespace, transcript: Transcript) -> Iterator[Batch]:
     prefix = _key(thread, namespace, transcript.id)
     for key, row in thread.txn.scan(TRANSCRIPTS, prefix):
         if key != prefix:
-            yield Batch(key, keys.split_number(key[len(prefix) :])[0], *keys.unpack(row))
+            yield Batch(key, encoding.split_number(key[len(prefix) :])[0], *encoding.unpack(row))
 
 
 def ref_of(thread: Thread, batch: Batch) -> Ref:
-    return keys.unpack(thread.heap.stream.read(batch.record))  # type: ignore[no-any-return]
+    return encoding.unpack(thread.heap.stream.read(batch.record))  # type: ignore[no-any-return]
 
 
 def lineage(
@@ -257,4 +259,4 @@ def _refusal(update: TranscriptUpdate, reason: str) -> InputError:
 
 
 def _key(thread: Thread, namespace: Namespace, transcript_id: str) -> bytes:
-    return thread.prefix_of(namespace) + keys.digest(transcript_id, _DIGEST)
+    return thread.prefix_of(namespace) + encoding.digest(transcript_id, _DIGEST)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from edgeckpt import keys
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Write
-from edgeckpt.engine.tables import WRITES
+from edgeckpt.storage import encoding
+from edgeckpt.storage.tables import WRITES
 from edgeckpt.values.stream import Span
 
 _TASK_DIGEST = 12
@@ -25,7 +25,7 @@ def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> l
     if _is_past_the_last(thread, namespace, prefix):
         return []
     rows = thread.txn.scan(WRITES, prefix)
-    found = [write for _, row in rows for write in at(thread, keys.unpack(row)[0])]
+    found = [write for _, row in rows for write in at(thread, encoding.unpack(row)[0])]
     found.sort()
     return found
 
@@ -37,12 +37,12 @@ def loaded(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Wri
 
 
 def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: str) -> bytes:
-    return _prefix(thread, namespace, checkpoint_id) + keys.digest(task_id, _TASK_DIGEST)
+    return _prefix(thread, namespace, checkpoint_id) + encoding.digest(task_id, _TASK_DIGEST)
 
 
 def of_task(thread: Thread, namespace: Namespace, key: bytes) -> list[Write]:
     row = None if _is_past_the_last(thread, namespace, key) else thread.txn.get(WRITES, key)
-    return [] if row is None else at(thread, keys.unpack(row)[0])
+    return [] if row is None else at(thread, encoding.unpack(row)[0])
 
 
 def at(thread: Thread, record: Span) -> list[Write]:
@@ -54,17 +54,14 @@ def store(thread: Thread, namespace: Namespace, key: bytes, writes: Sequence[Wri
     """Set all the writes of one task."""
     entries = [(write.task_path, write.slot, write.channel, write.value) for write in writes]
     record = thread.append((writes[0].task_id, entries))
-    thread.txn.put(WRITES, key, keys.pack((record, int(thread.record.age * 1000))))
-    facts, prefix = thread.txn.facts, thread.prefix_of(namespace)
-    if facts and key > facts.get(prefix, key):
-        facts[prefix] = key
+    thread.txn.put(WRITES, key, encoding.pack((record, int(thread.record.age * 1000))))
 
 
 def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:
     prefix = thread.prefix_of(namespace)
     for key, row in thread.txn.scan(WRITES, prefix):
-        text = keys.split_number(key[len(prefix) : -_TASK_DIGEST])[1]
-        yield Task(key, keys.from_text(text), *keys.unpack(row))
+        text = encoding.split_number(key[len(prefix) : -_TASK_DIGEST])[1]
+        yield Task(key, encoding.from_text(text), *encoding.unpack(row))
 
 
 def remove(thread: Thread, task: Task) -> None:
@@ -74,14 +71,9 @@ def remove(thread: Thread, task: Task) -> None:
 
 def _is_past_the_last(thread: Thread, namespace: Namespace, key: bytes) -> bool:
     """A run's next writes sort above all that are stored, which saves looking for them."""
-    facts, prefix = thread.txn.facts, thread.prefix_of(namespace)
-    if facts is None:
-        return False
-    if prefix not in facts:
-        facts[prefix] = next(thread.txn.scan_back(WRITES, prefix), (b"", b""))[0]
-    return bool(key > facts[prefix])
+    return thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), key)
 
 
 def _prefix(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
-    text = keys.text(checkpoint_id)
-    return thread.prefix_of(namespace) + keys.number(len(text)) + text
+    text = encoding.text(checkpoint_id)
+    return thread.prefix_of(namespace) + encoding.number(len(text)) + text

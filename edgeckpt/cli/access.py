@@ -8,8 +8,8 @@ from edgeckpt.errors import CorruptionError, EncryptionError, FormatError
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
-    from edgeckpt.database import Database
-    from edgeckpt.inspection.inspector import Inspector
+    from edgeckpt.storage import Database
+    from edgeckpt.tools.inspect.inspector import Inspector
 
 KEY_VARIABLE = "LANGGRAPH_AES_KEY"
 
@@ -33,7 +33,7 @@ def keyed_serde() -> "SerializerProtocol | None":
 
 def serde_for(path: str) -> "SerializerProtocol | None":
     """The key, if the database needs one. A shell may hold one for another database."""
-    from edgeckpt.inspection.opening import is_encrypted
+    from edgeckpt.admin.opening import is_encrypted
 
     try:
         needed = is_encrypted(path)
@@ -43,12 +43,12 @@ def serde_for(path: str) -> "SerializerProtocol | None":
 
 
 def database(path: str, *, readonly: bool = True) -> "Database":
-    from edgeckpt.inspection.opening import open_existing
+    from edgeckpt.admin.opening import open_existing
 
     return open_existing(path, serde_for(path), readonly=readonly)
 
 
 def inspector(path: str) -> "Inspector":
-    from edgeckpt.inspection.inspector import Inspector
+    from edgeckpt.tools.inspect.inspector import Inspector
 
     return Inspector(path, serde=serde_for(path))

@@ -12,7 +12,7 @@ from edgeckpt.cli.options import examples
 from edgeckpt.errors import BusyError
 
 if TYPE_CHECKING:
-    from edgeckpt.inspection.plans import Loss, RemovalPlan
+    from edgeckpt.tools.inspect.plans import Loss, RemovalPlan
 
 _PREVIEW = 20  # threads listed before the question; a dry run lists them all
 _SALVAGE = "`edgeckpt salvage` makes a sound copy."

@@ -67,7 +67,7 @@ def store(ctx: click.Context, db: str) -> None:
 @click.pass_obj
 def namespaces(db: str, prefix: Namespace | None, as_json: bool) -> None:
     """List the namespaces, or those under PREFIX."""
-    from edgeckpt.inspection import items
+    from edgeckpt.tools.inspect import items
 
     with access.database(db) as database:
         found = items.namespaces(database, prefix or ())
@@ -86,7 +86,7 @@ def namespaces(db: str, prefix: Namespace | None, as_json: bool) -> None:
 @click.pass_obj
 def list_items(db: str, prefix: Namespace | None, limit: int | None, as_json: bool) -> None:
     """List the items, or those under PREFIX."""
-    from edgeckpt.inspection import items
+    from edgeckpt.tools.inspect import items
 
     with access.database(db) as database:
         found = islice(items.under(database, prefix or ()), limit)
@@ -106,7 +106,7 @@ def list_items(db: str, prefix: Namespace | None, limit: int | None, as_json: bo
 @click.pass_obj
 def get(db: str, namespace: Namespace, key: str, full: bool, as_json: bool) -> None:
     """Show one item. This does not refresh its TTL."""
-    from edgeckpt.inspection import items
+    from edgeckpt.tools.inspect import items
 
     with access.database(db) as database:
         item = items.get(database, namespace, key)
@@ -142,7 +142,7 @@ def put(
 
     The command has no embedder, so the item has no vectors until the store is reindexed.
     """
-    from edgeckpt.inspection import items
+    from edgeckpt.tools.inspect import items
 
     if ttl is not None and not ttl:
         raise click.BadParameter("it must be above zero.", param_hint="--ttl")
@@ -180,7 +180,7 @@ def rm(
     as_json: bool,
 ) -> None:
     """Remove one item, or after asking, all under a prefix."""
-    from edgeckpt.inspection import items
+    from edgeckpt.tools.inspect import items
 
     if prefix == (key is not None):
         raise click.UsageError("give either a KEY, or --prefix for all items under NAMESPACE.")

@@ -55,7 +55,7 @@ def stats(
 
     The threshold `off` turns a warning off.
     """
-    from edgeckpt.stats import Thresholds, gather
+    from edgeckpt.admin.stats import Thresholds, gather
 
     with access.database(db) as database:
         report = gather(database, {}, Thresholds(warn_checkpoint, warn_growth, warn_threads))
@@ -123,8 +123,9 @@ def cap(db: str, size: str | None, yes: bool, wait: timedelta, as_json: bool) ->
     SIZE is the new cap, or `none`. If the data is over it, the command asks before it removes the
     oldest history. Latest states and store items are never removed.
     """
-    from edgeckpt.engine.commit import live_limit
-    from edgeckpt.retention import maintenance, policy
+    from edgeckpt.admin import maintenance
+    from edgeckpt.retention import policy
+    from edgeckpt.storage.space import live_limit
 
     with access.database(db, readonly=size is None) as database:
         if size is not None:
@@ -163,7 +164,7 @@ def compact(db: str, wait: timedelta, as_json: bool) -> None:
 
 
 def run_compaction(db: str, wait: timedelta, *, quiet: bool) -> dict[str, int]:
-    from edgeckpt.retention import maintenance
+    from edgeckpt.admin import maintenance
 
     with access.database(db, readonly=False) as database, terminal.progress("Compacting"):
         before = database.engine.usage().file_bytes
@@ -183,7 +184,7 @@ def backup(db: str, dest: str, as_json: bool) -> None:
 
     DEST is a new or empty directory. The copy is itself a database.
     """
-    from edgeckpt.database import absolute
+    from edgeckpt.storage import absolute
 
     destination = absolute(dest)
     with access.database(db) as database, terminal.progress("Copying"):

@@ -6,9 +6,9 @@ from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from edgeckpt.database import absolute
-from edgeckpt.engine.files import explained
 from edgeckpt.errors import EdgeError
+from edgeckpt.storage import absolute
+from edgeckpt.system.files import translate_os_errors
 
 __all__ = ["run"]
 
@@ -45,7 +45,7 @@ def _directory(path: str | None) -> Iterator[Path]:
             yield Path(name)
         return
     directory = Path(absolute(path))
-    with explained(str(directory)):
+    with translate_os_errors(str(directory)):
         if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
             raise EdgeError(
                 f"{directory} already holds data, which the demo leaves alone. "

@@ -12,11 +12,11 @@ from rich.progress import Progress
 from rich.table import Column, Table
 
 import edgeckpt
-from edgeckpt import delta
 from edgeckpt.demo import race
 from edgeckpt.demo.scenes import Scenes
 from edgeckpt.demo.script import Script
 from edgeckpt.errors import EdgeError
+from edgeckpt.values import delta
 
 
 def show(directory: Path, *, kept: bool) -> None:

@@ -4,12 +4,11 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
-from edgeckpt import keys
-from edgeckpt.engine.tables import BLOBS, ITEMS, Table
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError
 from edgeckpt.items import layout, pages, reading, sketches
 from edgeckpt.items.layout import Namespace, Row, Summary
+from edgeckpt.storage import Transaction, encoding
+from edgeckpt.storage.tables import BLOBS, ITEMS, Table
 
 PAGE_ROWS = 500
 _PAGE_BYTES = 1_000_000
@@ -38,7 +37,7 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
     start = after[1:] if after else b""
     problems: list[Problem] = []
     size, following = 0, None
-    for count, (key, record) in enumerate(txn.survey(table, b"", start=start)):
+    for count, (key, record) in enumerate(txn.scan_unverified(table, b"", start=start)):
         if record is None:
             problems.append(Problem(None, None, f"row {key[:24].hex()} fails its checksum"))
         elif size and (count >= PAGE_ROWS or size >= _PAGE_BYTES):
@@ -137,7 +136,7 @@ def _expiry(txn: Transaction, key: bytes) -> Iterator[str]:
 
 
 def _namespace(txn: Transaction, stem: bytes, record: bytes) -> Iterator[str]:
-    summary = Summary(*keys.unpack(record))
+    summary = Summary(*encoding.unpack(record))
     items = size = 0
     for row in reading.newest_in(txn, stem):
         items, size = items + 1, size + row.size

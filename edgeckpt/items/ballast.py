@@ -4,9 +4,9 @@ Such a deletion rewrites a page of sketches. That is a long row of a linked tabl
 split, and the pages that a full file keeps free may all lie apart.
 """
 
-from edgeckpt.engine.tables import CATALOG
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.items.pages import SKETCHES
+from edgeckpt.storage import Transaction
+from edgeckpt.storage.tables import CATALOG
 
 # The second row never goes, so that the first is never rewritten for the sake of its link.
 _KEY, _NEXT_KEY = b"!ballast", b"!ballast."

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
-from edgeckpt import clock, keys, timeline
-from edgeckpt.engine.tables import BLOBS, ITEMS
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
 from edgeckpt.items import ballast, layout, pages, reading, sketches
 from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
+from edgeckpt.storage import Transaction, encoding, timeline
+from edgeckpt.storage.tables import BLOBS, ITEMS
+from edgeckpt.system import clock
 
 _PLAIN_BYTES = 400  # below this, zstd saves a few dozen bytes and doubles the cost of decoding
 _INLINE_BYTES = 800  # a larger body goes to a blob, so that a page of rows holds several
@@ -49,11 +49,11 @@ class Editor:
             ballast.keep(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
-                txn.put(ITEMS, layout.NAMESPACE + stem, keys.pack(summary))
+                txn.put(ITEMS, layout.NAMESPACE + stem, encoding.pack(summary))
             else:
                 txn.delete(ITEMS, layout.NAMESPACE + stem)
         if self._state != self._first_state:
-            txn.put(ITEMS, layout.STATE, keys.pack(self._state))
+            txn.put(ITEMS, layout.STATE, encoding.pack(self._state))
 
     @cached_property
     def _age(self) -> float:
@@ -102,7 +102,7 @@ class Editor:
         expires = None
         if ttl is not None:
             expires = layout.milliseconds(self._born(ttl * 60, life) + ttl * 60)
-        record = keys.pack(body)
+        record = encoding.pack(body)
         plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
         if not plain:
             record = txn.codec.pack(record)
@@ -155,7 +155,7 @@ class Editor:
         self._state = self._state._replace(dims=dims)
 
     def _write(self, row: Row) -> None:
-        self._txn.put(ITEMS, ITEM + row.address, keys.pack(row[2:]))
+        self._txn.put(ITEMS, ITEM + row.address, encoding.pack(row[2:]))
 
     def _summary(self, stem: bytes) -> Summary:
         return self._summaries.get(stem) or reading.summary_of(self._txn, stem) or Summary()

@@ -4,8 +4,8 @@ import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from edgeckpt.compat.filters import equal, holds, lookup
 from edgeckpt.errors import InputError
-from edgeckpt.filters import equal, holds, lookup
 
 Test = Callable[[Any], bool]
 

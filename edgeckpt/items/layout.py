@@ -7,9 +7,8 @@ neighbours. Every put gives a new order, which makes it the item's version as we
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
-from edgeckpt import keys
-from edgeckpt.engine.tables import ITEMS
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.storage import Transaction, encoding
+from edgeckpt.storage.tables import ITEMS
 
 Namespace = tuple[str, ...]
 Serialized = tuple[str, bytes]
@@ -71,11 +70,11 @@ class State(NamedTuple):
 
 def read_state(txn: Transaction) -> State:
     record = txn.get(ITEMS, STATE)
-    return State() if record is None else State(*keys.unpack(record))
+    return State() if record is None else State(*encoding.unpack(record))
 
 
 def decode_row(stem: bytes, order: int, record: bytes) -> Row:
-    return tuple.__new__(Row, (stem, order, *keys.unpack(record)))
+    return tuple.__new__(Row, (stem, order, *encoding.unpack(record)))
 
 
 def split_address(address: bytes) -> tuple[bytes, int]:
@@ -89,7 +88,7 @@ def _clip(name: bytes) -> bytes:
 
 
 def _path(namespace: Namespace) -> bytes:
-    return keys.text("\0".join(namespace) + "\0") if namespace else b""
+    return encoding.text("\0".join(namespace) + "\0") if namespace else b""
 
 
 def stem_of(namespace: Namespace) -> bytes:
@@ -111,11 +110,11 @@ def is_clipped(stem: bytes) -> bool:
 
 def labels_of(stem: bytes) -> Namespace:
     """The namespace of a stem that is not clipped."""
-    return tuple(keys.from_text(stem[:-2]).split("\0"))
+    return tuple(encoding.from_text(stem[:-2]).split("\0"))
 
 
 def name_key(stem: bytes, key: str) -> bytes:
-    return KEY + stem + _clip(keys.text(key))
+    return KEY + stem + _clip(encoding.text(key))
 
 
 def stem_in(name: bytes) -> bytes:

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from edgeckpt.engine.tables import ITEMS
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
 from edgeckpt.items import layout, pages, reading
 from edgeckpt.items.layout import Namespace, Row
+from edgeckpt.storage import Transaction
+from edgeckpt.storage.tables import ITEMS
 
 _CHUNK_BYTES = 96_000  # of sketches multiplied at once; as floats they still fit a core's cache
 _WINDOW = 50_000  # ceilings held at once, which bounds the heap however many items there are

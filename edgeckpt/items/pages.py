@@ -9,9 +9,9 @@ from hashlib import blake2b
 from struct import Struct
 from typing import NamedTuple
 
-from edgeckpt.engine.tables import BLOBS, ITEMS, Table
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.items import layout
+from edgeckpt.storage import Transaction
+from edgeckpt.storage.tables import BLOBS, ITEMS, Table
 
 HEAD = Struct("<I")
 OWNER = Struct("<Q")

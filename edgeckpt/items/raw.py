@@ -9,15 +9,14 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import NamedTuple
 
-from edgeckpt import timeline
-from edgeckpt.engine.tables import ITEMS
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.items import audit, layout, reading, sketches
 from edgeckpt.items.audit import Problem, verify
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import IndexChoice, Namespace, Row, Serialized
 from edgeckpt.items.reading import dimensions
+from edgeckpt.storage import Transaction, timeline
+from edgeckpt.storage.tables import ITEMS
 
 __all__ = [
     "Problem",
@@ -141,7 +140,7 @@ def survey(
     problems: list[Problem] = []
     size, last = 0, None
     start = layout.ITEM if after is None else after + b"\0"
-    for count, (key, record) in enumerate(txn.survey(ITEMS, b"", start=start), 1):
+    for count, (key, record) in enumerate(txn.scan_unverified(ITEMS, b"", start=start), 1):
         if record is None and not key.startswith((layout.ITEM, layout.KEY)):
             continue  # an index, or a key so damaged that it says nothing about where we are
         if key[:1] > layout.KEY:

@@ -4,11 +4,10 @@ import heapq
 from collections.abc import Iterator
 from itertools import groupby
 
-from edgeckpt import keys
-from edgeckpt.engine.tables import BLOBS, ITEMS
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.items import layout, pages
 from edgeckpt.items.layout import ITEM, KEY, NAMESPACE, Body, Namespace, Row, Summary
+from edgeckpt.storage import Transaction, encoding
+from edgeckpt.storage.tables import BLOBS, ITEMS
 
 # A namespace in a merge: minus its next order, its stem and labels, its open scan and next row.
 _Source = tuple[int, bytes, Namespace | None, Iterator[Row] | None, Row | None]
@@ -38,7 +37,7 @@ def body_of(txn: Transaction, row: Row) -> Body:
     plain = txn.get(BLOBS, layout.value_key(row)) if body is None else txn.codec.unpack(body)
     if plain is None:
         raise txn.damage(f"the value of store item {row.key[:80]!r} is missing")
-    return keys.unpack(plain)  # type: ignore[no-any-return]
+    return encoding.unpack(plain)  # type: ignore[no-any-return]
 
 
 def vectors_of(txn: Transaction, row: Row) -> tuple[bytes, ...]:
@@ -52,7 +51,7 @@ def vectors_of(txn: Transaction, row: Row) -> tuple[bytes, ...]:
 
 def summary_of(txn: Transaction, stem: bytes) -> Summary | None:
     record = txn.get(ITEMS, NAMESPACE + stem)
-    return None if record is None else Summary(*keys.unpack(record))
+    return None if record is None else Summary(*encoding.unpack(record))
 
 
 def namespace_of(txn: Transaction, stem: bytes) -> Namespace:
@@ -75,7 +74,7 @@ def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace,
     for _, alike in groupby(rows, key=lambda row: row[0][: 1 + layout.CLIP]):
         found = []
         for key, record in alike:
-            summary = Summary(*keys.unpack(record))
+            summary = Summary(*encoding.unpack(record))
             namespace = summary.labels or layout.labels_of(key[1:])
             if namespace[: len(prefix)] == prefix:
                 found.append((namespace, key[1:], summary))
@@ -108,7 +107,7 @@ def _merged(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Ro
     heap: list[_Source] = []
     span = layout.span_of(prefix)
     for key, record in txn.scan(ITEMS, NAMESPACE + span):
-        newest, *_, labels = keys.unpack(record)
+        newest, *_, labels = encoding.unpack(record)
         if len(span) < layout.CLIP or is_under(txn, key[1:], prefix):
             heap.append((-newest, key[1:], labels, None, None))
     heapq.heapify(heap)
@@ -143,10 +142,10 @@ def by_expiry(txn: Transaction, after: Row | None = None) -> Iterator[Row]:
 
 def has_ttl(txn: Transaction) -> bool:
     """Whether any item has one. A survey, since damage is no reason to raise here."""
-    return any(txn.survey(ITEMS, layout.EXPIRY))
+    return any(txn.scan_unverified(ITEMS, layout.EXPIRY))
 
 
 def dimensions(txn: Transaction) -> int | None:
     """The length of the stored vectors, or None if there are none."""
     # A survey, so that one damaged page does not keep the whole store from opening.
-    return layout.read_state(txn).dims if any(txn.survey(ITEMS, layout.SKETCHES)) else None
+    return layout.read_state(txn).dims if any(txn.scan_unverified(ITEMS, layout.SKETCHES)) else None

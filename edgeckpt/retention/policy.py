@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, Literal, Self
 
-from edgeckpt.engine.commit import MIN_CAP
 from edgeckpt.errors import InputError
-from edgeckpt.timeline import ClockName, require_clock
+from edgeckpt.storage.space import MIN_CAP
+from edgeckpt.storage.timeline import ClockName, require_clock
 
 
 @dataclass(frozen=True)

@@ -2,49 +2,43 @@
 
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from edgeckpt.checkpoints import index, trash
-from edgeckpt.checkpoints.catalog import Thread, naming
-from edgeckpt.checkpoints.paging import Damage, Reader, each_thread
+from edgeckpt.checkpoints.catalog import Thread, name_in_errors
 from edgeckpt.checkpoints.records import Entry
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.checkpoints.thread_scan import Damage, each_thread
 from edgeckpt.errors import CorruptionError, StorageFullError
-from edgeckpt.retention import hide
-from edgeckpt.retention.collect import collect
+from edgeckpt.retention import tombstones
+from edgeckpt.retention.garbage import collect
+from edgeckpt.storage import Purpose, Transaction, Writable
 
 T = TypeVar("T")
 
 
-class Remover(Reader, Protocol):
-    def write(
-        self, function: Callable[[Transaction], Any], *, frees: bool = ..., upkeep: bool = ...
-    ) -> Any: ...
-
-
-def delete_thread(db: Remover, name: str) -> None:
+def delete_thread(db: Writable, name: str) -> None:
     def delete(txn: Transaction) -> None:
         if thread := Thread.find(txn, name):
             trash.discard(thread)
 
-    with naming(name):
+    with name_in_errors(name):
         discarding(db, delete)
 
 
-def discarding(db: Remover, function: Callable[[Transaction], T], *, upkeep: bool = False) -> T:
+def discarding(
+    db: Writable, function: Callable[[Transaction], T], purpose: Purpose = Purpose.DELETION
+) -> T:
     """Run a removal and empty the trash, in one commit if that fits and meets no damage."""
-    result: T
-    write = partial(db.write, frees=True, upkeep=upkeep)
     try:
-        result, emptied = write(lambda txn: (function(txn), trash.empty_some(txn)))
+        result, emptied = db.write(lambda txn: (function(txn), trash.empty_some(txn)), purpose)
     except (CorruptionError, StorageFullError):
-        result, emptied = write(function), False
+        result, emptied = db.write(function, purpose), False
     if not emptied:
         empty_trash(db)
     return result
 
 
-def empty_trash(db: Remover) -> None:
+def empty_trash(db: Writable) -> None:
     """Rows on or beside a damaged page cannot go. They are put off, or no removal would work."""
     while waiting := db.read(trash.waiting):
         try:
@@ -54,15 +48,18 @@ def empty_trash(db: Remover) -> None:
             try:
                 _empty_some(db, only=prefix)
             except CorruptionError:
-                db.write(partial(trash.put_off, prefix=prefix, thread_key=thread_key), frees=True)
+                db.write(
+                    partial(trash.put_off, prefix=prefix, thread_key=thread_key),
+                    Purpose.DELETION,
+                )
 
 
-def _empty_some(db: Remover, only: bytes | None = None) -> None:
+def _empty_some(db: Writable, only: bytes | None = None) -> None:
     """A commit copies each page that it changes, so a full file may take only a few rows."""
     rows = trash.ROWS_PER_COMMIT
     while True:
         try:
-            db.write(partial(trash.empty_some, only=only, allowance=rows), frees=True)
+            db.write(partial(trash.empty_some, only=only, allowance=rows), Purpose.DELETION)
             return
         except StorageFullError:
             if rows == 1:
@@ -70,11 +67,11 @@ def _empty_some(db: Remover, only: bytes | None = None) -> None:
             rows = max(1, rows // 16)
 
 
-def keep_last(db: Remover, name: str, count: int) -> None:
-    remove(db, name, lambda thread: hide.keep_last(thread, count))
+def keep_last(db: Writable, name: str, count: int) -> None:
+    remove(db, name, lambda thread: tombstones.keep_last(thread, count))
 
 
-def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
+def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
     """A damaged thread is passed over, and reported by raising once the rest is done."""
 
     def of_runs(thread: Thread) -> list[tuple[str, Entry]]:
@@ -88,8 +85,10 @@ def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
     def hide_runs(thread: Thread) -> None:
         doomed = {(name, entry.id) for name, entry in of_runs(thread)}
         for namespace in thread.namespaces():
-            entries = hide.visible(thread, namespace, namespace.count)
-            hide.hide(thread, namespace, [e for e in entries if (namespace.name, e.id) in doomed])
+            entries = tombstones.visible(thread, namespace, namespace.count)
+            tombstones.mark(
+                thread, namespace, [e for e in entries if (namespace.name, e.id) in doomed]
+            )
 
     damage: list[Damage] = []
     threads = each_thread(db, lambda t: (t.record.name, bool(of_runs(t))), damage=damage)
@@ -104,7 +103,7 @@ def delete_runs(db: Remover, run_ids: Collection[str]) -> None:
 
 
 def remove(
-    db: Remover,
+    db: Writable,
     name: str,
     choose: Callable[[Thread], object] = lambda thread: None,
     *,
@@ -118,21 +117,21 @@ def remove(
         if thread is None:
             return True
         choose(thread)
-        if not (thread.record.has_waste or (thorough and thread.record.littered)):
+        if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
             return True
         return collect(thread, thorough=thorough, spare=spare, frugal=frugal)
 
-    with naming(name):
+    with name_in_errors(name):
         try:
-            done = db.write(partial(begin, frugal=False), upkeep=True)
+            done = db.write(partial(begin, frugal=False), Purpose.UPKEEP)
         except StorageFullError:
-            done = db.write(partial(begin, frugal=True), upkeep=True)
+            done = db.write(partial(begin, frugal=True), Purpose.UPKEEP)
         if not done:
             finish(db, name, thorough=thorough)
     empty_trash(db)
 
 
-def finish(db: Remover, name: str, *, thorough: bool = False) -> int:
+def finish(db: Writable, name: str, *, thorough: bool = False) -> int:
     """Go on with a collection that takes several commits. Returns the bytes that this frees."""
 
     def step(txn: Transaction) -> tuple[bool, int]:
@@ -145,7 +144,7 @@ def finish(db: Remover, name: str, *, thorough: bool = False) -> int:
     done, freed = False, 0
     try:
         while not done:
-            done, more = db.write(step, upkeep=True)
+            done, more = db.write(step, Purpose.UPKEEP)
             freed += more
     except StorageFullError:
         if thorough:  # otherwise the removal stands, and only some of its space is not back

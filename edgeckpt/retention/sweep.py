@@ -1,25 +1,21 @@
-"""Applying a retention policy: a little with each put, and the rest in sweeps."""
+"""Applying a retention policy in periodic sweeps. `on_put` has the part that runs with a put."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 
-from edgeckpt import timeline
-from edgeckpt.background import Periodic
-from edgeckpt.checkpoints import catalog, trash
-from edgeckpt.checkpoints.catalog import Namespace, Thread, ThreadRecord, naming
-from edgeckpt.checkpoints.paging import PAGE, Damage, look_at
-from edgeckpt.database import Database
-from edgeckpt.engine.cache import Cache
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.checkpoints import trash
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord, name_in_errors
+from edgeckpt.checkpoints.thread_scan import PAGE, Damage, scan
 from edgeckpt.errors import CorruptionError, EdgeError, StorageFullError
-from edgeckpt.retention import collect, hide, removal, timekeeping, verdicts
+from edgeckpt.retention import garbage, removal, timekeeping, tombstones, verdicts
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.verdicts import Verdict
-from edgeckpt.timeline import Stopwatch
+from edgeckpt.storage import Database, Purpose, Transaction, timeline
+from edgeckpt.storage.timeline import Stopwatch
+from edgeckpt.system.background import Periodic
 
-_HIDDEN_PER_PUT = 64  # more than one only where history is older than the policy
 _CHECKPOINTS_PER_COMMIT = 4  # threads share a commit up to this, and so hold up no put for long
 
 
@@ -47,6 +43,7 @@ class Sweeper:
     def __init__(self, db: Database, policy: Retention) -> None:
         self._db, self.policy = db, policy
         self._periodic: Periodic | None = None
+        self._timekeeper = timekeeping.Timekeeper(db)
         # The orders up to which no thread needs another look, until it is written to again.
         self._expired_to = self._trimmed_to = 0
 
@@ -57,7 +54,7 @@ class Sweeper:
         interval = self.policy.sweep_interval.total_seconds()
         waited = self._db.read(partial(timekeeping.since_last_sweep, clock=self.policy.clock))
         if waited is None:  # as a deletion, so that a full database opens; it happens once
-            self._db.write(timekeeping.note_sweep, frees=True)
+            self._db.write(timekeeping.note_sweep, Purpose.DELETION)
         first = max(0.0, interval - (waited or 0.0))
         self._periodic = Periodic(self._sweep_unattended, interval, "edgeckpt-sweep", first=first)
         self._db.engine.reclaimers.add(self)
@@ -66,21 +63,13 @@ class Sweeper:
     def stop(self) -> None:
         if self._periodic:
             self._periodic.stop()
-
-    def after_put(self, thread: Thread, namespace: Namespace) -> None:
-        """Runs inside the put's transaction, and saves the thread."""
-        if self.policy.keep_last is not None:
-            excess = namespace.count - self.policy.keep_last
-            hide.hide_oldest(thread, namespace, min(excess, _HIDDEN_PER_PUT))
-        thread.save()
-        if collect.is_due(thread):
-            collect.collect(thread)
+        self._timekeeper.stop()
 
     def keep_running(self) -> None:
         if self._periodic:
             self._periodic.ensure_running()
             if self.policy.ttl is not None:
-                self._db.keep_time()
+                self._timekeeper.ensure_running()
 
     def reclaim(self) -> bool:
         """For the size cap, which takes expired data first."""
@@ -115,7 +104,7 @@ class Sweeper:
                     except (CorruptionError, StorageFullError) as error:
                         failures.append(error)
         if not dry_run and (self.policy.ttl or self.policy.keep_last):
-            db.write(timekeeping.note_sweep, upkeep=True)
+            db.write(timekeeping.note_sweep, Purpose.UPKEEP)
         if failures:
             raise failures[0]
         if not dry_run:
@@ -151,50 +140,38 @@ class Sweeper:
         failures: list[EdgeError],
     ) -> Iterator[tuple[str, int]]:
         """Goes from the longest unused thread, until `judge` has no verdict."""
-        after, settled = marks[which], True
-        end = self._db.read(timeline.now).order
+        end, settled = self._db.read(timeline.now).order, True
 
-        def page(txn: Transaction) -> list[tuple[int, tuple[ThreadRecord, Verdict] | Damage]]:
-            watch, found = timeline.stopwatch(txn, self.policy.clock), []
+        def look(thread: Thread) -> tuple[ThreadRecord, Verdict] | None:
+            verdict = judge(self.policy, thread, timeline.stopwatch(thread.txn, self.policy.clock))
+            return verdict and (thread.record, verdict)
 
-            def look(thread: Thread) -> tuple[ThreadRecord, Verdict] | None:
-                verdict = judge(self.policy, thread, watch)
-                return verdict and (thread.record, verdict)
-
-            for listed in islice(catalog.oldest_first(txn, after), PAGE // 8):
-                if listed.order > end or (result := look_at(txn, listed, look)) is None:
-                    break
-                found.append((listed.order, result))
-            return found
-
-        while found := self._db.read(page):
-            after = found[-1][0]
-            for order, result in found:
-                if isinstance(result, Damage):
-                    failures.append(result.error)
-                    settled = False
-                    continue
-                record, verdict = result
-                if settled := settled and verdict.settled:
-                    marks[which] = order
-                if verdict.needs_work:
-                    yield record.name, record.checkpoints + record.hidden
+        for order, result in scan(self._db, look, after=marks[which], page_size=PAGE // 8):
+            if order > end or result is None:
+                return
+            if isinstance(result, Damage):
+                failures.append(result.error)
+                settled = False
+                continue
+            record, verdict = result
+            if settled := settled and verdict.settled:
+                marks[which] = order
+            if verdict.needs_work:
+                yield record.name, record.checkpoints + record.tombstones
 
     def _apply(self, names: list[str], dry_run: bool, *, frugal: bool = False) -> list[_Outcome]:
         """`frugal` needs the least room. It is for one thread, whose deletion is never refused."""
         if dry_run:
-            return self._db.read(partial(self._rehearse, names=names))
+            return self._db.read(partial(self._treat, names=names, at_once=True))
         deletes = frugal and self._db.read(partial(self._is_doomed, name=names[0]))
         treat = partial(self._treat, names=names, frugal=frugal)
-        outcomes = removal.discarding(self._db, treat, upkeep=not deletes)
+        outcomes = removal.discarding(
+            self._db, treat, Purpose.DELETION if deletes else Purpose.UPKEEP
+        )
         for outcome in outcomes:
             if not outcome.collected:
                 outcome.bytes += removal.finish(self._db, outcome.thread)
         return outcomes
-
-    def _rehearse(self, txn: Transaction, names: list[str]) -> list[_Outcome]:
-        txn.cache = Cache()  # a reader's changes are dropped, and must leave no trace
-        return self._treat(txn, names, at_once=True)
 
     def _treat(
         self, txn: Transaction, names: list[str], *, at_once: bool = False, frugal: bool = False
@@ -202,13 +179,13 @@ class Sweeper:
         """Judges each thread again, since it may have been written to after it was chosen."""
         watch, outcomes = timeline.stopwatch(txn, self.policy.clock), []
         for name in names:
-            with naming(name):
+            with name_in_errors(name):
                 if thread := Thread.find(txn, name):
                     outcomes.append(self._treat_thread(thread, watch, at_once, frugal))
         return outcomes
 
     def _is_doomed(self, txn: Transaction, name: str) -> bool:
-        with naming(name):
+        with name_in_errors(name):
             thread, watch = Thread.find(txn, name), timeline.stopwatch(txn, self.policy.clock)
             return thread is not None and self._deletes(
                 verdicts.on_expiry(self.policy, thread, watch)
@@ -221,7 +198,7 @@ class Sweeper:
         self, thread: Thread, watch: Stopwatch, at_once: bool, frugal: bool
     ) -> _Outcome:
         record, keep = thread.record, self.policy.keep_last
-        checkpoints, size = record.checkpoints, _size(thread)
+        checkpoints, size = record.checkpoints, thread.disk_bytes_if_readable()
         expired = verdicts.on_expiry(self.policy, thread, watch)
         if self._deletes(expired):
             trash.discard(thread)
@@ -229,10 +206,10 @@ class Sweeper:
         if expired and self.policy.on_expiry == "keep_latest":
             keep = 1
         if keep is not None:
-            hide.keep_last(thread, keep)
-        collected = not record.hidden or collect.collect(thread, frugal=frugal)
+            tombstones.keep_last(thread, keep)
+        collected = not record.tombstones or garbage.collect(thread, frugal=frugal)
         while at_once and not collected:
-            collected = collect.collect(thread)
+            collected = garbage.collect(thread)
         freed = max(0, size - thread.disk_bytes())
         return _Outcome(record.name, False, checkpoints - record.checkpoints, freed, collected)
 
@@ -250,11 +227,3 @@ def _grouped(threads: Iterator[tuple[str, int]], chosen: set[str]) -> Iterator[l
             group, weight = [], 0
     if group:
         yield group
-
-
-def _size(thread: Thread) -> int:
-    """Damage must not keep a thread from being deleted."""
-    try:
-        return thread.disk_bytes()
-    except CorruptionError:
-        return 0

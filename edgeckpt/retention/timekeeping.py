@@ -2,20 +2,38 @@
 
 import logging
 
-from edgeckpt import keys, timeline
-from edgeckpt.engine.commit import Purpose
-from edgeckpt.engine.engine import Engine
-from edgeckpt.engine.tables import CATALOG
-from edgeckpt.engine.transaction import Transaction
-from edgeckpt.engine.writer import Call
 from edgeckpt.errors import EdgeError
 from edgeckpt.items import reading
+from edgeckpt.storage import Database, Engine, Purpose, Transaction, encoding, registry, timeline
+from edgeckpt.storage.tables import CATALOG
+from edgeckpt.system import process
+from edgeckpt.system.background import Periodic
 
 logger = logging.getLogger("edgeckpt")
 
 TICK = 60.0  # seconds
 _LONGEST_UNRECORDED = 900.0
 _LAST_SWEEP = b"!swept"
+
+
+class Timekeeper:
+    """Records the age now and then while a TTL applies, since a power cut skips `on_close`."""
+
+    def __init__(self, db: Database) -> None:
+        self._db = db
+        self._periodic: Periodic | None = None
+
+    def ensure_running(self) -> None:
+        if not self._db.readonly:
+            self._periodic = self._periodic or Periodic(self._tick, TICK, "edgeckpt-clock", first=0)
+            self._periodic.ensure_running()
+
+    def stop(self) -> None:
+        if self._periodic:
+            self._periodic.stop()
+
+    def _tick(self) -> None:
+        on_tick(self._db.engine)
 
 
 def on_tick(engine: Engine) -> None:
@@ -47,13 +65,19 @@ def on_close(engine: Engine) -> None:
         logger.warning("could not record the database's age: %s", error)
 
 
+@process.at_exit
+def _on_exit() -> None:
+    for engine in registry.engines():
+        on_close(engine)
+
+
 def since_last_sweep(txn: Transaction, clock: timeline.ClockName) -> float | None:
     row = txn.get(CATALOG, _LAST_SWEEP)
-    return None if row is None else timeline.stopwatch(txn, clock).since(keys.unpack(row))
+    return None if row is None else timeline.stopwatch(txn, clock).since(encoding.unpack(row))
 
 
 def note_sweep(txn: Transaction) -> None:
-    txn.put(CATALOG, _LAST_SWEEP, keys.pack(record_now(txn)))
+    txn.put(CATALOG, _LAST_SWEEP, encoding.pack(record_now(txn)))
 
 
 def record_now(txn: Transaction) -> float:
@@ -65,7 +89,7 @@ def record_now(txn: Transaction) -> float:
 def _record(engine: Engine) -> None:
     """A process that is writing records the age itself, and may keep the lock for long."""
     if not engine.writer.lock.is_held_elsewhere():
-        engine.write(Call(record_now, purpose=Purpose.UPKEEP))
+        engine.write(record_now, Purpose.UPKEEP)
 
 
 def _is_unrecorded(txn: Transaction, seconds: float) -> bool:

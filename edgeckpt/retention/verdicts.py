@@ -6,9 +6,9 @@ from edgeckpt.checkpoints import index, listing
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.records import POINTER
 from edgeckpt.checkpoints.status import status_at
-from edgeckpt.retention.collect import GRACE
+from edgeckpt.retention.garbage import GRACE
 from edgeckpt.retention.policy import Retention
-from edgeckpt.timeline import Stopwatch
+from edgeckpt.storage.timeline import Stopwatch
 
 
 class Verdict(NamedTuple):
@@ -37,7 +37,7 @@ def _is_past_grace(thread: Thread, watch: Stopwatch) -> bool:
 
 def _has_more_than(thread: Thread, count: int) -> bool:
     record = thread.record
-    return record.hidden > 0 or (
+    return record.tombstones > 0 or (
         record.checkpoints > count and any(n.count > count for n in thread.namespaces())
     )
 

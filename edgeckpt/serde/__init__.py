@@ -12,8 +12,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from ormsgpack import OPT_NON_STR_KEYS, unpackb
 
+from edgeckpt.compat.private import ExtHook, dumps_unchanged, stock_ext_hook
 from edgeckpt.errors import InputError
-from edgeckpt.langgraph_names import ExtHook, dumps_unchanged, stock_ext_hook
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.serde import memory, selfcheck, stock
 

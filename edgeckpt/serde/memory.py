@@ -5,37 +5,32 @@ since measuring a value takes longer than serializing it.
 """
 
 import gc
-import resource
 import sys
 from types import FunctionType, ModuleType
 
 from pydantic import BaseModel
 
+from edgeckpt.system import process
+
 _SMALL = 1 << 18  # bytes that are not worth a check
 _PEAK = 4  # times a value's size: a buffer that doubles, and a copy for the object around it
 
 
-def is_limited() -> bool:
-    address_space, data = resource.RLIMIT_AS, resource.RLIMIT_DATA
-    unlimited = resource.RLIM_INFINITY
-    return not resource.getrlimit(address_space)[0] == resource.getrlimit(data)[0] == unlimited
-
-
 def require_for_packing(value: object) -> None:
     """Raise `MemoryError` unless there is room to serialize `value`."""
-    if is_limited() and not _is_plenty() and (size := _footprint(value)) > _SMALL:
+    if process.has_memory_limit() and not _is_plenty() and (size := _footprint(value)) > _SMALL:
         bytes(_PEAK * size)
 
 
 def require_for_unpacking(size: int) -> None:
-    if size > _SMALL and is_limited():
+    if size > _SMALL and process.has_memory_limit():
         bytes(_PEAK * size)
 
 
 def _is_plenty() -> bool:
     """Whether there is room to serialize all that the process has ever held."""
     try:
-        bytes(_PEAK * 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
+        bytes(_PEAK * process.peak_memory())
     except (MemoryError, OverflowError):
         return False
     return True

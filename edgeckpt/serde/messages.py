@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ormsgpack import Ext, packb, unpackb
 from pydantic import BaseModel
 
-from edgeckpt.langgraph_names import ExtHook
+from edgeckpt.compat.private import ExtHook
 
 Fields = dict[str, Any]
 

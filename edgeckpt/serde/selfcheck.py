@@ -13,8 +13,8 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from ormsgpack import OPT_NON_STR_KEYS, unpackb
 from pydantic import BaseModel
 
-from edgeckpt import langgraph_names
-from edgeckpt.langgraph_names import ExtHook
+from edgeckpt.compat import private
+from edgeckpt.compat.private import ExtHook
 from edgeckpt.serde import stock
 from edgeckpt.serde.messages import KINDS, Fields, Kind
 
@@ -120,7 +120,7 @@ def _declared_as_known(kind: Kind) -> bool:
 def _agrees(shortcuts: Shortcuts) -> bool:
     # The strictest allowlist: a class that it lets through is let through by every other.
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)
-    hook = langgraph_names.stock_ext_hook(serde)
+    hook = private.stock_ext_hook(serde)
     samples = [
         _sample(kind, common | own)
         for kind in shortcuts.kinds
@@ -129,7 +129,7 @@ def _agrees(shortcuts: Shortcuts) -> bool:
     others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
     for depth in range(4):  # deep enough to be done from the inside out
         others = {"held": deque([others, {depth}])}
-    value = [langgraph_names.DeltaSnapshot(samples), others]
+    value = [private.DeltaSnapshot(samples), others]
     type_, data = serde.dumps_typed(value)
     if hook is None or type_ != "msgpack" or shortcuts.dumps(serde, value) != (type_, data):
         return False

@@ -13,8 +13,8 @@ from typing import Any, NoReturn
 
 from ormsgpack import OPT_NON_STR_KEYS, Ext, MsgpackDecodeError, MsgpackEncodeError, packb, unpackb
 
-from edgeckpt import langgraph_names
-from edgeckpt.langgraph_names import Encode, ExtHook
+from edgeckpt.compat import private
+from edgeckpt.compat.private import Encode, ExtHook
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
 from edgeckpt.serde import messages
 
@@ -41,7 +41,7 @@ def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
     encode = _encoder(lambda _: None, _too_deep)
     for depth in reversed(range(MAX_OBJECT_DEPTH)):
         encoder = _encoder if depth < _NESTED_CALLS else _inside_out_encoder
-        encode = encoder(pack_message, langgraph_names.default_with(encode))
+        encode = encoder(pack_message, private.default_with(encode))
     classes = {kind.cls for kind in kinds}
 
     def encode_outermost(value: Any) -> bytes:
@@ -49,7 +49,7 @@ def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
             value = [pack_message(item) or item for item in value]  # cheaper than being called back
         return encode(value)
 
-    return langgraph_names.dumps_typed_with(encode_outermost)
+    return private.dumps_typed_with(encode_outermost)
 
 
 def _too_deep(obj: object) -> Any:
@@ -57,7 +57,7 @@ def _too_deep(obj: object) -> Any:
 
 
 def _encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
-    options = langgraph_names.pack_options()
+    options = private.pack_options()
 
     def default(obj: object) -> Any:
         try:
@@ -77,7 +77,7 @@ def _encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) ->
 
 
 def _inside_out_encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
-    options = langgraph_names.pack_options()
+    options = private.pack_options()
 
     def encode(value: Any) -> bytes:
         held: list[Any] = []
@@ -117,7 +117,7 @@ def hooks(kinds: Sequence[messages.Kind]) -> Callable[[ExtHook], ExtHook]:
     def with_shortcut(stock_hook: ExtHook) -> ExtHook:
         hook = _inside_out_hook(kinds, stock_hook)
         for _ in range(_NESTED_CALLS - 1):
-            hook = messages.ext_hook(kinds, langgraph_names.ext_hook_with(stock_hook, hook))
+            hook = messages.ext_hook(kinds, private.ext_hook_with(stock_hook, hook))
         return hook
 
     return with_shortcut
@@ -135,7 +135,7 @@ def _inside_out_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> Ext
             for inner_code, inner_data in held:
                 loaded.append(hook(inner_code, inner_data))
         in_order = iter(loaded)
-        return langgraph_names.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
+        return private.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
 
     hook = messages.ext_hook(kinds, load_object)
     return hook

@@ -22,14 +22,16 @@ from langgraph.store.base import (
     TTLConfig,
 )
 
-from edgeckpt.database import Database, StrPath, absolute
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.admin.opening import open_database
+from edgeckpt.admin.resource import Resource
 from edgeckpt.items import raw, reading
 from edgeckpt.items.editor import other_dimensions
 from edgeckpt.items.layout import Namespace
-from edgeckpt.resource import Resource
 from edgeckpt.retention.items import delete_items, remove_in_steps
-from edgeckpt.serializer import Serializer, cipher_of
+from edgeckpt.retention.timekeeping import Timekeeper
+from edgeckpt.serde.serializer import Serializer, cipher_of
+from edgeckpt.storage import StrPath, Transaction, absolute
+from edgeckpt.storage.timeline import ClockName, require_clock
 from edgeckpt.store.batch import Batch, NamespaceError, checked_prefix, checked_target
 from edgeckpt.store.index import Index
 from edgeckpt.store.reads import Reader
@@ -38,7 +40,6 @@ from edgeckpt.store.sweeper import Sweeper
 from edgeckpt.store.ttl import Lifetimes, checked_config, minutes
 from edgeckpt.store.update import ROUNDS, Round, Value, contended
 from edgeckpt.store.view import StoreView
-from edgeckpt.timeline import ClockName, require_clock
 
 Fields = Literal[False] | list[str] | None
 
@@ -65,7 +66,8 @@ class EdgeStore(Resource, BaseStore):
         self.ttl_config = checked_config(ttl, path)
         cipher = cipher_of(serde)
         self._serializer = Serializer(serde or JsonPlusSerializer(), path, cipher)
-        self._db = Database(path, cipher=cipher, flush_interval=flush_interval, readonly=readonly)
+        self._db = open_database(path, cipher, flush_interval=flush_interval, readonly=readonly)
+        self._timekeeper = Timekeeper(self._db)
         self._lifetimes = Lifetimes(self._db, clock)
         self._sweeper = Sweeper(self._lifetimes)
         try:
@@ -73,10 +75,11 @@ class EdgeStore(Resource, BaseStore):
             if self._index and stored and stored != self._index.dims:
                 raise other_dimensions(path, stored, self._index.dims)
             if self._db.read(reading.has_ttl):
-                self._db.keep_time()
+                self._timekeeper.ensure_running()
             if self._ttl.get("sweep_interval_minutes") and not readonly:
                 self.start_ttl_sweeper()
         except BaseException:
+            self._timekeeper.stop()
             self._db.close()
             raise
 
@@ -104,6 +107,7 @@ class EdgeStore(Resource, BaseStore):
 
     def close(self) -> None:
         self._sweeper.stop()
+        self._timekeeper.stop()
         try:
             if not self._db.closed:
                 self._lifetimes.flush()
@@ -148,7 +152,7 @@ class EdgeStore(Resource, BaseStore):
             self._db.require_writable()
             self._sweeper.resume_after_fork()
             if any(write and write.ttl is not None for write in batch.writes.values()):
-                self._db.keep_time()
+                self._timekeeper.ensure_running()
         return batch
 
     def _commit(self, batch: Batch, write: Callable[[Transaction], bool]) -> bool:

@@ -14,13 +14,13 @@ from langgraph.store.base import (
     SearchOp,
 )
 
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
 from edgeckpt.items import layout, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.filters import Test, compile_filter
 from edgeckpt.items.layout import Body, IndexChoice, Namespace
-from edgeckpt.serializer import Serializer
+from edgeckpt.serde.serializer import Serializer
+from edgeckpt.storage import Transaction
 from edgeckpt.store.index import Index, field_paths
 from edgeckpt.store.reads import Reader
 from edgeckpt.store.ttl import minutes

@@ -7,12 +7,11 @@ from typing import Any
 
 from langgraph.store.base import Item, ListNamespacesOp, MatchCondition, SearchItem, SearchOp
 
-from edgeckpt import timeline
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.items import layout, reading
 from edgeckpt.items.filters import Test
 from edgeckpt.items.layout import Namespace, Row
-from edgeckpt.serializer import Serializer
+from edgeckpt.serde.serializer import Serializer
+from edgeckpt.storage import Transaction, timeline
 from edgeckpt.store.ttl import Lifetimes
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

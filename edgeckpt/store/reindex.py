@@ -2,12 +2,11 @@
 
 from langgraph.store.base import IndexConfig
 
-from edgeckpt.database import Database
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import InputError
 from edgeckpt.items import layout, raw, reading
 from edgeckpt.items.editor import Editor
-from edgeckpt.serializer import Serializer
+from edgeckpt.serde.serializer import Serializer
+from edgeckpt.storage import Database, Transaction
 from edgeckpt.store.index import Index
 
 PROBE = ("probe",)  # embedded first, so that an embedder that does not work changes nothing

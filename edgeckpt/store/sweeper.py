@@ -6,8 +6,8 @@ import weakref
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
-from edgeckpt.background import Periodic
 from edgeckpt.store.ttl import Lifetimes
+from edgeckpt.system.background import Periodic
 
 
 class _Run:

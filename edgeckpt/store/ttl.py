@@ -1,10 +1,7 @@
 """Time to live: its settings, the refreshes that reads earn, and sweeping."""
 
-import atexit
 import logging
 import math
-import os
-import sys
 import threading
 import time
 import weakref
@@ -15,16 +12,15 @@ from itertools import islice, takewhile
 
 from langgraph.store.base import TTLConfig
 
-from edgeckpt import timeline
-from edgeckpt.database import Database
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import EdgeError, InputError, StorageFullError
 from edgeckpt.items import layout, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import Row
 from edgeckpt.retention import timekeeping
 from edgeckpt.retention.items import remove_in_steps
-from edgeckpt.timeline import Stopwatch
+from edgeckpt.storage import Database, Purpose, Transaction, timeline
+from edgeckpt.storage.timeline import Stopwatch
+from edgeckpt.system import process
 
 logger = logging.getLogger("edgeckpt")
 
@@ -104,7 +100,7 @@ class Lifetimes:
             self._due = time.monotonic() + seconds
             self._timer = threading.Timer(seconds, self.flush_or_log)
             self._timer.name, self._timer.daemon = "edgeckpt-refresh", True
-            _flush_when_a_worker_exits()
+            process.ensure_exit_hooks()
             with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
                 self._timer.start()
 
@@ -126,12 +122,12 @@ class Lifetimes:
                     if self._pending.get(address) == expires:
                         del self._pending[address]
         if self._hidden_at > self._recorded_age:
-            self._recorded_age = self._db.write(timekeeping.record_now, upkeep=True)
+            self._recorded_age = self._db.write(timekeeping.record_now, Purpose.UPKEEP)
 
     def _store(self, refreshes: list[tuple[bytes, int]]) -> None:
         """They take next to no room, and a full disk must not make what is in use expire."""
         try:
-            self._db.write(partial(_extend, refreshes), upkeep=True)
+            self._db.write(partial(_extend, refreshes), Purpose.UPKEEP)
         except StorageFullError:
             if len(refreshes) == 1:
                 raise
@@ -197,21 +193,12 @@ def _extend(refreshes: list[tuple[bytes, int]], txn: Transaction) -> None:
 
 
 _instances: weakref.WeakSet[Lifetimes] = weakref.WeakSet()
-_watched_pid = 0
 
 
-@atexit.register
+@process.at_exit
 def _flush_all() -> None:
     for lifetimes in list(_instances):
         lifetimes.flush_or_log()
-
-
-def _flush_when_a_worker_exits() -> None:
-    """A multiprocessing child skips atexit."""
-    global _watched_pid
-    if _watched_pid != os.getpid() and (util := sys.modules.get("multiprocessing.util")):
-        _watched_pid = os.getpid()
-        util.Finalize(None, _flush_all, exitpriority=0)
 
 
 def _leave_refreshes_to_the_parent() -> None:
@@ -219,4 +206,4 @@ def _leave_refreshes_to_the_parent() -> None:
         lifetimes._start_afresh()
 
 
-os.register_at_fork(after_in_child=_leave_refreshes_to_the_parent)
+process.at_fork(in_child=_leave_refreshes_to_the_parent)

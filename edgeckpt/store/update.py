@@ -4,11 +4,11 @@ from typing import Any
 
 from langgraph.store.base import NOT_PROVIDED, PutOp
 
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.errors import BusyError, InputError
 from edgeckpt.items import reading
 from edgeckpt.items.layout import Serialized
-from edgeckpt.serializer import Serializer
+from edgeckpt.serde.serializer import Serializer
+from edgeckpt.storage import Transaction
 from edgeckpt.store.reads import Reader
 
 Value = dict[str, Any] | None

@@ -5,13 +5,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from edgeckpt import delta, keys
-from edgeckpt.engine.transaction import Transaction
 from edgeckpt.limits import MAX_VALUE_BYTES
-from edgeckpt.values import tree
+from edgeckpt.storage import Transaction, Value, encoding
+from edgeckpt.values import delta, rope
 from edgeckpt.values.stream import USUAL_BLOCK, Span, Stream
 
-Value = tuple[str, bytes]  # a serializer's type name and bytes
 Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, packed root)
 
 INLINE = 128  # below this, a value repeated in each header costs less than pointing to it
@@ -28,7 +26,7 @@ _PIECE_MEMORY = 150
 
 class _Loaded(NamedTuple):
     data: bytes
-    pieces: Sequence[tree.Piece]
+    pieces: Sequence[rope.Piece]
 
 
 def size_of(ref: Ref) -> int:
@@ -72,7 +70,7 @@ class Heap:
             if len(sources) > known:
                 steps = _encode(data, sources)
         pieces = self._append(data, steps, list(sources.values()))
-        root = tree.pack(pieces)
+        root = rope.pack(pieces)
         self._remember(root, _Loaded(data, pieces))
         return kind, len(data), root
 
@@ -85,7 +83,7 @@ class Heap:
         """The ranges of the stream that these values need."""
         seen: set[Span] = set()
         for root in {ref[2] for ref in refs if len(ref) == 3}:
-            yield from tree.spans(root, self.stream, seen)
+            yield from rope.spans(root, self.stream, seen)
 
     def _affordable(
         self, refs: Iterable[Ref], gain: int, size: int, known: dict[bytes, _Loaded]
@@ -98,27 +96,27 @@ class Heap:
 
     def _append(
         self, data: bytes, steps: Sequence[bytes | Span], sources: Sequence[_Loaded]
-    ) -> list[tree.Piece]:
+    ) -> list[rope.Piece]:
         """Turn a delta's copies into the pieces that they copy, and store its literals."""
         starts = [0, *accumulate(len(source.data) for source in sources)]
-        pieces: list[tree.Piece] = []
+        pieces: list[rope.Piece] = []
         literals = []
         address = self.stream.end
         for step in steps:
             if isinstance(step, tuple):
                 number = bisect_right(starts, step[0]) - 1
                 start = step[0] - starts[number]
-                tree.add_slice(pieces, sources[number].pieces, start, start + step[1])
-            elif len(step) <= tree.MAX_LITERAL:
-                tree.add(pieces, step)
+                rope.add_slice(pieces, sources[number].pieces, start, start + step[1])
+            elif len(step) <= rope.MAX_LITERAL:
+                rope.add(pieces, step)
             else:
-                tree.add(pieces, (address, len(step)))
+                rope.add(pieces, (address, len(step)))
                 literals.append(step)
                 address += len(step)
         if _too_scattered(pieces, len(data)):
             return [self.stream.append(data)]
         self.stream.append(b"".join(literals))
-        return tree.fold(pieces, self.stream)
+        return rope.fold(pieces, self.stream)
 
     def _load(self, ref: Ref, remember: bool) -> _Loaded:
         _, size, root = ref
@@ -127,8 +125,8 @@ class Heap:
         if loaded is None:
             if size > MAX_VALUE_BYTES:
                 raise self._txn.damage(f"a value claims to have {size:,} bytes")
-            pieces = tree.unpack(root, self.stream)
-            loaded = _Loaded(self._join(tree.flatten(pieces, []), size), pieces)
+            pieces = rope.unpack(root, self.stream)
+            loaded = _Loaded(self._join(rope.flatten(pieces, []), size), pieces)
             if remember:
                 self._remember(root, loaded)
         return loaded
@@ -136,12 +134,12 @@ class Heap:
     def _join(self, leaves: list[bytes | Span], size: int) -> bytes:
         segments = self.stream.segments([leaf for leaf in leaves if type(leaf) is tuple])
         try:
-            return delta.decode(keys.pack(leaves), segments, size)
+            return delta.decode(encoding.pack(leaves), segments, size)
         except ValueError as error:
             raise self._txn.damage(f"a value cannot be put together ({error})") from error
 
     def _remember(self, root: bytes, loaded: _Loaded) -> None:
-        memory = len(loaded.data) + len(root) + _PIECE_MEMORY * tree.count_leaves(loaded.pieces)
+        memory = len(loaded.data) + len(root) + _PIECE_MEMORY * rope.count_leaves(loaded.pieces)
         self._txn.cache.put((self.owner, root), loaded, memory)
 
 
@@ -149,11 +147,11 @@ def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span
     if not sources:
         return [data]
     encoded = delta.encode(data, [source.data for source in sources.values()])
-    return keys.unpack(encoded)  # type: ignore[no-any-return]
+    return encoding.unpack(encoded)  # type: ignore[no-any-return]
 
 
-def _too_scattered(pieces: Sequence[tree.Piece], size: int) -> bool:
+def _too_scattered(pieces: Sequence[rope.Piece], size: int) -> bool:
     return (
-        tree.count_leaves(pieces) > _SPARE_PIECES + size // _BYTES_PER_PIECE
-        or len(tree.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
+        rope.count_leaves(pieces) > _SPARE_PIECES + size // _BYTES_PER_PIECE
+        or len(rope.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
     )

@@ -8,10 +8,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from edgeckpt import keys
-from edgeckpt.codec import Packed
-from edgeckpt.engine.tables import BLOCKS
-from edgeckpt.engine.transaction import Transaction
+from edgeckpt.storage import Packed, Transaction, encoding
+from edgeckpt.storage.tables import BLOCKS
 
 FRAGMENT = 8112  # with its framing, even one that does not compress fits in two pages
 BLOCK = 16 * FRAGMENT  # the addresses of a block; those that it closes without using are skipped
@@ -138,7 +136,7 @@ class Stream:
             kept[part] = content[part]
         if kept == content:
             return None
-        packed = self._txn.codec.pack(keys.number(start) + kept)
+        packed = self._txn.codec.pack(encoding.number(start) + kept)
         stored = self._txn.get_packed(BLOCKS, self._key(start)) or b""
         return packed if len(packed) < len(stored) * (1 - _SLACK) else None
 
@@ -148,7 +146,7 @@ class Stream:
     def _extend_fragment(self, data: memoryview) -> None:
         start = self.end - self.end % FRAGMENT
         content = (self._unit(start)[0][1] if start < self.end else b"") + data
-        self._txn.put(BLOCKS, self._key(start), keys.number(start) + content)
+        self._txn.put(BLOCKS, self._key(start), encoding.number(start) + content)
         self._units[start] = [(start, content)]
         self.end += len(data)
 
@@ -165,7 +163,7 @@ class Stream:
         self.closed_bytes += len(packed)
 
     def _packed(self, segments: Sequence[Segment]) -> Packed:
-        return self._txn.codec.pack(keys.pack(segments))
+        return self._txn.codec.pack(encoding.pack(segments))
 
     def _open_fragments(self) -> range:
         return range(self.end - self.end % BLOCK, self.end, FRAGMENT)
@@ -174,8 +172,8 @@ class Stream:
         """The first address of each, and its size on disk."""
         prefix = self._owner + self._name
         return [
-            (keys.split_number(key[len(prefix) :])[0] * BLOCK, len(row or b""))
-            for key, row in self._txn.survey(BLOCKS, prefix)
+            (encoding.split_number(key[len(prefix) :])[0] * BLOCK, len(row or b""))
+            for key, row in self._txn.scan_unverified(BLOCKS, prefix)
         ]
 
     def _is_open(self, address: int) -> bool:
@@ -187,7 +185,7 @@ class Stream:
     def _key(self, start: int) -> bytes:
         if self._is_open(start):  # the fragments of all streams lie together, mostly in one page
             return self._owner + b"~" + self._name + bytes([start % BLOCK // FRAGMENT])
-        return self._owner + self._name + keys.number(start // BLOCK)
+        return self._owner + self._name + encoding.number(start // BLOCK)
 
     def _unit(self, start: int) -> Sequence[Segment]:
         segments = self._units.get(start)
@@ -197,13 +195,13 @@ class Stream:
                 raise self._missing(start)
             if self._is_open(start):
                 # A fragment's key is used again for each block, so it must say which it is.
-                segments = [keys.split_number(row)]
+                segments = [encoding.split_number(row)]
                 if segments[0][0] != start or len(segments[0][1]) != min(
                     FRAGMENT, self.end - start
                 ):
                     raise self._missing(start)
             else:
-                segments = keys.unpack(row)
+                segments = encoding.unpack(row)
             if len(self._units) >= _UNITS_HELD:
                 del self._units[next(iter(self._units))]
             self._units[start] = segments

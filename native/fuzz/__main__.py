@@ -8,7 +8,7 @@ from collections import Counter
 from itertools import count
 from random import Random
 
-from edgeckpt.delta import pure
+from edgeckpt.values.delta import pure
 from native.fuzz import cases
 
 _NO_MEMORY = 1

@@ -5,7 +5,7 @@ from random import Random
 
 import msgpack
 
-from edgeckpt.delta.pieces import MIN_COPY
+from edgeckpt.values.delta.pieces import MIN_COPY
 
 Segments = list[tuple[int, bytes]]
 

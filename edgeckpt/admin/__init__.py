@@ -1,0 +1,1 @@
+"""What the saver, the store and the tools share: opening, compaction, the cap, statistics."""

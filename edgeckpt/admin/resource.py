@@ -1,0 +1,77 @@
+"""What a saver and a store have in common: opening, flushing, closing and looking after files."""
+
+import asyncio
+from collections.abc import Generator
+from typing import Any, Self
+
+from edgeckpt.admin import maintenance
+from edgeckpt.storage import Database, StrPath, absolute
+
+
+class _Done:
+    def __await__(self) -> Generator[None, None, None]:
+        yield from ()
+
+
+class Resource:
+    _db: Database
+
+    @classmethod
+    def from_conn_string(cls, conn_string: StrPath, **options: Any) -> Self:
+        """The constructor under the SQLite classes' name, for `with` and `async with` alike."""
+        return cls(conn_string, **options)  # type: ignore[call-arg]
+
+    def setup(self) -> Any:
+        """Does nothing. In a coroutine it may be awaited, as the async SQLite classes' is."""
+        try:
+            asyncio.get_running_loop()
+        except RuntimeError:
+            return None
+        return _Done()
+
+    @property
+    def path(self) -> str:
+        """The database's directory."""
+        return self._db.path
+
+    def flush(self) -> None:
+        """Return once every call so far is on disk."""
+        self._db.flush()
+
+    def close(self) -> None:
+        """Flush, and let go of the database. Others that have it open are not affected."""
+        self._db.close()
+
+    def compact(self, *, timeout: float = 2.0) -> None:
+        """Shrink the file to its live data, leaving no trace of what was deleted.
+
+        Raises `BusyError` if another process still has it open after `timeout` seconds.
+        """
+        maintenance.compact(self._db, timeout)
+
+    def set_max_bytes(self, max_bytes: int | None) -> None:
+        """Store a new size cap in the database, or lift it with None."""
+        maintenance.set_cap(self._db, max_bytes)
+
+    def backup(self, destination: StrPath) -> None:
+        """Make a consistent, synced copy in a new directory, while writers go on."""
+        self._db.flush()
+        self._db.engine.backup(absolute(destination))
+
+    async def aflush(self) -> None:
+        await asyncio.to_thread(self.flush)
+
+    async def aclose(self) -> None:
+        await asyncio.to_thread(self.close)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()

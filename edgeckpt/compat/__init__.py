@@ -1,0 +1,1 @@
+"""All that edgeckpt assumes of LangGraph beyond its public interface. Mend an upgrade here."""

@@ -1,0 +1,151 @@
+"""Looking into serialized values as far as msgpack goes. No class that they name is loaded."""
+
+import json
+import uuid
+from typing import Any
+
+import msgpack
+
+from edgeckpt.storage import encoding
+from edgeckpt.storage.encoding import Value
+
+# LangGraph's msgpack extension codes. An object is (module, class, arguments).
+_ONE_ARGUMENT, _SNAPSHOT = 0, 7
+_WRAPPERS = range(8)
+_EXT_HEADS = {0xC7: 2, 0xC8: 3, 0xC9: 5, 0xD4: 1, 0xD5: 1, 0xD6: 1, 0xD7: 1, 0xD8: 1}
+_BIN_HEADS = {0xC4: 2, 0xC5: 3, 0xC6: 5}
+_NIL = b"\xc0"
+
+
+class Unfit(Exception):
+    """A thread or an item cannot be moved faithfully. The argument tells a user why."""
+
+
+def plain(value: Value) -> Any:
+    """Plain data, with an `ExtType` for each object, and the value itself if it is in no format
+    that can be read without running something."""
+    kind, data = value
+    try:
+        if kind == "msgpack":
+            try:
+                return encoding.unpack(data, lists=True)
+            except TypeError:  # a tuple is a key somewhere
+                return encoding.unpack(data)
+        if kind == "json":
+            return json.loads(data)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise Unfit(f"it holds a value that is not valid {kind}") from error
+    return {"null": None, "bytes": data}.get(kind, value)
+
+
+def members(value: Value) -> dict[str, Value]:
+    """The values of a serialized dict, each as the serializer would have given it alone."""
+    kind, data = value
+    if kind == "json" and isinstance(found := plain(value), dict):
+        return {key: (kind, json.dumps(member).encode()) for key, member in found.items()}
+    if kind != "msgpack":
+        raise Unfit(
+            f"its checkpoints are stored as {kind!r}, which cannot be taken apart without running "
+            "code. Copy it with `list` and `put`, in a program that has its classes"
+        )
+    unpacker = msgpack.Unpacker(max_buffer_size=len(data), strict_map_key=False)
+    unpacker.feed(data)
+    parts = {}
+    try:
+        for _ in range(unpacker.read_map_header()):
+            key, start = unpacker.unpack(), unpacker.tell()
+            unpacker.skip()
+            parts[key] = _alone(data[start : unpacker.tell()])
+    except (ValueError, TypeError, msgpack.OutOfData) as error:
+        raise Unfit("one of its checkpoints is damaged at the source") from error
+    return parts
+
+
+def joined(parts: dict[str, Value], kind: str) -> Value:
+    """The reverse of `members`."""
+    if kind == "json":
+        return kind, json.dumps({key: plain(part) for key, part in parts.items()}).encode()
+    head = msgpack.Packer().pack_map_header(len(parts))
+    return kind, b"".join([head, *(encoding.pack(k) + embedded(v) for k, v in parts.items())])
+
+
+def embedded(value: Value) -> bytes:
+    """A value as it stands inside another's msgpack."""
+    if value[0] == "msgpack":
+        return value[1]
+    if value[0] not in ("null", "bytes"):
+        raise Unfit(f"it holds a {value[0]!r} value, which the target cannot put in a checkpoint")
+    return encoding.pack(plain(value))
+
+
+def is_snapshot(value: Value) -> bool:
+    kind, data = value
+    return kind == "msgpack" and data[0] in _EXT_HEADS and data[_EXT_HEADS[data[0]]] == _SNAPSHOT
+
+
+def as_text(item: Any) -> Any:
+    """A serialized UUID as its string. Anything else is left as it is."""
+    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
+        module, name, argument = encoding.unpack(item.data)
+        if (module, name) == ("uuid", "UUID"):
+            return str(uuid.UUID(argument))
+    return item
+
+
+def same(one: Any, other: Any) -> bool:
+    """Whether two results of `plain` load as equal objects of the same types."""
+    try:
+        return encoding.pack(one) == encoding.pack(other) or _canonical(one) == _canonical(other)
+    except RecursionError:  # their bytes differ, and they are too deep to compare further
+        return False
+
+
+def same_channel(channel: str, kept: Any, stored: Any) -> bool:
+    """Whether `kept`, the first value of a version, may stand for `stored`, a later one of it.
+
+    LangGraph adds to a join's set in place while its checkpoint waits to be serialized. So `stored`
+    may name nodes that ended only in the next step, and `kept` is what the checkpoint really held.
+    """
+    if same(kept, stored):
+        return True
+    if not channel.startswith("join:"):
+        return False
+    match kept, stored:
+        case [kept_set, bool(finished)], [stored_set, bool(also)] if finished == also:  # deferred
+            kept, stored = kept_set, stored_set
+    before, after = _set_members(kept), _set_members(stored)
+    return before is not None and after is not None and before < after
+
+
+def _set_members(item: Any) -> set[bytes] | None:
+    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
+        match plain(("msgpack", item.data)):
+            case ["builtins", "set", list(found)]:
+                return set(map(_canonical, found))
+    return None
+
+
+def _canonical(item: Any) -> bytes:
+    if isinstance(item, msgpack.ExtType):
+        if item.code not in _WRAPPERS:
+            return encoding.pack(item)
+        content = plain(("msgpack", item.data))
+        if item.code == _ONE_ARGUMENT and content[1] in ("set", "frozenset"):
+            content = [
+                *content[:2],
+                sorted(map(_canonical, content[2])),
+            ]  # each process has its own
+        return encoding.pack(msgpack.ExtType(item.code, _canonical(content)))
+    if isinstance(item, dict):
+        return encoding.pack({0: sorted((_canonical(k), _canonical(v)) for k, v in item.items())})
+    if isinstance(item, list | tuple):
+        return encoding.pack(list(map(_canonical, item)))
+    return encoding.pack(item)
+
+
+def _alone(data: bytes) -> Value:
+    if data == _NIL:
+        return "null", b""
+    if data[0] in _BIN_HEADS:
+        return "bytes", data[_BIN_HEADS[data[0]] :]
+    return "msgpack", data

@@ -1,1 +1,0 @@
-"""Transactions, commits and files. The only package that imports lmdb."""

@@ -1,1 +1,0 @@
-"""Finding damage, and saving what it has spared."""

@@ -1,0 +1,354 @@
+"""LangGraph's checkpointer interface. Objects are serialized here, and stored a layer below."""
+
+from __future__ import annotations
+
+import asyncio
+import builtins
+import random
+import time
+import weakref
+from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import (
+    BaseCheckpointSaver,
+    ChannelVersions,
+    Checkpoint,
+    CheckpointMetadata,
+    CheckpointTuple,
+    DeltaChannelHistory,
+    TranscriptConflictError,
+)
+from langgraph.checkpoint.serde.base import SerializerProtocol
+
+from edgeckpt.admin import maintenance, stats
+from edgeckpt.admin.opening import open_database
+from edgeckpt.admin.resource import Resource
+from edgeckpt.checkpoints import copying, get, history, listing, put, transcripts
+from edgeckpt.checkpoints.catalog import name_in_errors
+from edgeckpt.checkpoints.listing import ThreadInfo
+from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
+from edgeckpt.checkpoints.status import Status
+from edgeckpt.compat import filters
+from edgeckpt.compat.private import Transcript, TranscriptEntry, TranscriptRef
+from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.retention import removal
+from edgeckpt.retention.on_put import put_and_prune
+from edgeckpt.retention.policy import Retention
+from edgeckpt.retention.sweep import Sweeper, SweepReport
+from edgeckpt.saver import ancestor_walk, translate
+from edgeckpt.serde.serializer import Serializer, cipher_of
+from edgeckpt.storage import StrPath
+from edgeckpt.system import process
+
+T = TypeVar("T")
+
+_random = random.Random()  # untouched by a program's seed
+process.at_fork(in_child=_random.seed)
+_latencies: weakref.WeakKeyDictionary[object, dict[str, stats.Latency]] = (
+    weakref.WeakKeyDictionary()
+)
+
+
+class _TranscriptConflict(TranscriptConflictError, EdgeError):
+    pass
+
+
+class EdgeSaver(Resource, BaseCheckpointSaver[str]):
+    """A durable, compact checkpointer in the directory `path`, for sync and async use alike.
+
+    `flush_interval` is how many seconds of calls a crash may lose; with 0, a call that has
+    returned is on disk. Without `retention`, nothing is ever removed.
+    """
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        serde: SerializerProtocol | None = None,
+        flush_interval: float = 0.0,
+        retention: Retention | None = None,
+        readonly: bool = False,
+    ) -> None:
+        super().__init__(serde=serde)
+        if not isinstance(retention, Retention | None):
+            raise InputError(f"retention is {retention!r}. Give a Retention(...), or None.")
+        policy = retention or Retention()
+        # `with_allowlist` makes shallow copies, so all state lives in these shared objects.
+        self._db = open_database(
+            path, cipher_of(self.serde), flush_interval=flush_interval, readonly=readonly
+        )
+        self._sweeper = Sweeper(self._db, policy)
+        self._latency = _latencies.setdefault(
+            self._db.engine, {call: stats.Latency() for call in ("put", "put_writes", "get")}
+        )
+        try:
+            if not readonly:
+                self._sweeper.start()
+                if policy.max_bytes is not None:
+                    maintenance.set_cap(self._db, policy.max_bytes)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._sweeper.stop()
+        super().close()
+
+    # Writing.
+
+    def put(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        started = time.perf_counter()
+        new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
+        with _put_errors(new):
+            self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+        return self._after_put(new, started)
+
+    async def aput(
+        self,
+        config: RunnableConfig,
+        checkpoint: Checkpoint,
+        metadata: CheckpointMetadata,
+        new_versions: ChannelVersions,
+    ) -> RunnableConfig:
+        started = time.perf_counter()
+        new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
+        with _put_errors(new):
+            await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+        return self._after_put(new, started)
+
+    def put_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        started = time.perf_counter()
+        new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
+        with name_in_errors(new.thread):
+            self._db.write(partial(put.put_writes, new=new), may_delay=True)
+        self._latency["put_writes"].since(started)
+
+    async def aput_writes(
+        self,
+        config: RunnableConfig,
+        writes: Sequence[tuple[str, Any]],
+        task_id: str,
+        task_path: str = "",
+    ) -> None:
+        started = time.perf_counter()
+        new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
+        with name_in_errors(new.thread):
+            await self._db.awrite(partial(put.put_writes, new=new), may_delay=True)
+        self._latency["put_writes"].since(started)
+
+    def get_next_version(self, current: Any, channel: None) -> Any:
+        if isinstance(current, int | float):  # an imported thread's versions must stay comparable
+            return current + 1
+        count = 0 if current is None else int(current.split(".")[0])
+        return f"{count + 1:032}.{_random.random():016}"
+
+    def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
+        ancestor_walk.end()
+        self._sweeper.keep_running()
+        self._latency["put"].since(started)
+        return translate.config_of(new.thread, new.namespace, new.id)
+
+    # Reading.
+
+    def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        started, address = time.perf_counter(), translate.address(config)
+        stored = self._read(
+            get.get_for_run, address, ancestor_walk.previous(self.path, address, config)
+        )
+        found = None
+        if isinstance(stored, StandIn):
+            found = translate.stand_in_tuple(self._serializer, stored)
+        elif stored is not None:
+            found = translate.checkpoint_tuple(self._serializer, stored)
+        found = ancestor_walk.note(self.path, address, config, found)
+        self._latency["get"].since(started)
+        return found
+
+    def list(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> Iterator[CheckpointTuple]:
+        """Newest first. The iterator holds no lock or transaction between items."""
+        addresses = history.addresses(self._db, translate.query(config, before))
+        if filter:
+            loads = self._serializer.loads
+            addresses = history.matching(
+                self._db, addresses, lambda metadata: filters.matches(loads(metadata), filter)
+            )
+        found = (self._read(get.get_listed, address) for address in addresses)
+        tuples = (translate.checkpoint_tuple(self._serializer, item) for item in found if item)
+        yield from islice(tuples, None if limit is None else max(limit, 0))
+
+    def get_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        ancestor_walk.end()
+        if not channels:
+            return {}
+        pasts = self._read(get.get_pasts, translate.address(config), channels)
+        serializer = self._serializer
+        return {c: translate.channel_history(serializer, c, past) for c, past in pasts.items()}
+
+    def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        entries, has_later = self._read(get.get_transcript, translate.address(config), *ref)
+        loads = self._serializer.loads
+        decoded = [TranscriptEntry(seq, id_, loads(value)) for seq, id_, value in entries]
+        return Transcript(ref.transcript_id, decoded, has_later)
+
+    def threads(
+        self,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        status: Status | Collection[Status] | None = None,
+        updated_after: datetime | None = None,
+        updated_before: datetime | None = None,
+        limit: int | None = None,
+        offset: int = 0,
+        cursor: str | None = None,
+    ) -> builtins.list[ThreadInfo]:
+        """The threads that match, the most recently written first. No state is decoded.
+
+        For the next page, pass the `cursor` of the last one returned.
+        """
+        selection = listing.Selection.checked(status, updated_after, updated_before, cursor)
+        return listing.search(self._db, selection, self._serializer.loads, metadata, limit, offset)
+
+    def stats(
+        self,
+        *,
+        warn_checkpoint_bytes: int | None = 1_000_000,
+        warn_daily_growth: float | None = 0.05,
+        warn_threads: int | None = 10_000,
+        warn_call_seconds: float | None = 2.0,
+    ) -> dict[str, Any]:
+        """Sizes, counts, growth, latency and warnings, as plain data. None turns a warning off."""
+        thresholds = stats.Thresholds(
+            warn_checkpoint_bytes, warn_daily_growth, warn_threads, warn_call_seconds
+        )
+        return stats.gather(self._db, self._latency, thresholds)
+
+    def _read(self, function: Callable[..., T], address: Address, *arguments: Any) -> T:
+        with name_in_errors(address.thread):
+            return self._db.read(lambda txn: function(txn, address, *arguments))
+
+    @property
+    def _serializer(self) -> Serializer:
+        return Serializer(self.serde, self._db.path, self._db.cipher)
+
+    # Copying and removing.
+
+    def copy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        """Refuses a target that exists. A source that does not is no error."""
+        source, target = map(translate.thread_name, (source_thread_id, target_thread_id))
+        with name_in_errors(source):
+            self._db.write(lambda txn: copying.copy_thread(txn, source, target))
+
+    def delete_thread(self, thread_id: str) -> None:
+        ancestor_walk.end()
+        removal.delete_thread(self._db, translate.thread_name(thread_id))
+
+    def delete_for_runs(self, run_ids: Sequence[str]) -> None:
+        self._db.require_writable()
+        ancestor_walk.end()
+        if ids := set(_each("run_ids", run_ids)):
+            removal.delete_runs(self._db, ids)
+
+    def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        if strategy not in ("keep_latest", "delete"):
+            raise InputError(f'strategy is {strategy!r}. Give "keep_latest" or "delete".')
+        self._db.require_writable()
+        ancestor_walk.end()
+        for name in _each("thread_ids", thread_ids):
+            if strategy == "delete":
+                removal.delete_thread(self._db, name)
+            else:
+                removal.keep_last(self._db, name, 1)
+
+    def sweep(self, *, dry_run: bool = False) -> SweepReport:
+        """Apply the retention policy now, or with `dry_run` only tell what that would remove."""
+        ancestor_walk.end()
+        return self._sweeper.sweep(dry_run=dry_run)
+
+    # The rest of the async interface: the same calls, off the event loop.
+
+    async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
+        return await ancestor_walk.in_thread(self.get_tuple, config)
+
+    async def alist(
+        self,
+        config: RunnableConfig | None,
+        *,
+        filter: dict[str, Any] | None = None,
+        before: RunnableConfig | None = None,
+        limit: int | None = None,
+    ) -> AsyncIterator[CheckpointTuple]:
+        found = self.list(config, filter=filter, before=before, limit=limit)
+        while item := await asyncio.to_thread(next, found, None):
+            yield item
+
+    async def aget_delta_channel_history(
+        self, *, config: RunnableConfig, channels: Sequence[str]
+    ) -> Mapping[str, DeltaChannelHistory]:
+        read = self.get_delta_channel_history
+        return await asyncio.to_thread(read, config=config, channels=channels)
+
+    async def aget_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
+        return await asyncio.to_thread(self.get_transcript, config=config, ref=ref)
+
+    async def athreads(self, **criteria: Any) -> builtins.list[ThreadInfo]:
+        return await asyncio.to_thread(self.threads, **criteria)
+
+    async def astats(self, **thresholds: Any) -> dict[str, Any]:
+        return await asyncio.to_thread(self.stats, **thresholds)
+
+    async def acopy_thread(self, source_thread_id: str, target_thread_id: str) -> None:
+        await asyncio.to_thread(self.copy_thread, source_thread_id, target_thread_id)
+
+    async def adelete_thread(self, thread_id: str) -> None:
+        await asyncio.to_thread(self.delete_thread, thread_id)
+
+    async def adelete_for_runs(self, run_ids: Sequence[str]) -> None:
+        await asyncio.to_thread(self.delete_for_runs, run_ids)
+
+    async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
+        await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
+
+    async def asweep(self, *, dry_run: bool = False) -> SweepReport:
+        return await asyncio.to_thread(self.sweep, dry_run=dry_run)
+
+
+@contextmanager
+def _put_errors(new: NewCheckpoint) -> Iterator[None]:
+    try:
+        with name_in_errors(new.thread):
+            yield
+    except transcripts.Conflict as conflict:  # LangGraph catches its own class
+        raise _TranscriptConflict(*conflict.args) from None
+
+
+def _each(name: str, ids: Sequence[str]) -> list[str]:
+    if isinstance(ids, str | bytes):  # its letters would be taken for ids, and those removed
+        raise InputError(f"{name} is the single id {ids!r}. Give a list of ids.")
+    return [translate.thread_name(one) for one in ids]

@@ -1,0 +1,43 @@
+"""The user's serializer, taken apart so that deltas and zstd come before its cipher."""
+
+from typing import Any
+
+from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
+
+from edgeckpt import serde as fast
+from edgeckpt.errors import InputError
+from edgeckpt.storage import Cipher
+
+
+def cipher_of(serde: SerializerProtocol | None) -> Cipher | None:
+    return serde.cipher if isinstance(serde, EncryptedSerializer) else None
+
+
+class Serializer:
+    """Values to and from plain bytes, for the database at `path` that `cipher` encrypts."""
+
+    __slots__ = ("_path", "_serde")
+
+    def __init__(self, serde: SerializerProtocol, path: str, cipher: Cipher | None) -> None:
+        # A subclass that does more than encrypt is used whole, and so is a serializer with
+        # another cipher: its output does not shrink, but nothing that it hides is laid open.
+        kind = type(serde)
+        if (
+            cipher is not None
+            and cipher_of(serde) is cipher
+            and kind.dumps_typed is EncryptedSerializer.dumps_typed
+            and kind.loads_typed is EncryptedSerializer.loads_typed
+        ):
+            serde = serde.serde  # type: ignore[attr-defined]
+        self._serde, self._path = serde, path
+
+    def dumps(self, value: Any, name: object) -> tuple[str, bytes]:
+        """`name` says in an error which value this is."""
+        try:
+            return fast.dumps(self._serde, value)
+        except InputError as error:
+            raise InputError(f"{self._path}: {name!r}: {error}") from error.__cause__
+
+    def loads(self, value: tuple[str, bytes]) -> Any:
+        return fast.loads(self._serde, *value)

@@ -1,0 +1,27 @@
+"""Transactions over sorted tables of checksummed rows. It knows nothing of threads or items.
+
+A write passes through `database`, `engine` and `writer`, and reaches the disk in `lmdb.commit`.
+"""
+
+from edgeckpt.storage.codec import Cipher, Codec, Packed
+from edgeckpt.storage.database import Database, Hooks, StrPath, absolute
+from edgeckpt.storage.encoding import Value
+from edgeckpt.storage.engine import Engine
+from edgeckpt.storage.space import Purpose
+from edgeckpt.storage.transaction import Readable, Transaction, Writable
+
+__all__ = [
+    "Cipher",
+    "Codec",
+    "Database",
+    "Engine",
+    "Hooks",
+    "Packed",
+    "Purpose",
+    "Readable",
+    "StrPath",
+    "Transaction",
+    "Value",
+    "Writable",
+    "absolute",
+]

@@ -1,0 +1,110 @@
+"""Compression and encryption of one record."""
+
+import threading
+from typing import Protocol
+
+import zstandard
+
+from edgeckpt.errors import EncryptionError, damaged
+from edgeckpt.limits import MAX_VALUE_BYTES
+
+_RAW, _ZSTD = b"\x00", b"\x01"
+_LEVEL = 3
+_WORTH_COMPRESSING = 96  # below this, zstd's frame costs more than it saves
+_KEY_CHECK = b"edgeckpt key check"
+
+
+class Cipher(Protocol):
+    """LangGraph's `CipherProtocol`, repeated so that this layer imports no LangChain."""
+
+    def encrypt(self, plaintext: bytes) -> tuple[str, bytes]: ...
+
+    def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes: ...
+
+
+class Packed(bytes):
+    """The result of `Codec.pack`. A transaction stores it as it is."""
+
+    __slots__ = ()
+
+
+class _Contexts(threading.local):
+    """A zstd context crashes the process when two threads use it."""
+
+    def __init__(self) -> None:
+        self.compress = zstandard.ZstdCompressor(level=_LEVEL).compress
+        self.decompress = zstandard.ZstdDecompressor().decompress
+
+
+_contexts = _Contexts()
+
+
+class Codec:
+    """Packs records for one database: zstd where it helps, then the cipher if there is one."""
+
+    def __init__(self, path: str, cipher: Cipher | None) -> None:
+        self.path = path
+        self.cipher = cipher
+
+    def pack(self, plain: bytes) -> Packed:
+        frame = _contexts.compress(plain) if len(plain) >= _WORTH_COMPRESSING else plain
+        body = _ZSTD + frame if len(frame) < len(plain) else _RAW + plain
+        if self.cipher is None:
+            return Packed(body)
+        try:
+            name, ciphertext = self.cipher.encrypt(body)
+            label = name.encode()
+            return Packed(bytes([len(label)]) + label + ciphertext)
+        except Exception as error:
+            raise EncryptionError(
+                f"{self.path}: the cipher could not encrypt ({error!r}). Check its key."
+            ) from error
+
+    def unpack(self, packed: bytes | memoryview) -> bytes:
+        """The result never shares memory with `packed`, which may be a view of the map."""
+        body = packed if self.cipher is None else self._decrypt(self.cipher, packed)
+        if body[:1] == _RAW:
+            return bytes(body[1:])
+        frame = body[1:]
+        try:
+            # zstd allocates whatever size a frame states, so look at that first.
+            if body[:1] == _ZSTD and 0 <= zstandard.frame_content_size(frame) < 2 * MAX_VALUE_BYTES:
+                return _contexts.decompress(frame)
+        except zstandard.ZstdError:
+            pass
+        raise damaged(self.path, "a record does not decompress")
+
+    def key_check(self) -> bytes | None:
+        """What a database keeps in order to recognize this key. None without encryption."""
+        return None if self.cipher is None else bytes(self.pack(_KEY_CHECK))
+
+    def require_key(self, key_check: bytes | None) -> None:
+        """Refuse to go on unless this codec is the one that `key_check` was made with."""
+        if key_check is None and self.cipher is not None:
+            raise EncryptionError(
+                f"{self.path} is not encrypted, and encryption holds for a whole database. "
+                "Open it without a key, or export it and import that into an encrypted one."
+            )
+        if key_check is not None and self.cipher is None:
+            raise EncryptionError(
+                f"{self.path} is encrypted. Pass its EncryptedSerializer as serde, "
+                "or set LANGGRAPH_AES_KEY for the command."
+            )
+        if (
+            key_check is not None
+            and self.cipher is not None
+            and self._decrypt(self.cipher, key_check) != _RAW + _KEY_CHECK
+        ):
+            raise self._wrong_key()
+
+    def _decrypt(self, cipher: Cipher, packed: bytes | memoryview) -> bytes:
+        try:
+            start = 1 + packed[0]
+            return cipher.decrypt(bytes(packed[1:start]).decode(), bytes(packed[start:]))
+        except Exception as error:
+            raise self._wrong_key() from error
+
+    def _wrong_key(self) -> EncryptionError:
+        return EncryptionError(
+            f"{self.path}: the key is wrong. Use the one that it was created with."
+        )

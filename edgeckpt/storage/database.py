@@ -1,0 +1,161 @@
+"""One user's handle on a database. Each saver, store and tool has its own, over a shared engine."""
+
+import _thread
+import asyncio
+import math
+import os
+import weakref
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
+
+from edgeckpt.errors import InputError, ReadOnlyError, closed
+from edgeckpt.storage import registry
+from edgeckpt.storage.codec import Cipher
+from edgeckpt.storage.engine import Engine
+from edgeckpt.storage.space import CapReachedError, Purpose
+from edgeckpt.storage.transaction import Transaction
+from edgeckpt.system import process
+
+T = TypeVar("T")
+StrPath = str | os.PathLike[str]
+
+
+def absolute(path: StrPath) -> str:
+    name = os.fspath(path) if isinstance(path, str | os.PathLike) else None
+    if not isinstance(name, str) or not name or "\0" in name:
+        raise InputError(f"{path!r} is not a path. Give the database's directory.")
+    if name == ":memory:":
+        raise InputError("edgeckpt has no in-memory mode. Give a directory, or use InMemorySaver.")
+    return str(Path(name).expanduser().absolute())
+
+
+class Hooks(NamedTuple):
+    """Work that takes knowing what the rows mean. `admin.opening` hands it in."""
+
+    make_room: Callable[[Engine, int], None]  # free about so many bytes under the cap, or raise
+    on_close: Callable[[Engine], None]
+
+
+class Database:
+    """Runs functions in transactions. `Transaction` states what such a function may do."""
+
+    def __init__(
+        self,
+        path: StrPath,
+        *,
+        cipher: Cipher | None = None,
+        flush_interval: float = 0.0,
+        readonly: bool = False,
+        hooks: Hooks | None = None,
+    ) -> None:
+        self.path = absolute(path)
+        if not isinstance(flush_interval, int | float) or not 0 <= flush_interval < math.inf:
+            raise InputError(
+                f"{self.path}: flush_interval is {flush_interval!r}. Give 0 or more seconds."
+            )
+        self.cipher = cipher
+        self.flush_interval = float(flush_interval)
+        self.readonly = readonly
+        self.closed = False
+        self._hooks = hooks
+        self._engine = registry.acquire(self.path, readonly=readonly, cipher=cipher)
+        # Python's collector may run inside any of our locks, so the release gets its own thread.
+        self._finalizer = weakref.finalize(
+            self, _thread.start_new_thread, _release_unclosed, (self._engine, hooks)
+        )
+        self._finalizer.atexit = False
+
+    @property
+    def engine(self) -> Engine:
+        if self.closed:
+            raise closed(self.path)
+        return self._engine
+
+    def read(self, function: Callable[[Transaction], T]) -> T:
+        return self.engine.read(function)
+
+    def write(
+        self,
+        function: Callable[[Transaction], T],
+        purpose: Purpose = Purpose.WRITE,
+        *,
+        may_delay: bool = False,
+    ) -> T:
+        """`Engine.write` with this handle's `flush_interval`, and a retry at the size cap."""
+        defer = self._begin_write(purpose)
+        attempt = partial(self._engine.write, function, purpose, defer=defer, may_delay=may_delay)
+        if purpose is Purpose.WRITE:
+            return self._with_room(attempt)
+        try:
+            return attempt()
+        except CapReachedError:  # a removal must not evict other data for its own sake
+            if not self._engine.repack_under_cap():
+                raise
+        return attempt()
+
+    async def awrite(self, function: Callable[[Transaction], T], *, may_delay: bool = False) -> T:
+        defer = self._begin_write(Purpose.WRITE)
+        try:
+            return await self._engine.awrite(function, defer=defer, may_delay=may_delay)
+        except CapReachedError:
+            return await asyncio.to_thread(self.write, function)
+
+    def flush(self) -> None:
+        engine = self.engine
+        if not self.readonly:
+            self._with_room(engine.flush)
+
+    def close(self) -> None:
+        # No lock, which a fork could leave held. Two callers both flush, and only one releases.
+        try:
+            if not (self.closed or self.readonly):
+                self._with_room(self._engine.flush)
+                if self._hooks:
+                    self._hooks.on_close(self._engine)
+        finally:
+            self.closed = True
+            if self._finalizer.detach():
+                registry.release(self._engine)
+
+    def require_writable(self) -> None:
+        if self.closed:
+            raise closed(self.path)
+        if self.readonly:
+            raise ReadOnlyError(
+                f"{self.path} was opened with readonly=True, so it takes no writes."
+            )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _begin_write(self, purpose: Purpose) -> float:
+        """Raise if an earlier deferred commit failed. Returns how long this one may be deferred."""
+        self.require_writable()
+        # A removal is the way out of a full disk, so an earlier failure must not refuse it.
+        failure = self._engine.writer.take_unreported() if purpose is Purpose.WRITE else None
+        if failure and not isinstance(failure, CapReachedError):  # this call will make room
+            raise failure
+        return self.flush_interval if self.flush_interval and process.ensure_exit_hooks() else 0.0
+
+    def _with_room(self, attempt: Callable[[], T]) -> T:
+        while True:
+            try:
+                return attempt()
+            except CapReachedError as reached:
+                if self._hooks is None:
+                    raise
+                self._hooks.make_room(self._engine, reached.needed)
+
+
+def _release_unclosed(engine: Engine, hooks: Hooks | None) -> None:
+    try:
+        engine.flush()
+        if hooks:
+            hooks.on_close(engine)
+    finally:
+        registry.release(engine)

@@ -1,0 +1,60 @@
+"""The parts that keys are built from, and the msgpack form of our records."""
+
+from hashlib import blake2b
+from typing import Any
+
+import msgpack
+
+Value = tuple[str, bytes]  # a user's value, serialized: the serializer's type name and bytes
+
+
+def number(value: int) -> bytes:
+    """A length byte, then the value big-endian: sorts as numbers do, and is no other's prefix."""
+    length = (value.bit_length() + 7) // 8 or 1
+    return (length << 8 * length | value).to_bytes(length + 1)
+
+
+def split_number(key: bytes) -> tuple[int, bytes]:
+    """The number at the front of `key`, and what follows it."""
+    end = 1 + key[0]
+    return int.from_bytes(key[1:end]), key[end:]
+
+
+def text(value: str) -> bytes:
+    """UTF-8 that accepts lone surrogates, so that any string can be stored."""
+    return value.encode("utf-8", "surrogatepass")
+
+
+def from_text(data: bytes) -> str:
+    return data.decode("utf-8", "surrogatepass")
+
+
+def digest(value: str, size: int = 16) -> bytes:
+    """A stand-in of fixed size for a name of any length."""
+    return blake2b(text(value), digest_size=size).digest()
+
+
+def after(prefix: bytes) -> bytes:
+    """The lowest key above all those that start with `prefix`."""
+    stem = prefix.rstrip(b"\xff")
+    return stem[:-1] + bytes([stem[-1] + 1]) if stem else b"\xff" * 512
+
+
+def pack(record: Any) -> bytes:
+    try:
+        return _Packer(buf_size=1024).pack(record)  # type: ignore[no-any-return]
+    except UnicodeEncodeError:  # asking for this up front would slow every string down
+        return _Packer(unicode_errors="surrogatepass").pack(record)  # type: ignore[no-any-return]
+
+
+def unpack(data: bytes, *, lists: bool = False) -> Any:
+    """Decode a record. Arrays come back as tuples, unless `lists` is set."""
+    try:
+        return msgpack.unpackb(data, use_list=lists, strict_map_key=False)
+    except UnicodeDecodeError:
+        return msgpack.unpackb(
+            data, use_list=lists, strict_map_key=False, unicode_errors="surrogatepass"
+        )
+
+
+_Packer = msgpack.Packer

@@ -1,0 +1,137 @@
+"""Making a data file, so that a power cut leaves either all of it or none."""
+
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+import lmdb
+
+from edgeckpt.errors import disk_full
+from edgeckpt.storage.lmdb import header, links, rows
+from edgeckpt.storage.locks import DirectoryLock
+from edgeckpt.storage.tables import TABLES, Table
+from edgeckpt.system import files
+
+DRAFT_FILE = "data.mdb.draft"
+_COMMIT_BYTES = 8 << 20  # bounds the memory that a copy needs
+_SPARE_MEMORY = 1 << 20
+
+Content = Callable[[Table], Iterable[tuple[bytes, bytes]]]
+
+
+def require_memory(values: Sequence[bytes | None], pages: int) -> None:
+    """Raise `MemoryError` unless LMDB could write `values` to a table that has `pages`.
+
+    It keeps the pages of a commit in memory, and crashes if it cannot have one. A small commit
+    uses those of the commit before.
+    """
+    sizes = [len(value or b"") for value in values]
+    in_pages = sum([size + min(size + 100, header.PAGE_SIZE) for size in sizes])
+    needed = in_pages + min(len(sizes), pages) * header.PAGE_SIZE + 2 * max(sizes, default=0)
+    if needed > _SPARE_MEMORY // 4:
+        bytes(needed + _SPARE_MEMORY)
+
+
+def exists(directory: str) -> bool:
+    try:
+        os.stat(os.path.join(directory, header.DATA_FILE))
+    except FileNotFoundError:
+        return False
+    return True
+
+
+def create(directory: str, draft: Callable[[], None]) -> bool:
+    """Publish what `draft` writes, unless `directory` has a database by then."""
+    directory_lock = DirectoryLock(directory)
+    try:
+        while not exists(directory):
+            if not directory_lock.take(wait=False):
+                time.sleep(0.005)
+            elif not exists(directory):
+                draft()
+                publish_draft(directory)
+                return True
+        return False
+    finally:
+        directory_lock.release()  # a child forked meanwhile would otherwise keep it
+        directory_lock.close()
+
+
+def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
+    return [(links.SENTINEL, rows.sentinel(table))] if table.linked else []
+
+
+def write_draft(directory: str, marker: bytes, content: Content) -> None:
+    """Build a whole file under a temporary name. The caller has the directory to itself.
+
+    Rows are written one by one, since LMDB's own copy carries over traces of deleted keys.
+    """
+    draft = os.path.join(directory, DRAFT_FILE)
+    remove_draft(directory)
+    try:
+        _open_draft(draft).close()
+        with open(draft, "r+b") as file:
+            pages = header.with_small_pages(file.read(header.PAGE_SIZE))
+            file.seek(0)
+            file.write(pages)
+            file.truncate()
+        with _open_draft(draft) as env:
+            with _writing(directory), env.begin(write=True) as txn:
+                txn.put(header.MARKER_KEY, marker)
+                handles = [env.open_db(table.name.encode(), txn=txn) for table in TABLES]
+            for chunk in _chunks(content):
+                with _writing(directory):
+                    _append(env, handles, chunk)
+    except BaseException:
+        remove_draft(directory)
+        raise
+
+
+def publish_draft(directory: str) -> None:
+    draft = os.path.join(directory, DRAFT_FILE)
+    files.rename_durably(draft, os.path.join(directory, header.DATA_FILE))
+
+
+def remove_draft(directory: str) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(os.path.join(directory, DRAFT_FILE))
+
+
+def _open_draft(draft: str) -> lmdb.Environment:
+    os.close(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600))  # for the system's own error
+    with _writing(os.path.dirname(draft)):
+        return lmdb.open(draft, subdir=False, lock=False, max_dbs=len(TABLES), lib_version=1)
+
+
+@contextmanager
+def _writing(directory: str) -> Iterator[None]:
+    try:
+        yield
+    except lmdb.Error as error:
+        raise disk_full(directory, error) from error
+
+
+def _chunks(content: Content) -> Iterator[list[tuple[int, bytes, bytes]]]:
+    chunk, size = [], 0
+    for index, table in enumerate(TABLES):
+        for key, value in content(table):
+            chunk.append((index, key, value))
+            size += len(key) + len(value) + 100
+            if size > _COMMIT_BYTES:
+                yield chunk
+                chunk, size = [], 0
+    yield chunk
+
+
+def _append(
+    env: lmdb.Environment, handles: list["lmdb._Database"], chunk: list[tuple[int, bytes, bytes]]
+) -> None:
+    needed = sum(2 * (len(key) + len(value)) + 64 for _, key, value in chunk)
+    env.set_mapsize((env.info()["last_pgno"] + 1024) * header.PAGE_SIZE + 2 * needed)
+    require_memory([value for _, _, value in chunk], 0)
+    with env.begin(write=True) as txn:
+        for index, key, value in chunk:
+            # Appending packs the pages full. It fails only for a key that is out of order.
+            if not txn.put(key, value, append=True, db=handles[index]):
+                txn.put(key, value, db=handles[index])

@@ -1,0 +1,398 @@
+"""The LMDB environment: opening it, sizing its map, and lending out transactions."""
+
+import math
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any, TypeVar
+
+import lmdb
+
+from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError, closed, damaged
+from edgeckpt.storage.lmdb import data_file, header, reader_table
+from edgeckpt.storage.lmdb.guard import Guard
+from edgeckpt.storage.lmdb.identity import Identity
+from edgeckpt.storage.lmdb.pages import PageFile
+from edgeckpt.storage.lmdb.snapshot import Snapshot, Tally
+from edgeckpt.storage.locks import DirectoryLock, writers_paused
+from edgeckpt.storage.tables import TABLES
+from edgeckpt.system import clock
+from edgeckpt.system.files import translate_os_errors
+
+T = TypeVar("T")
+
+_SPARE_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
+_READER_PATIENCE = 30.0
+
+
+class _Overtaken(Exception):
+    """A writer may have reused pages that a reader with no lock file was reading."""
+
+
+class Environment:
+    """Opens on first use, and again after a fork or a compaction has closed it.
+
+    The map may move or close only while no transaction is alive. So a transaction starts
+    under the gate and counts as a user until it ends, and whoever moves the map holds the gate.
+    """
+
+    def __init__(self, path: str, *, writable: bool) -> None:
+        self.path = path
+        self.writable = writable
+        self.directory_lock = DirectoryLock(path)
+        self._identity = Identity(path)
+        self._reached = 0.0  # a commit that the file is known to have; no later one is below it
+        self.opened_at = clock.read()
+        self.descriptor = -1  # of data.mdb, while the environment is open
+        self._env: Any = None
+        self._handles: dict[bytes, Any] = {}
+        self._guard: Guard | None = None
+        self._opened = ExitStack()  # closes LMDB and what was opened with it
+        self._unlocked = False
+        self._known_size = 0
+        self.tally: Tally | None = None
+        self.own_commit = -1  # the newest commit that this process made or has seen as a writer
+        self._own_mtime: int | None = None  # of the file, after that commit
+        self.limit: int | None = None
+        self._closed = False
+        self._gate = threading.RLock()
+        self._users: set[object] = set()
+
+    def read(self, use: Callable[[Snapshot], T], *, lazily: bool = False) -> T:
+        """Call `use` in a read transaction, which may begin `lazily`. It must not start another."""
+        try:
+            try:
+                return self._lend(use, write=False, lazily=lazily)
+            except _Overtaken:
+                with translate_os_errors(self.path), writers_paused(self.path):
+                    return self._lend(use, write=False)
+        except _Overtaken:
+            raise BusyError(
+                f"{self.path} changes too fast to be read without its lock files. "
+                "Read it as its owner, or read a backup."
+            ) from None
+        except lmdb.Error as error:
+            raise self.explain(error) from error
+
+    def write(self, use: Callable[[Snapshot], None]) -> None:
+        """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
+        self._lend(use, write=True)
+        with self._gate:
+            self.own_commit = self.last_commit() if self._env else -1
+            self._own_mtime = os.fstat(self.descriptor).st_mtime_ns if self._env else None
+            self._reached = max(self._reached, self.own_commit)
+
+    def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
+        token = object()
+        deadline = None
+        while True:
+            try:
+                with self._gate:
+                    env = self._env or self._open()
+                    self._users.add(token)
+                guard = self._guard
+                if lazily:
+                    snapshot = Snapshot(self.path, env, None, self._handles, guard)
+                    try:
+                        return use(snapshot)
+                    finally:
+                        snapshot.end()
+                if write:
+                    return self._commit(env, use)
+                with env.begin(buffers=True) as txn:
+                    snapshot = Snapshot(self.path, env, txn, self._handles, guard)
+                    return (
+                        _unless_overtaken(env, use, snapshot) if self._unlocked else use(snapshot)
+                    )
+            except lmdb.MapResizedError:  # another process has grown the file
+                problem: Callable[[], object] = self._follow_growth
+            except lmdb.ReadersFullError:
+                problem = self._wait_for_a_reader_slot
+            except lmdb.PanicError:  # a meta page could not be written
+                problem = self.reopen
+            finally:
+                self._users.discard(token)
+            deadline = deadline or time.monotonic() + _READER_PATIENCE
+            if time.monotonic() > deadline:
+                raise _too_busy(self.path)
+            problem()
+
+    def _commit(self, env: Any, use: Callable[[Snapshot], T]) -> T:
+        """A failure is tidied while we count as a user, before a reader can reopen the file."""
+        txn = env.begin(write=True, buffers=True)
+        try:
+            with txn:
+                return use(Snapshot(self.path, env, txn, self._handles, None))
+        except lmdb.Error:
+            header.forget_failed_commit(self.descriptor)
+            raise
+
+    def catch_up(self) -> None:
+        """Publish the commit of a writer that was killed just as it reached the disk.
+
+        Readers are shown that commit only once the next write transaction begins. A call staged
+        before then would build on the one before it. Hold the writer's lock.
+        """
+        try:
+            self._lend(lambda snapshot: None, write=True)
+        except lmdb.Error as error:
+            raise self.explain(error) from error
+
+    def is_as_we_left_it(self) -> bool:
+        """Call it inside `read`. A file that is copied over ours may have as many commits."""
+        mtime = os.fstat(self.descriptor).st_mtime_ns
+        return self.last_commit() == self.own_commit and mtime == self._own_mtime
+
+    def last_commit(self) -> int:
+        """The number of the newest commit in the file. Call it inside `read`."""
+        return int(self._env.info()["last_txnid"])
+
+    def file_size_for_commit(self) -> int:
+        """A killed reader's slot pins every freed page, so growth is the time to look for one."""
+        size = os.fstat(self.descriptor).st_size
+        if size != self._known_size:
+            self._known_size = size
+            self._env.reader_check()
+        return size
+
+    def explain(self, error: lmdb.Error) -> EdgeError:
+        if isinstance(error, lmdb.MemoryError):
+            return StorageFullError(
+                f"{self.path} does not fit in this process's address space. Raise its limit, "
+                "or prune and compact the database from a process that has room."
+            )
+        if isinstance(error, lmdb.ReadersFullError):
+            return _too_busy(self.path)
+        if isinstance(error, lmdb.LockError | lmdb.ReadonlyError):
+            return EdgeError(f"{self.path} cannot be opened ({error}). Check its permissions.")
+        return damaged(self.path, f"LMDB reports {error}")
+
+    @contextmanager
+    def quiesce(self) -> Iterator[None]:
+        """Wait until no transaction is alive, and let none start."""
+        while True:
+            with self._gate:
+                for _ in range(100):
+                    if not self._users:
+                        yield
+                        return
+                    time.sleep(0.0005)
+            time.sleep(0.05)  # a long reader: let the short ones through meanwhile
+
+    def limit_map(self, limit: int | None) -> None:
+        """Make commits fail rather than grow the file past `limit` bytes."""
+        if limit != self.limit:
+            with self.quiesce():
+                self.limit = limit
+                self._remap(_SPARE_MAP)
+
+    def grow_map(self) -> bool:
+        """Map more of the address space, if there is any and the limit allows it."""
+        with self._gate:  # known without waiting for a long reader
+            mapped = self._env.info()["map_size"] if self._env else 0
+            if self.limit is not None and mapped > self.limit - header.PAGE_SIZE:
+                return False
+        with self.quiesce():
+            if self._env is None:
+                return True
+            before = self._env.info()["map_size"]
+            self._remap(2 * before - self._file_size())
+            return self._env is not None and self._env.info()["map_size"] > before
+
+    def oldest_reader_lag(self) -> int:
+        """How many commits the oldest living reader is behind, in any process."""
+        with self._gate:
+            env = self._env or self._open()
+            env.reader_check()
+            newest = env.info()["last_txnid"]
+            last_words = [line.split()[-1] for line in env.readers().splitlines()]
+        return max((newest - int(word) for word in last_words if word.isdigit()), default=0)
+
+    def require_in_place(self) -> None:
+        """Raise if the path no longer leads to our file, or an older one was copied over that."""
+        with self._gate:
+            try:
+                self._identity.require()
+            except OSError:
+                with translate_os_errors(self.path):
+                    raise
+            if self._env is not None:
+                self._require_no_rewind(self.last_commit())
+
+    def replace_file(self) -> None:
+        """Publish the draft that a compaction has written, and go on with it."""
+        with self.quiesce():
+            self.require_in_place()
+            self.unmap()
+            try:
+                data_file.publish_draft(self.path)
+            finally:  # the rename may have happened even so
+                self._forget_file()
+            self.read(lambda snapshot: None)
+
+    def reopen(self) -> None:
+        with self.quiesce():
+            self.unmap()
+
+    def close(self) -> None:
+        with self.quiesce():
+            self._closed = True
+            self.unmap()
+            self.directory_lock.close()
+            self._identity.close()
+
+    def after_fork_in_child(self) -> None:
+        """Until the child opens the file, nothing keeps another process from compacting it."""
+        self.directory_lock.close()
+        with suppress(OSError):  # the child's first call will meet it again
+            if self._identity.is_in_place() and self._reached < math.inf:
+                self._forget_file()
+
+    def _forget_file(self) -> None:
+        self._identity.forget_file()
+        self._reached = 0
+
+    def _require_no_rewind(self, commit: int) -> None:
+        if commit < self._reached:
+            self._reached = math.inf  # for good, since the caches are of the other file
+            raise CorruptionError(
+                f"{self.path} has gone back to an earlier commit: it was overwritten while it was "
+                "open, or is damaged. Close its savers and stores, and open it again."
+            )
+
+    def unmap(self) -> None:
+        """Close LMDB until the next transaction. Call it inside `quiesce`."""
+        self._env = self.tally = None
+        self.own_commit = -1  # a compacted file numbers its commits anew
+        self._opened.close()
+
+    def _follow_growth(self) -> None:
+        with self.quiesce():
+            self._remap(max(_SPARE_MAP, self._file_size()))
+
+    def _wait_for_a_reader_slot(self) -> None:
+        with self._gate:
+            if self._env is not None:
+                self._env.reader_check()  # frees the slots of dead processes
+        time.sleep(0.002)
+
+    def _file_size(self) -> int:
+        return os.fstat(self.descriptor).st_size
+
+    def _map_size(self, spare: int) -> int:
+        size = self._file_size() + spare
+        size = size if self.limit is None else min(size, self.limit)
+        return size - size % header.PAGE_SIZE
+
+    def _remap(self, spare: int) -> None:
+        if self._env is not None:
+            try:
+                self._env.set_mapsize(self._map_size(spare))
+            except lmdb.Error:  # no address space; the failure has also ruined the environment
+                self.unmap()
+                self._open(spare // 2)
+
+    def _open(self, spare: int | None = None) -> Any:
+        if self._closed:
+            raise closed(self.path)
+        spare = _SPARE_MAP if spare is None else spare
+        self._opened.close()  # an interrupt may have left the last attempt half done
+        with translate_os_errors(self.path), ExitStack() as opened:
+            self._identity.require()
+            self.directory_lock.join()
+            self._identity.pin()
+            header.inspect(self.path)
+            # An unwritable database is refused here, before a file is added to it.
+            mode = os.O_RDWR if self.writable else os.O_RDONLY
+            self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
+            opened.callback(os.close, self.descriptor)
+            self._identity.require(self.descriptor)
+            self._unlocked = not self._allocate_lock_file()
+            while True:
+                try:
+                    env = self._open_lmdb(self._map_size(spare), opened)
+                    break
+                except lmdb.MemoryError as error:
+                    if spare < 1 << 20:
+                        raise self.explain(error) from error
+                    spare //= 2
+                except lmdb.MapResizedError:
+                    self.limit = None  # the next commit sets it again
+                except lmdb.ReadersFullError:
+                    raise  # `_lend` waits for a slot
+                except lmdb.Error as error:
+                    raise self.explain(error) from error
+            self._opened = opened.pop_all()
+        self._env = env
+        return env
+
+    def _open_lmdb(self, map_size: int, opened: ExitStack) -> Any:
+        env = lmdb.open(
+            self.path,
+            map_size=map_size,
+            readonly=not self.writable,
+            lock=not self._unlocked,
+            create=False,
+            mode=0o600,
+            max_dbs=len(TABLES),
+            max_spare_txns=0,
+            lib_version=1,
+        )
+        try:
+            env.reader_check()
+            self._handles = {t.tag: env.open_db(t.name.encode(), create=False) for t in TABLES}
+            self._guard = self._new_guard(env)
+            if not self._unlocked:
+                opened.enter_context(reader_table.claimed(self.path))
+            opened.callback(env.close)
+        except BaseException:
+            env.close()
+            raise
+        return env
+
+    def _new_guard(self, env: Any) -> Guard:
+        file = PageFile(self.descriptor)
+        deadline = time.monotonic() + _READER_PATIENCE
+        while time.monotonic() < deadline:
+            with env.begin() as txn:
+                if meta := header.meta_of(file, txn.id()):
+                    self._require_no_rewind(meta.transaction)
+                    self._reached = meta.transaction
+                    guard = Guard(self.path, file, meta)
+                    if not self._unlocked or header.meta_of(file, txn.id()):
+                        return guard
+            header.inspect(self.path)  # either a writer has moved on, or this raises
+        raise BusyError(f"{self.path} changes too fast to be opened. Try again.")
+
+    def _allocate_lock_file(self) -> bool:
+        """False means that the medium takes no lock file, which only a reader can do without."""
+        try:
+            reader_table.allocate(self.path)
+        except OSError:
+            if self.writable:
+                raise
+            return False
+        return True
+
+
+def _unless_overtaken(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+    """With no lock file, a writer cannot know to spare our pages. It does for one commit."""
+    spared_until = snapshot.txn.id() + 1
+    try:
+        result = use(snapshot)
+    except Exception:
+        if env.info()["last_txnid"] <= spared_until:
+            raise
+    else:
+        if env.info()["last_txnid"] <= spared_until:
+            return result
+    raise _Overtaken
+
+
+def _too_busy(path: str) -> BusyError:
+    return BusyError(
+        f"{path}: no transaction could start. "
+        "Have fewer than 126 threads and processes read it at once."
+    )

@@ -1,0 +1,170 @@
+"""A look at the head of data.mdb before LMDB is trusted with it.
+
+LMDB takes an empty file for a new database, and serves the previous commit when one bit of a
+meta page has flipped. Reading the pages here also means that a foreign or newer file is refused
+with nothing on disk touched.
+"""
+
+import os
+from struct import Struct
+from typing import NamedTuple
+from zlib import crc32
+
+from edgeckpt.errors import CorruptionError, EdgeError, FormatError, damaged
+from edgeckpt.storage import encoding
+from edgeckpt.storage.lmdb.pages import HEAD, NO_PAGE, PageFile, Tree
+from edgeckpt.storage.lmdb.pages import PAGE_SIZE as PAGE_SIZE
+from edgeckpt.storage.tables import TABLES
+from edgeckpt.system import files
+
+FORMAT_VERSION = 1
+MARKER_KEY = b"edgeckpt"  # in LMDB's main database
+DATA_FILE = "data.mdb"
+LOCK_FILE = "writer.lock"  # made only beside a database of ours
+
+_MAGIC = 0xBEEFC0DE
+_LMDB_FORMAT = 3
+_TREE = "IHHNNNNN"
+_META = Struct(f"@NNHHHH IIPN {_TREE} {_TREE} NN")
+_MAX_UNWRITTEN = 1 << 18  # pages past the end of the file; a commit leaves a few at most
+
+
+class Meta(NamedTuple):
+    magic: int
+    version: int
+    page_size: int
+    free_root: int
+    root: int
+    last_page: int
+    transaction: int
+    free: Tree
+    main: Tree
+
+    @classmethod
+    def parse(cls, page: bytes) -> "Meta":
+        fields = _META.unpack_from(page)
+        free, main = Tree(*fields[10:18]), Tree(*fields[18:26])
+        (magic, version), (last_page, commit) = fields[6:8], fields[26:]
+        return cls(
+            magic, version, free.padding, free.root, main.root, last_page, commit, free, main
+        )
+
+
+def meta_of(file: PageFile, commit: int) -> Meta | None:
+    """None if a later commit has taken its place, or is taking it."""
+    page = file.read(commit % 2, _META.size)
+    meta = Meta.parse(page)
+    return (
+        meta if meta.transaction == commit and page == file.read(commit % 2, _META.size) else None
+    )
+
+
+def marker(key_check: bytes | None) -> bytes:
+    """The record that makes a database ours: format version, key check and a checksum."""
+    body = encoding.pack([FORMAT_VERSION, key_check])
+    return body + crc32(body).to_bytes(4, "little")
+
+
+def with_small_pages(first_page: bytes) -> bytes:
+    """The two meta pages of an empty database, given LMDB's own for any page size."""
+    fields = list(_META.unpack_from(first_page))
+    fields[10] = PAGE_SIZE
+    return b"".join(_META.pack(n, *fields[1:]).ljust(PAGE_SIZE, b"\0") for n in (0, 1))
+
+
+def forget_failed_commit(descriptor: int) -> None:
+    """Call it after a commit has failed, with the writer's lock still held.
+
+    When LMDB cannot write a meta page, it leaves the new roots there under the old number, which
+    is just how a flipped bit in that number looks. So that page is given the last good roots.
+    """
+    file = PageFile(descriptor)
+    older, newest = sorted((Meta.parse(file.read(n)) for n in (0, 1)), key=lambda m: m.transaction)
+    if file.stamp(older.root) == newest.transaction + 1:
+        slot = older.transaction % 2
+        fields = _META.unpack_from(file.read(1 - slot))[1:-1]
+        files.write_at(descriptor, _META.pack(slot, *fields, older.transaction), slot * PAGE_SIZE)
+        files.sync(descriptor)
+
+
+def inspect(directory: str) -> bytes | None:
+    """Raise unless `directory` holds a sound database that we can read. Return its key check."""
+    with open(os.path.join(directory, DATA_FILE), "rb", buffering=0) as file:
+        while True:
+            metas = files.read_at(file.fileno(), 2 * PAGE_SIZE, 0)
+            try:
+                return _inspect(directory, PageFile(file.fileno()), metas)
+            except EdgeError:
+                if metas == files.read_at(file.fileno(), 2 * PAGE_SIZE, 0):
+                    raise  # otherwise a live writer moved on while we were looking
+
+
+def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
+    if len(pages) < 2 * PAGE_SIZE:
+        raise damaged(directory, f"{DATA_FILE} is empty or cut short")
+    metas = Meta.parse(pages), Meta.parse(pages[PAGE_SIZE:])
+    sound = [meta[:3] == (_MAGIC, _LMDB_FORMAT, PAGE_SIZE) for meta in metas]
+    if not any(sound):
+        raise _unrecognized(directory, pages)
+    if not all(sound):
+        raise damaged(directory, "one of its two meta pages is unreadable")
+    older, newest = sorted(metas, key=lambda meta: meta.transaction)
+    records = file.main_records(newest.root)
+    if not isinstance(record := records.get(MARKER_KEY), bytes):
+        if _was_ours(file, older, newest):
+            raise damaged(directory, "it is cut short, or its list of tables is unreadable")
+        raise _unrecognized(directory, pages)
+    if crc32(record[:-4]).to_bytes(4, "little") != record[-4:]:
+        raise damaged(directory, "its format record fails its checksum")
+    version, key_check = encoding.unpack(record[:-4])[:2]
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"{directory} has format version {version}, and this edgeckpt reads "
+            f"{FORMAT_VERSION}. Upgrade edgeckpt."
+        )
+    _require_latest(directory, file, older, newest)
+    for table in TABLES:
+        tree = records.get(table.record_key)
+        if not isinstance(tree, Tree) or tree.flags:
+            raise damaged(directory, f"the record of its table of {table.name} is unreadable")
+    return key_check  # type: ignore[no-any-return]
+
+
+def _require_latest(directory: str, file: PageFile, older: Meta, newest: Meta) -> None:
+    """Every commit writes a new root page, stamped with its number."""
+    if (
+        file.stamp(newest.root) != newest.transaction
+        or file.stamp(older.root) == newest.transaction + 1
+    ):
+        raise damaged(directory, "a meta page does not match the commit that it names")
+    if newest.transaction != older.transaction + 1:
+        raise damaged(directory, "its meta pages do not name consecutive commits")
+    if (
+        newest.main.flags
+        or newest.free.flags != older.free.flags
+        or newest.last_page > max(older.last_page, file.count()) + _MAX_UNWRITTEN
+    ):
+        raise damaged(directory, "its newest meta page is unreadable")
+
+
+def _was_ours(file: PageFile, older: Meta, newest: Meta) -> bool:
+    """Tells damage from another program's sound LMDB file, when there is no marker."""
+    if newest.root != NO_PAGE and file.stamp(newest.root) != newest.transaction:
+        return True
+    roots = file.read(newest.root), file.read(older.root)
+    return any(all(table.record_key in root for table in TABLES) for root in roots)
+
+
+def _unrecognized(directory: str, pages: bytes) -> FormatError | CorruptionError:
+    other_word_size = 16 if HEAD.size == 24 else 24
+    if Struct("@II").unpack_from(pages, other_word_size) == (_MAGIC, _LMDB_FORMAT):
+        return FormatError(
+            f"{directory} was written with another word size (32 or 64 bits). "
+            "Run `edgeckpt export` where it was written, and `edgeckpt import` here."
+        )
+    if os.path.exists(os.path.join(directory, LOCK_FILE)):
+        return damaged(directory, f"the head of {DATA_FILE} is unreadable")
+    return FormatError(
+        f"{directory} holds data that is not an edgeckpt database, or is damaged past "
+        "recognition. Choose another path; `edgeckpt import` reads other savers' data."
+    )

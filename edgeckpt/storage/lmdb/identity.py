@@ -1,0 +1,76 @@
+"""Noticing that a database's path has come to mean another directory or file, or none.
+
+An open file outlives its name. Writes would go on into a file that nobody will open again, and
+reopening by name would mix another database with what is cached of this one.
+"""
+
+import os
+
+from edgeckpt.errors import EdgeError
+from edgeckpt.storage.lmdb.header import DATA_FILE
+
+
+class _Pin:
+    """Holds a file open, since the inode number of a deleted one is soon given to another."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._descriptor = os.open(path, os.O_RDONLY)
+        self.status = os.fstat(self._descriptor)
+
+    def is_in_place(self) -> bool:
+        try:
+            return os.path.samestat(self.status, os.stat(self.path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
+    def close(self) -> None:
+        os.close(self._descriptor)
+
+
+class Identity:
+    """The directory and the data file that were at `path` when it was first opened."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+        self._directory: _Pin | None = None
+        self._file: _Pin | None = None
+
+    def pin(self) -> None:
+        """Call it before each opening, with the presence lock held."""
+        self._directory = self._directory or _Pin(self._path)
+        if not self._directory.is_in_place():
+            raise self._replaced()
+        self.require()
+        self._file = self._file or _Pin(os.path.join(self._path, DATA_FILE))
+
+    def is_in_place(self) -> bool:
+        pin = self._file or self._directory
+        return pin is None or pin.is_in_place()
+
+    def require(self, descriptor: int | None = None) -> None:
+        """`descriptor` has just been opened by name, and must be of the same file."""
+        if not self.is_in_place() or (
+            descriptor is not None
+            and self._file is not None
+            and not os.path.samestat(self._file.status, os.fstat(descriptor))
+        ):
+            raise self._replaced()
+
+    def forget_file(self) -> None:
+        """Accept whichever data file the directory has next, as after a compaction."""
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def close(self) -> None:
+        self.forget_file()
+        directory, self._directory = self._directory, None
+        if directory:
+            directory.close()
+
+    def _replaced(self) -> EdgeError:
+        return EdgeError(
+            f"{self._path} was moved, deleted or replaced while this process had it open. "
+            "Close its savers and stores, and open it again."
+        )

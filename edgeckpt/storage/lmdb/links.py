@@ -1,0 +1,51 @@
+"""The trailer of a row: a link to the next row's key, and a checksum.
+
+A link holds 24 bits of the next key's CRC, and how many leading bytes that key shares with this
+one. The checksum covers the table, the key, the payload and the link.
+"""
+
+from struct import Struct
+from zlib import crc32
+
+from edgeckpt.storage.tables import Table
+
+SENTINEL = b"\x00"  # the key of a linked table's first row
+END = b""  # the "key" after the last row
+BROKEN = 0xFFFFFFFF  # a link that proves nothing, so that every read across it raises
+TRAILER = Struct("<II")
+
+Change = tuple[bytes, bytes | None]  # a key, and its payload or None to delete it
+
+_WORD = Struct("<I")
+
+
+def shared(a: bytes, b: bytes) -> int:
+    length = min(len(a), len(b))
+    difference = int.from_bytes(a[:length]) ^ int.from_bytes(b[:length])
+    return min(255, length - (difference.bit_length() + 7) // 8)
+
+
+def link_to(key: bytes, following: bytes) -> int:
+    return crc32(following) & 0xFFFFFF00 | shared(key, following)
+
+
+def leads_to(link: int, following: bytes) -> bool:
+    return link >> 8 == crc32(following) >> 8
+
+
+def leaves(link: int, key: bytes, prefix: bytes) -> bool:
+    """Whether the row after `key` lies beyond all keys with `prefix`, judged without reading it."""
+    return link & 0xFF < shared(key, prefix)
+
+
+def seal(table: Table, key: bytes, payload: bytes, link: int) -> bytes:
+    body = payload + _WORD.pack(link)
+    return body + _WORD.pack(crc32(body, crc32(table.tag + key)))
+
+
+def checked_link(table: Table, key: bytes, row: bytes | memoryview) -> int | None:
+    """The row's link, or None if it fails its checksum."""
+    if len(row) < 8:
+        return None
+    link, checksum = TRAILER.unpack_from(row, len(row) - 8)
+    return link if crc32(row[:-4], crc32(table.tag + key)) == checksum else None

@@ -1,0 +1,258 @@
+"""Rows that prove themselves. LMDB has no checksums, and loses rows to damage without a word.
+
+A stored row is `payload, link, checksum`. In a linked table the link describes the next row's key.
+So a scan can prove that it skipped nothing, and a lookup that a key is really absent.
+
+LMDB needs consecutive free pages for a long row, and a full file may have none however many are
+free. There, and to fill pages, a row of an unlinked table is *split* into parts. Its link counts
+the further parts, whose own links tie them to the whole payload.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate, pairwise
+from typing import Any
+from zlib import crc32
+
+from edgeckpt.errors import CorruptionError, damaged
+from edgeckpt.storage.lmdb.links import (
+    END,
+    SENTINEL,
+    Change,
+    checked_link,
+    leads_to,
+    leaves,
+    link_to,
+    seal,
+)
+from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE
+from edgeckpt.storage.lmdb.splicing import Splicer
+from edgeckpt.storage.tables import Table
+
+FIRST_KEY = b"\x01"  # no real key sorts below this
+
+_NODE_BYTES = 12  # that LMDB adds to a row, at most
+_PART_BYTES = 4056  # with its trailer, one page
+_PART_KEY = b"\xff\xff"  # between a row's key and a part's number
+_IS_PART = 1 << 31  # in a link
+
+
+def pages_for_row(key_bytes: int, payload_bytes: int) -> float:
+    """The share of a compacted file that a row takes, among others of its size."""
+    room, node, value = PAGE_SIZE - HEAD.size, _NODE_BYTES + key_bytes, payload_bytes + 8
+    if node + value <= room // 2:
+        return 1 / (room // (node + value))
+    return -(-(value + HEAD.size) // PAGE_SIZE) + (node + 24) / room
+
+
+def sentinel(table: Table) -> bytes:
+    """The value of the only row of an empty linked table."""
+    return seal(table, SENTINEL, b"", link_to(SENTINEL, END))
+
+
+def part_key(key: bytes, number: int) -> bytes:
+    return key + _PART_KEY + number.to_bytes(3)
+
+
+def in_parts(
+    table: Table, key: bytes, payload: bytes, sizes: Sequence[int]
+) -> Iterator[tuple[bytes, bytes]]:
+    """The keys and values that store `payload` in parts of these sizes."""
+    yield key, seal(table, key, payload[: sizes[0]], len(sizes) - 1)
+    link = crc32(payload) | _IS_PART
+    for number, (start, end) in enumerate(pairwise(accumulate(sizes))):
+        part = part_key(key, number)
+        yield part, seal(table, part, payload[start:end], link)
+
+
+def rejoined(
+    table: Table, stored: Sequence[tuple[bytes, bytes]]
+) -> Iterator[tuple[bytes, bytes, bool]]:
+    """Each row that may be split anew, as its key, its payload and True. Any other as it is stored.
+
+    Only a row of an unlinked table may be, and only if all its parts are here and sound.
+    """
+    by_key, index = dict(stored), 0
+    while index < len(stored):
+        key, row = stored[index]
+        count = None if table.linked else checked_link(table, key, row)
+        payload = None
+        if count is not None and not count & _IS_PART:
+            parts = [part for part, _ in stored[index + 1 : index + 1 + count]]
+            if parts == [part_key(key, number) for number in range(count)]:
+                payload = _join(table, key, row[:-8], count, by_key.get) if count else row[:-8]
+        if payload is None or count is None:
+            yield key, row, False
+            index += 1
+        else:
+            yield key, bytes(payload), True
+            index += 1 + count
+
+
+def _join(
+    table: Table, key: bytes, first: bytes | memoryview, count: int, get: Callable[[bytes], Any]
+) -> memoryview | None:
+    payload, links = bytearray(first), set()
+    for number in range(count):
+        part = part_key(key, number)
+        if (row := get(part)) is None:
+            return None
+        links.add(checked_link(table, part, row))
+        payload += row[:-8]
+    return memoryview(payload) if links == {crc32(payload) | _IS_PART} else None
+
+
+class Rows:
+    """One table inside one LMDB transaction. Payloads are views that die with the transaction."""
+
+    __slots__ = ("_db", "_path", "_table", "_txn")
+
+    def __init__(self, path: str, txn: Any, db: Any, table: Table) -> None:
+        self._path, self._txn, self._db, self._table = path, txn, db, table
+
+    def get(self, key: bytes) -> memoryview | None:
+        """None proves absence in a linked table. Elsewhere the caller knows what must exist."""
+        row = self._txn.get(key, None, self._db)
+        if row is None:
+            if self._table.linked:
+                for found, payload in self.forward(key, key):
+                    return payload if found == key else None
+            return None
+        if (whole := self._payload(key, row)) is None:
+            raise self._damage("fails its checksum", key)
+        return whole
+
+    def forward(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, memoryview]]:
+        """Every row of a linked table with `prefix`, from `start` up."""
+        cursor = self._txn.cursor(self._db)
+        # A damaged key can mislead the search, so walk back to a sound row that is low enough.
+        positioned = cursor.set_range(start) or cursor.last()
+        while positioned:
+            view, row = cursor.item()
+            key = bytes(view)
+            if key <= start and (link := checked_link(self._table, key, row)) is not None:
+                break
+            positioned = cursor.prev()
+        else:
+            raise self._damage("has lost the rows before it", start)
+        if key == start and key.startswith(prefix):
+            yield key, row[:-8]
+        if leaves(link, key, prefix):
+            return
+        if cursor.next():
+            for view, row in cursor.iternext():
+                key = bytes(view)
+                own_link = checked_link(self._table, key, row)
+                if own_link is None:
+                    continue  # if this row matters, the link before it will not match the next
+                if key >= start:
+                    if key != start and not leads_to(link, key):
+                        raise self._damage("follows a damaged or missing row", key)
+                    if not key.startswith(prefix):
+                        return
+                    yield key, row[:-8]
+                link = own_link
+                if link & 0xFF < len(prefix) and leaves(link, key, prefix):
+                    return
+        if not leads_to(link, END):
+            raise self._damage("is followed by a damaged or missing row", key)
+
+    def backward(self, prefix: bytes, stop: bytes) -> Iterator[tuple[bytes, memoryview]]:
+        """Every row of a linked table with `prefix` that is below `stop`, highest first."""
+        cursor = self._txn.cursor(self._db)
+        following = bytes(cursor.key()) if cursor.set_range(stop) else END
+        first = True
+        if cursor.prev() if following else cursor.last():
+            for view, row in cursor.iterprev():
+                key = bytes(view)
+                link = checked_link(self._table, key, row)
+                if link is None or key >= stop:
+                    raise self._damage("fails its checksum or is out of place", key)
+                adjacent = leads_to(link, following) and not (first and END < following < stop)
+                if not (adjacent or (first and leaves(link, key, prefix))):
+                    raise self._damage("is followed by a damaged or missing row", key)
+                if key == SENTINEL or not key.startswith(prefix):
+                    return
+                yield key, row[:-8]
+                if key == prefix:
+                    return
+                following, first = key, False
+        raise self._damage("has lost the rows before it", following)
+
+    def unproven(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, memoryview | None]]:
+        """The rows that LMDB finds, with None for a damaged payload and no proof against gaps."""
+        cursor = self._txn.cursor(self._db)
+        if cursor.set_range(start):
+            for view, row in cursor.iternext():
+                key = bytes(view)
+                if (link := checked_link(self._table, key, row)) is None:
+                    if key.startswith(prefix) and key >= start:
+                        yield key, None
+                elif key.startswith(prefix):
+                    if key >= start and (self._table.linked or not link):
+                        yield key, row[:-8]
+                    elif key >= start and not link & _IS_PART:
+                        yield key, self._joined(key, row[:-8], link)
+                elif key > prefix:
+                    return
+
+    def apply(self, changes: Sequence[Change], *, split: bool = False) -> None:
+        """Make sorted changes in a write transaction."""
+        cursor = self._txn.cursor(self._db)
+        if self._table.linked:
+            Splicer(cursor, self._table, self._damage).apply(changes)
+            return
+        # Deletions go first, or a leaf would be split for room that it is about to have.
+        for key, payload in changes:
+            stem = key + _PART_KEY
+            while cursor.set_range(stem) and bytes(cursor.key())[:-3] == stem:
+                cursor.delete()
+            if payload is None:
+                self._txn.delete(key, b"", self._db)
+        for key, payload in changes:
+            if payload is None:
+                continue
+            if split and len(payload) > _PART_BYTES:
+                sizes = [_PART_BYTES] * -(-len(payload) // _PART_BYTES)
+                cursor.putmulti(in_parts(self._table, key, payload, sizes))
+            else:
+                cursor.put(key, seal(self._table, key, payload, 0))
+
+    def stored(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
+        """The rows from `low` to below `high` as they lie there, unchecked, to be moved."""
+        cursor = self._txn.cursor(self._db)
+        for key, row in cursor.iternext() if cursor.set_range(low) else ():
+            if bytes(key) >= high:
+                return
+            yield bytes(key), bytes(row)
+
+    def _payload(self, key: bytes, row: memoryview) -> memoryview | None:
+        link = checked_link(self._table, key, row)
+        if link is None:
+            return None
+        return row[:-8] if self._table.linked or not link else self._joined(key, row[:-8], link)
+
+    def _joined(self, key: bytes, first: memoryview, count: int) -> memoryview | None:
+        return _join(self._table, key, first, count, lambda k: self._txn.get(k, None, self._db))
+
+    def _damage(self, what: str, key: bytes) -> CorruptionError:
+        return damaged(self._path, f"row {key[:24].hex()} of {self._table.name} {what}")
+
+    def copy(self) -> Iterator[tuple[bytes, bytes]]:
+        """Every row as it is stored, each checked, to be written to another database."""
+        expected, count = None, 0
+        cursor = self._txn.cursor(self._db)
+        for view, row in cursor.iternext() if cursor.first() else ():
+            key = bytes(view)
+            link = checked_link(self._table, key, row)
+            if link is None:
+                raise self._damage("fails its checksum", key)
+            if self._table.linked and not (
+                key == SENTINEL if expected is None else leads_to(expected, key)
+            ):
+                raise self._damage("follows a missing row", key)
+            expected, count = link, count + 1
+            yield key, bytes(row)
+        if self._table.linked and (expected is None or not leads_to(expected, END)):
+            raise damaged(self._path, f"the last rows of {self._table.name} are missing")
+        if count != self._txn.stat(self._db)["entries"]:
+            raise damaged(self._path, f"rows of {self._table.name} are missing")

@@ -1,0 +1,89 @@
+"""One LMDB transaction, with checked access to its tables."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from edgeckpt.errors import CorruptionError, damaged
+from edgeckpt.storage.lmdb.guard import Guard, GuardedTable, tree_of
+from edgeckpt.storage.lmdb.rows import Rows
+from edgeckpt.storage.lmdb.walker import Walker
+from edgeckpt.storage.overlay import Changes
+from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
+
+OWN_PAGES = 4  # the two metas, and LMDB's own trees
+
+
+class Tally(NamedTuple):
+    """What one commit left, so that the next need not look it up if nobody came between."""
+
+    commit: int
+    cap: int | None
+    pages: dict[Table, int]
+
+
+class Snapshot:
+    """A write transaction has no guard: its keys have passed `require_writable`."""
+
+    __slots__ = ("_env", "_guard", "_handles", "_path", "_txn")
+
+    def __init__(
+        self, path: str, env: Any, txn: Any, handles: dict[bytes, Any], guard: Guard | None
+    ) -> None:
+        """Without `txn`, a read transaction begins when one is first needed, and `end` ends it."""
+        self._path, self._env, self._txn = path, env, txn
+        self._handles, self._guard = handles, guard
+
+    @property
+    def txn(self) -> Any:
+        if self._txn is None:
+            self._txn = self._env.begin(buffers=True)
+        return self._txn
+
+    def end(self) -> None:
+        if self._txn is not None:
+            self._txn.abort()
+
+    def rows(self, table: Table) -> Rows:
+        txn, guard = self.txn, self._guard
+        if guard and (edges := guard.unfinished.get(table.tag)) is not None:
+            txn = GuardedTable(guard, table, txn, edges)
+        return Rows(self._path, txn, self._handles[table.tag], table)
+
+    def walker(self, table: Table) -> Walker:
+        assert self._guard
+        return Walker(self._guard.file, self._guard.free, tree_of(self.txn, table), self.txn.id())
+
+    def handle(self, table: Table) -> Any:
+        return self._handles[table.tag]
+
+    def require_writable(self, tagged_keys: Iterable[bytes]) -> None:
+        """Refuse changes that would crash LMDB, or have it spread damage to sound pages."""
+        guard = self._guard
+        assert guard
+        if not guard.free.sound:
+            raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
+        for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
+            edges = guard.unfinished.get(key[:1])
+            if edges is not None and not bisect_right(edges, key[1:]) % 2:
+                GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
+
+    def deletes_damage(self, changes: Changes) -> bool:
+        """LMDB cannot free a long row whose first page is lost, and the guard looks at none."""
+        try:
+            for key, value in changes.items():
+                if value is None and (table := BY_TAG[key[:1]]).packed:
+                    self.rows(table).get(key[1:])
+        except CorruptionError:
+            return True
+        return False
+
+    def live_pages(self) -> int:
+        return OWN_PAGES + sum(map(self.pages, TABLES))
+
+    def pages(self, table: Table, *, changed: bool = False) -> int:
+        """LMDB's `stat` reads the root, which may be damaged unless we have just `changed` it."""
+        if not changed:
+            return tree_of(self.txn, table).pages
+        stat = self.txn.stat(self._handles[table.tag])
+        return int(stat["branch_pages"] + stat["leaf_pages"] + stat["overflow_pages"])

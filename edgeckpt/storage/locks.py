@@ -1,0 +1,101 @@
+"""Locks between processes. They are flocks: the kernel drops them when a process dies."""
+
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from edgeckpt.storage.lmdb.header import LOCK_FILE
+from edgeckpt.system.locks import DIRECTORY, FileLock
+
+
+class DirectoryLock(FileLock):
+    """Shared by every process that has the database open, so that none has its file replaced."""
+
+    def __init__(self, directory: str) -> None:
+        super().__init__(directory, DIRECTORY)
+
+    def join(self) -> None:
+        """Take the shared lock, unless we have it or the exclusive one already."""
+        if self._descriptor is None:
+            try:
+                self.take(shared=True)
+            except BaseException:  # an interrupt, while a compaction kept us waiting
+                self.close()
+                raise
+
+    def make_exclusive(self, patience: float) -> bool:
+        """Wait for the other processes to leave. `take(shared=True)` lets them back in."""
+        self.join()
+        deadline = time.monotonic() + patience
+        while not self.take(wait=False):
+            self.take(shared=True)  # a failed conversion may have dropped the shared lock
+            if time.monotonic() > deadline:
+                return False
+            time.sleep(0.02)
+        return True
+
+
+class WriterLock:
+    """The right to write, held from a call's first read to its commit.
+
+    A process waits for it while holding a second lock, the queue. That shows the holder that
+    someone is waiting, and keeps the holder from taking the right straight back.
+    """
+
+    def __init__(self, directory: str, flags: int = os.O_RDWR | os.O_CREAT) -> None:
+        self._right = FileLock(os.path.join(directory, LOCK_FILE), flags)
+        self._queue = FileLock(os.path.join(directory, "queue.lock"), flags)
+        self.held = False
+
+    def take(self) -> None:
+        self._queue.take()
+        try:
+            self._right.take()
+            self.held = True
+        finally:
+            self._queue.release()
+
+    def release(self) -> None:
+        if self.held:
+            self.held = False
+            self._right.release()
+
+    def is_wanted(self) -> bool:
+        free = self._queue.take(wait=False)
+        if free:
+            self._queue.release()
+        return not free
+
+    def is_held_elsewhere(self) -> bool:
+        probe = FileLock(self._right.path, os.O_RDONLY)
+        try:
+            return not self.held and not probe.take(shared=True, wait=False)
+        except FileNotFoundError:
+            return False
+        finally:
+            probe.release()
+            probe.close()
+
+    def prepare(self) -> None:
+        """Create the files now, while the disk has room for them."""
+        for lock in (self._right, self._queue):
+            lock.open()
+
+    def close(self) -> None:
+        self.held = False
+        self._right.close()
+        self._queue.close()
+
+
+@contextmanager
+def writers_paused(directory: str) -> Iterator[None]:
+    """For a reader that cannot write to the lock files. It does nothing if it cannot read them."""
+    lock = WriterLock(directory, os.O_RDONLY)
+    try:
+        with suppress(FileNotFoundError, PermissionError):
+            lock.take()
+        yield
+    finally:
+        lock.release()
+        lock.close()

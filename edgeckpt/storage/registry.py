@@ -1,0 +1,106 @@
+"""The engines of this process: one for each directory, kept safe across fork and exit.
+
+LMDB breaks when a process opens the same files twice, or carries them open through a fork.
+"""
+
+import logging
+import os
+import threading
+from collections import Counter
+from contextlib import ExitStack, suppress
+
+from edgeckpt.errors import EdgeError, no_database
+from edgeckpt.storage.codec import Cipher, Codec
+from edgeckpt.storage.engine import Engine
+from edgeckpt.storage.lmdb import data_file, header
+from edgeckpt.system import files, process
+from edgeckpt.system.files import translate_os_errors
+
+logger = logging.getLogger("edgeckpt")
+
+_lock = threading.RLock()
+_engines: dict[tuple[int, int], Engine] = {}  # by the directory's device and inode
+_users: Counter[Engine] = Counter()
+_paused = ExitStack()
+
+
+def acquire(path: str, *, readonly: bool, cipher: Cipher | None) -> Engine:
+    """Open the database at an absolute path, creating it unless `readonly`."""
+    codec = Codec(path, cipher)
+    with _lock:
+        with translate_os_errors(path):
+            if not data_file.exists(path):
+                _create(path, codec, readonly)
+            status = os.stat(path)
+            identity = status.st_dev, status.st_ino
+            engine = _engines.get(identity)
+            engine = engine or Engine(path, codec, header.inspect(path))
+        codec.require_key(engine.key_check)
+        _engines[identity] = engine
+        _users[engine] += 1
+        try:
+            engine.env.require_in_place()
+            if not readonly:
+                engine.enable_writing()
+            engine.read(lambda txn: None)
+        except BaseException:
+            release(engine)
+            raise
+        return engine
+
+
+def _create(path: str, codec: Codec, readonly: bool) -> None:
+    if readonly:
+        raise no_database(path)
+    marker = header.marker(codec.key_check())
+    files.make_directory(path)
+    data_file.create(path, lambda: data_file.write_draft(path, marker, data_file.no_rows))
+
+
+def release(engine: Engine) -> None:
+    with _lock:
+        _users[engine] -= 1
+        if _users[engine] <= 0:
+            del _users[engine]
+            del _engines[next(key for key, value in _engines.items() if value is engine)]
+            engine.close()
+
+
+def engines() -> list[Engine]:
+    return list(_users)
+
+
+@process.at_exit
+def _flush_at_exit() -> None:
+    with ExitStack() as every_one:  # flushes all of them, whichever fail
+        for engine in list(_users):
+            every_one.callback(engine.flush)
+
+
+def _before_fork() -> None:
+    _lock.acquire()
+    for engine in _users:
+        try:
+            if engine.writer.pending:  # so that the child sees them, and need not wait for them
+                engine.commit_pending()
+        except EdgeError:
+            logger.exception("could not flush before a fork; the next call will try again")
+    for engine in _users:
+        _paused.enter_context(engine.env.quiesce())
+        with suppress(EdgeError):  # it remembers, and tells the next call on either side
+            engine.env.require_in_place()
+        engine.env.unmap()
+
+
+def _after_fork_in_parent() -> None:
+    _paused.close()
+    _lock.release()
+
+
+def _after_fork_in_child() -> None:
+    _after_fork_in_parent()
+    for engine in _users:
+        engine.after_fork_in_child()
+
+
+process.at_fork(before=_before_fork, in_parent=_after_fork_in_parent, in_child=_after_fork_in_child)

@@ -1,0 +1,67 @@
+"""How much of the disk and of the size cap a commit may use.
+
+Deleting needs free pages too, because LMDB copies a page in order to change it. So every ordinary
+commit leaves a *reserve* of free pages: inside the file, where no other program can take them, and
+under the cap. Any commit may use the reserve while it runs. Its `Purpose` decides how much of the
+reserve may still be in use afterwards.
+"""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from edgeckpt.errors import StorageFullError
+from edgeckpt.storage.lmdb.pages import PAGE_SIZE
+from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
+
+MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
+RESERVE = 40 * PAGE_SIZE  # a deletion copies a path or two of pages in each table
+UPKEEP_RESERVE = RESERVE // 4
+OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory, and the file system's index
+
+
+class Purpose(IntEnum):
+    WRITE = 0  # leaves the whole reserve free
+    UPKEEP = 1  # prunes history or records the time; may keep a quarter of the reserve
+    DELETION = 2  # may keep all of it, and so works on a full disk
+
+
+class CapReachedError(StorageFullError):
+    """Removing history would make room for this write."""
+
+    needed = 0  # about how many bytes the write adds
+
+
+class Usage(NamedTuple):
+    file_bytes: int
+    live_bytes: int
+    cap: int | None
+
+    @property
+    def room(self) -> int | None:
+        """How many more live bytes the cap allows."""
+        return None if self.cap is None else live_limit(self.cap) - self.live_bytes
+
+
+def live_limit(cap: int) -> int:
+    """The most live bytes that an ordinary write may leave."""
+    return cap - OUTSIDE_THE_FILE - _headroom(cap)
+
+
+def shrink_target(cap: int) -> int:
+    """The live bytes to aim for when making room, so that the next write does not need it again."""
+    return live_limit(cap) - cap // 32
+
+
+def file_limit(cap: int) -> int:
+    """The size to which the data file may grow. Only a deletion that fails there goes beyond."""
+    return cap - OUTSIDE_THE_FILE - _headroom(cap) // 2
+
+
+def repacking_budget(cap: int | None) -> int:
+    """How many pages one commit repacks. It needs nearly as many free ones."""
+    most = 128
+    return most if cap is None else min(most, _headroom(cap) // 3 // PAGE_SIZE)
+
+
+def _headroom(cap: int) -> int:
+    return RESERVE + cap // 32

@@ -1,0 +1,218 @@
+"""What the layers above see of the engine: one consistent view, and changes on top of it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol, TypeVar
+
+from edgeckpt.errors import CorruptionError, damaged
+from edgeckpt.storage import encoding
+from edgeckpt.storage.cache import Cache, CacheView
+from edgeckpt.storage.codec import Codec, Packed
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.rows import FIRST_KEY
+from edgeckpt.storage.lmdb.snapshot import Snapshot
+from edgeckpt.storage.overlay import Changes, Overlay
+from edgeckpt.storage.row_cache import RowCache
+from edgeckpt.storage.space import Purpose
+from edgeckpt.storage.tables import Table
+from edgeckpt.system.clock import Reading
+
+T = TypeVar("T")
+_Stored = TypeVar("_Stored", memoryview, memoryview | None)
+_FEW_CHANGES = 64
+_UNCHANGED: Any = object()
+
+
+class Readable(Protocol):
+    """A `Database`, an `Engine`, or a wrapper of one."""
+
+    def read(self, function: Callable[["Transaction"], T]) -> T: ...
+
+
+class Writable(Readable, Protocol):
+    def write(self, function: Callable[["Transaction"], T], purpose: Purpose = ...) -> T: ...
+
+
+class Transaction:
+    """A snapshot of the file, overlaid with other calls' uncommitted changes and with its own.
+
+    It lasts for one call of a *transaction function*. The engine may run that function more than
+    once, so the function must change nothing but its transaction, and must not call the database.
+    `cache` and `last_seen` are part of the transaction: what is put there along with changed rows
+    is dropped if those are. A read may change rows too, as a dry run, and they are never stored.
+
+    Values are plain bytes and safe to keep, but iterators end with the transaction. A scan does
+    not see changes made after its first step. A key must not start with a zero byte.
+    """
+
+    __slots__ = (
+        "_overlays",
+        "_row_cache",
+        "_snapshot",
+        "cache",
+        "changes",
+        "codec",
+        "last_seen",
+        "opened_at",
+    )
+
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        overlays: Sequence[Overlay],
+        codec: Codec,
+        cache: Cache,
+        last_seen: Cache,
+        opened_at: Reading,
+        row_cache: RowCache | None = None,
+    ) -> None:
+        self._snapshot = snapshot
+        self._overlays = overlays  # newest first
+        self._row_cache = row_cache  # only writes have one
+        self.codec = codec
+        self.changes: Changes = {}
+        self.cache = CacheView(cache, self.changes)
+        # The checkpoints that callers were last given. Apart, so that no large value evicts them.
+        self.last_seen = CacheView(last_seen, self.changes)
+        self.opened_at = opened_at  # the clocks when this process opened the database
+
+    def get(self, table: Table, key: bytes) -> bytes | None:
+        value = self._find(table, key)
+        return value if value is None or type(value) is bytes else self._plain(table, value)
+
+    def get_packed(self, table: Table, key: bytes) -> Packed | None:
+        """A value of a packed table in its stored form, for copying or measuring."""
+        value = self._find(table, key)
+        if value is None:
+            return None
+        return self.codec.pack(value) if type(value) is bytes else Packed(value)
+
+    def put(self, table: Table, key: bytes, value: bytes) -> None:
+        """In a packed table the commit packs the value, unless it is a `Packed` already."""
+        self.changes[table.tag + key] = value
+
+    def delete(self, table: Table, key: bytes) -> None:
+        self.changes[table.tag + key] = None
+
+    def scan(
+        self, table: Table, prefix: bytes, *, start: bytes | None = None
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """The rows of a linked table with `prefix`, from `start` up, with none missing."""
+        low = max(start or prefix, prefix, FIRST_KEY)
+        stored = self._snapshot.rows(table).forward(prefix, low)
+        for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
+            yield key, self._plain(table, value)
+
+    def scan_back(
+        self, table: Table, prefix: bytes, *, below: bytes | None = None
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Like `scan`, from the highest key under `below` down."""
+        high = encoding.after(prefix) if below is None else min(below, encoding.after(prefix))
+        if high > max(prefix, FIRST_KEY):
+            stored = self._snapshot.rows(table).backward(prefix, high)
+            for key, value in self._merge(table, stored, prefix, high, reverse=True):
+                yield key, self._plain(table, value)
+
+    def scan_unverified(
+        self, table: Table, prefix: bytes, *, start: bytes | None = None
+    ) -> Iterator[tuple[bytes, bytes | None]]:
+        """The rows that any table shows, in stored form, with None where one is damaged.
+
+        It goes on past damage and proves nothing about gaps: for deleting, checking and salvaging.
+        """
+        low = max(start or prefix, prefix, FIRST_KEY)
+        stored = self._snapshot.rows(table).unproven(prefix, low)
+        for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
+            if value is None or not table.packed:
+                yield key, None if value is None else bytes(value)
+            else:
+                yield key, self.codec.pack(value) if type(value) is bytes else Packed(value)
+
+    def is_past_the_end(self, table: Table, prefix: bytes, key: bytes) -> bool:
+        """True only if `key` is above every key with `prefix`. It saves a write a look in LMDB."""
+        cache, tagged = self._row_cache, table.tag + prefix
+        # The cache knows nothing of this transaction's changes, and many are slow to search.
+        if cache is None or len(self.changes) > _FEW_CHANGES:
+            return False
+        if any(changed.startswith(tagged) for changed in self.changes):
+            return False
+        if tagged not in cache.last_keys:
+            last, _ = next(self.scan_back(table, prefix), (b"", b""))
+            cache.track_last_key(tagged, table.tag + last)
+        return table.tag + key > cache.last_keys[tagged]
+
+    def rollback(self) -> None:
+        """Drop the changes so far."""
+        self.changes.clear()
+        self.cache.rollback()
+        self.last_seen.rollback()
+
+    def use_empty_cache(self, budget: int) -> None:
+        """For a check, which must read the file and not what was cached of it earlier."""
+        self.cache = CacheView(Cache(budget), self.changes)
+
+    def publish_caches(self) -> None:
+        """For the writer, once it has accepted the changes."""
+        self.cache.publish()
+        self.last_seen.publish()
+
+    def live_bytes(self) -> int:
+        """The size of the pages that hold committed rows."""
+        return self._snapshot.live_pages() * PAGE_SIZE
+
+    def table_bytes(self, table: Table) -> int:
+        return self._snapshot.pages(table) * PAGE_SIZE
+
+    def damage(self, what: str) -> CorruptionError:
+        """The error to raise when records contradict each other."""
+        return damaged(self.codec.path, what)
+
+    def _find(self, table: Table, key: bytes) -> bytes | memoryview | None:
+        tagged = table.tag + key
+        value = self.changes.get(tagged, _UNCHANGED)
+        if value is not _UNCHANGED:
+            return value
+        row_cache = self._row_cache
+        if row_cache and tagged in row_cache.rows:
+            return row_cache.rows[tagged]
+        for overlay in self._overlays:
+            value = overlay.changes.get(tagged, _UNCHANGED)
+            if value is not _UNCHANGED:
+                return value
+        stored = self._snapshot.rows(table).get(key)
+        if row_cache and not table.packed:
+            row_cache.add(tagged, None if stored is None else bytes(stored))
+        return stored
+
+    def _plain(self, table: Table, value: bytes | memoryview) -> bytes:
+        if table.packed and type(value) is not bytes:
+            return self.codec.unpack(value)
+        return bytes(value)
+
+    def _merge(
+        self,
+        table: Table,
+        stored: Iterator[tuple[bytes, _Stored]],
+        low: bytes,
+        high: bytes,
+        *,
+        reverse: bool,
+    ) -> Iterator[tuple[bytes, bytes | _Stored]]:
+        low, high = table.tag + low, table.tag + high
+        pending: Changes = {}
+        for overlay in reversed(self._overlays):
+            pending.update((key, overlay.changes[key]) for key in overlay.between(low, high))
+        pending.update((key, value) for key, value in self.changes.items() if low <= key < high)
+        # The next pending row is at the end of the list.
+        queue = [(key[1:], pending[key]) for key in sorted(pending, reverse=not reverse)]
+        for key, payload in stored:
+            replaced = False
+            while queue and (queue[-1][0] >= key if reverse else queue[-1][0] <= key):
+                pending_key, value = queue.pop()
+                replaced = pending_key == key
+                if value is not None:
+                    yield pending_key, value
+            if not replaced:
+                yield key, payload
+        for key, value in reversed(queue):
+            if value is not None:
+                yield key, value

@@ -1,0 +1,78 @@
+"""Files and directories: making them durable, giving them space, and explaining their errors."""
+
+import errno
+import os
+import resource
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from edgeckpt.errors import EdgeError, disk_full
+
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+read_at, write_at, sync = os.pread, os.pwrite, os.fsync
+
+
+@contextmanager
+def translate_os_errors(path: str) -> Iterator[None]:
+    """Raise an `EdgeError` about the database at `path` in place of an `OSError`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in NO_ROOM:
+            raise disk_full(path, error.strerror) from error
+        if isinstance(error, NotADirectoryError | FileExistsError):
+            raise EdgeError(
+                f"{path} is a file, or lies under one, and a database is a directory. "
+                "Choose another path; `edgeckpt import` reads a SQLite file."
+            ) from error
+        raise EdgeError(
+            f"{path} cannot be used: {error.strerror}. Check that it is there and writable, "
+            "or open it with readonly=True."
+        ) from error
+
+
+def make_directory(path: str) -> None:
+    """Create `path` and its parents, private to the user and safe from a power cut."""
+    if not os.path.isdir(path):
+        parent = os.path.dirname(path)
+        make_directory(parent)
+        try:
+            os.mkdir(path, 0o700)
+        except FileExistsError:
+            if not os.path.isdir(path):
+                raise
+        sync_directory(parent)
+
+
+def sync_directory(path: str) -> None:
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        sync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def rename_durably(source: str, target: str) -> None:
+    os.rename(source, target)
+    sync_directory(os.path.dirname(target))
+
+
+def preallocate(descriptor: int, start: int, length: int) -> bool:
+    """Reserve disk blocks without writing them. False if the file system cannot."""
+    if not hasattr(os, "posix_fallocate"):
+        return False
+    try:
+        os.posix_fallocate(descriptor, start, length)
+    except OSError as error:
+        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
+            raise
+        return False
+    return True
+
+
+def room_to_grow(directory: str, size: int) -> int:
+    """By how many bytes a file of `size` can grow, given the disk and the process's limit."""
+    disk, largest = os.statvfs(directory), resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    free = disk.f_bavail * disk.f_frsize
+    return free if largest == resource.RLIM_INFINITY else min(free, largest - size)

@@ -1,0 +1,1 @@
+"""Work on a database that needs none of the user's classes. One folder for each task."""

@@ -1,0 +1,1 @@
+"""`check`: verify every record of a database."""

@@ -1,0 +1,1 @@
+"""What export, import and push have in common."""

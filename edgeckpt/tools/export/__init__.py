@@ -1,0 +1,1 @@
+"""`export_to`: write threads and store items to one portable file."""

@@ -1,0 +1,201 @@
+"""Reading the directory of `langgraph-checkpoint-lmdb`."""
+
+import json
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import lmdb
+
+from edgeckpt.checkpoints.records import Write
+from edgeckpt.compat.serialized import Unfit
+from edgeckpt.errors import BusyError, CorruptionError, FormatError
+from edgeckpt.items.raw import RawItem
+from edgeckpt.storage import Value, encoding
+from edgeckpt.storage.lmdb.header import DATA_FILE, LOCK_FILE, MARKER_KEY
+from edgeckpt.tools.common.reports import Skipped, SourceKind
+from edgeckpt.tools.importers.sources import Place, Whole
+
+# A key is a thread's id, a namespace and a checkpoint's id, and for a write a task's id and a slot,
+# with NUL between them. These are the tables, and the parts that follow the thread's id in each.
+_PARTS = {"checkpoints": 2, "writes": 4}
+_STOCK_TYPES = ("msgpack", "json", "pickle")
+
+
+class LmdbSource:
+    kind: SourceKind = "lmdb"
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        if os.path.exists(os.path.join(path, LOCK_FILE)):
+            raise self._ours()
+        lock = os.access(os.path.join(path, "lock.mdb"), os.W_OK)  # never create one
+        with self._explained():
+            self._env = lmdb.open(path, readonly=True, lock=lock, max_dbs=len(_PARTS))
+        try:
+            with self._explained():
+                self._require_whole()
+                with self._env.begin() as txn:
+                    if txn.get(MARKER_KEY):
+                        raise self._ours()
+                self._tables = {t: self._env.open_db(t.encode(), create=False) for t in _PARTS}
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._env.close()
+
+    def encrypted_sample(self) -> Value | None:
+        with self.view():
+            for table, field in (("checkpoints", "checkpoint"), ("writes", "value")):
+                for _, row in self._txn.cursor(self._tables[table]):
+                    with suppress(Unfit), _understood():  # reported with its thread
+                        record = _record(row)
+                        if "+" in record["type"]:
+                            return _value(record["type"], record[field])
+        return None
+
+    def threads(self) -> list[tuple[str, int]]:
+        newest: dict[str, str] = {}
+        counts: Counter[str] = Counter()
+        with self.view():
+            for table in _PARTS:
+                for name, _, checkpoint_id, *_ in self._keys(table, b""):
+                    newest[name] = max(checkpoint_id, newest.get(name, ""))
+                    counts[name] += table == "checkpoints"
+        return [(name, counts[name]) for name in sorted(newest, key=newest.__getitem__)]
+
+    @contextmanager
+    def view(self) -> Iterator[None]:
+        with self._explained(), self._env.begin() as self._txn:
+            yield
+
+    def places(self, thread: str) -> set[Place]:
+        found = (parts for table in _PARTS for parts in self._keys(table, _key(thread, "")))
+        return {(parts[2], parts[1]) for parts in found if parts[0] == thread}
+
+    def checkpoint(self, thread: str, place: Place) -> Whole | None:
+        row = self._txn.get(_key(thread, place[1], place[0]), db=self._tables["checkpoints"])
+        if row is None:
+            return None
+        with _understood():
+            record = _record(row)
+            checkpoint = _value(record["type"], record["checkpoint"])
+            return Whole(record.get("parent_checkpoint_id"), checkpoint, *_metadata(record))
+
+    def writes(self, thread: str, place: Place) -> list[Write]:
+        found = []
+        for parts in self._keys("writes", _key(thread, place[1], place[0], "")):
+            with _understood():
+                record = _record(self._txn.get(_key(*parts), db=self._tables["writes"]))
+                value = _value(record["type"], record["value"])
+                found.append(Write("", record["task_id"], int(parts[4]), record["channel"], value))
+        return found
+
+    def item_count(self) -> int:
+        return 0
+
+    def items(self) -> Iterator[RawItem | Skipped]:
+        return iter(())
+
+    def _keys(self, table: str, prefix: bytes) -> Iterator[list[str]]:
+        cursor = self._txn.cursor(self._tables[table])
+        if cursor.set_range(prefix) if prefix else cursor.first():
+            for key in cursor.iternext(values=False):
+                if not key.startswith(prefix):
+                    return
+                parts = bytes(key).decode(errors="replace").rsplit("\0", _PARTS[table])
+                if len(parts) <= _PARTS[table]:
+                    raise self._foreign()
+                yield parts
+
+    def _require_whole(self) -> None:
+        """LMDB kills a process that reads past the end. A sound file may end early too."""
+        pages = self._env.info()["last_pgno"] + 1
+        if os.path.getsize(os.path.join(self.path, DATA_FILE)) < pages * self._env.stat()["psize"]:
+            from lmdb import verify
+
+            if verify.verify(self.path):  # type: ignore[no-untyped-call]
+                raise CorruptionError(f"{self.path} is truncated. Copy it again.")
+
+    def _ours(self) -> FormatError:
+        return FormatError(
+            f"{self.path} is an edgeckpt database. `edgeckpt export` it, and import that file."
+        )
+
+    def _foreign(self) -> FormatError:
+        return FormatError(
+            f"{self.path} is not a directory of langgraph-checkpoint-lmdb, or is truncated. "
+            "Check the path."
+        )
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (lmdb.NotFoundError, lmdb.InvalidError, lmdb.IncompatibleError) as error:
+            raise self._foreign() from error
+        except lmdb.Error as error:
+            if isinstance(error, lmdb.MapResizedError) or "already open" in str(error):
+                raise BusyError(f"{self.path} is in use. Close it, and import again.") from error
+            raise CorruptionError(
+                f"{self.path} is truncated, damaged or unreadable ({error}). Copy it again."
+            ) from error
+
+
+@contextmanager
+def _understood() -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError) as error:
+        raise Unfit("one of its records is damaged at the source") from error
+
+
+def _key(*parts: str) -> bytes:
+    return "\0".join(parts).encode()
+
+
+def _record(row: Any) -> Any:
+    """That saver's `encoding` is msgpack or JSON."""
+    return json.loads(row) if row[:1] == b"{" else encoding.unpack(row)
+
+
+def _metadata(record: dict[str, Any]) -> tuple[Value, bool]:
+    """The metadata, and whether it was stored as a plain dict, as 0.1 and 0.2 do.
+
+    Later releases store the serializer's JSON, or its type and bytes under "type" and "value".
+    """
+    metadata = record["metadata"]
+    if isinstance(metadata, bytes | str):
+        return _value("json", metadata), False
+    if not isinstance(metadata, dict):
+        raise TypeError("the metadata is no dict")
+    if metadata.keys() == {"type", "value"} and _is_serialized(
+        record, metadata["type"], metadata["value"]
+    ):
+        return _value(metadata["type"], metadata["value"]), False
+    return ("msgpack", encoding.pack(metadata)), True
+
+
+def _is_serialized(record: dict[str, Any], kind: object, value: object) -> bool:
+    """A user's own metadata may have just these two keys as well."""
+    if not isinstance(kind, str):
+        return False
+    if kind != record["type"] and kind.partition("+")[0] not in _STOCK_TYPES:
+        return False
+    if isinstance(record["checkpoint"], bytes):
+        return isinstance(value, bytes)
+    # The JSON encoding turns bytes into text, so here only the content tells.
+    if not isinstance(value, str):
+        return False
+    try:
+        return isinstance(json.loads(value), dict) if kind == "json" else kind == record["type"]
+    except ValueError:
+        return False
+
+
+def _value(kind: str, data: bytes | str) -> Value:
+    return kind, data.encode() if isinstance(data, str) else data

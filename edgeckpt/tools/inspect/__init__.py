@@ -1,0 +1,1 @@
+"""`Inspector`: look inside a database, and choose threads to remove."""

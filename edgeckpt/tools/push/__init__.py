@@ -1,0 +1,1 @@
+"""`push`: send what is new to Postgres, or to any other saver."""

@@ -1,0 +1,158 @@
+"""Deciding which checkpoints of a damaged namespace can still be read exactly."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import NamedTuple
+
+from edgeckpt.checkpoints import ancestry, index, transcripts, writes
+from edgeckpt.checkpoints.ancestry import Past
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Entry, Header, Row
+from edgeckpt.checkpoints.transcripts import Batch, Transcript
+from edgeckpt.compat.channels import is_control
+from edgeckpt.errors import CorruptionError
+from edgeckpt.storage import encoding
+from edgeckpt.storage.tables import CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.values.heap import Ref
+
+RawRow = tuple[bytes, bytes]
+
+
+class Kept(NamedTuple):
+    entry: Entry
+    parent: str | None
+    replayed: frozenset[str]  # the channels that may be rebuilt from its ancestors' writes
+    pointers: list[tuple[str, int]]
+    tasks: list[RawRow]
+    replay_base: dict[str, Past] | None = None  # what it needs of ancestors that are not kept
+
+
+class Intact:
+    """Hidden checkpoints are not kept. They only pass on their writes, as in a collection."""
+
+    def __init__(self, thread: Thread, namespace: Namespace) -> None:
+        self._thread, self._namespace = thread, namespace
+        self._loaded: set[Ref] = set()
+        self._batches: dict[str, list[Batch]] = {}
+        self.kept: dict[str, Kept] = {}
+        for entry in self._entries():
+            if not entry.row.tombstoned:
+                with suppress(CorruptionError):
+                    self.kept[entry.id] = self._read(entry)
+        self._settle_ancestry()
+
+    def transcript_rows(self) -> list[RawRow]:
+        """Of all that the kept checkpoints point into."""
+        thread, namespace = self._thread, self._namespace
+        used: dict[Transcript, int] = {}
+        for pointer in {pointer for kept in self.kept.values() for pointer in kept.pointers}:
+            for transcript, limit in transcripts.lineage(thread, namespace, *pointer):
+                used[transcript] = max(limit, used.get(transcript, 0))
+        rows = []
+        for transcript, limit in used.items():
+            batches = [batch for batch in self._sound_batches(transcript) if batch.first <= limit]
+            last = batches[-1].last if batches else transcript.fork_seq
+            key = thread.prefix_of(namespace) + encoding.digest(transcript.id)
+            rows.append((key, encoding.pack(transcript._replace(last=last))))
+            rows += (
+                (batch.key, thread.txn.get(TRANSCRIPTS, batch.key) or b"") for batch in batches
+            )
+        return rows
+
+    def _entries(self) -> Iterable[Entry]:
+        prefix = self._thread.prefix_of(self._namespace)
+        for key, row in self._thread.txn.scan_unverified(
+            CHECKPOINTS, prefix, start=prefix + b"\x01"
+        ):
+            if row is not None:
+                epoch, text = encoding.split_number(key[len(prefix) :])
+                yield Entry(epoch, encoding.from_text(text), Row(*encoding.unpack(row)))
+
+    def _read(self, entry: Entry) -> Kept:
+        """Raise unless all is there but for its ancestors."""
+        thread, namespace = self._thread, self._namespace
+        header = index.header(thread, entry)
+        pending = writes.of_checkpoint(thread, namespace, entry.id)  # proves that none is missing
+        inherited = _refs(ancestry.replay_base(thread, entry))
+        pointers = self._require([*header.refs(), *(write.value for write in pending), *inherited])
+        task_keys = {writes.task_key(thread, namespace, entry.id, w.task_id) for w in pending}
+        tasks = [(key, thread.txn.get(WRITES, key) or b"") for key in task_keys]
+        return Kept(entry, header.parent, _replayed(header), pointers, tasks)
+
+    def _require(self, refs: list[Ref]) -> list[tuple[str, int]]:
+        """Raise unless each value can be read. Returns those that point into transcripts."""
+        for ref in refs:
+            if len(ref) == 3 and ref not in self._loaded:
+                self._thread.heap.load(ref)
+                self._loaded.add(ref)
+        pointers = list(transcripts.pointers(refs))
+        for pointer in pointers:
+            lineage = list(transcripts.lineage(self._thread, self._namespace, *pointer))
+            if not lineage or any(limit > self._reach(t) for t, limit in lineage):
+                raise self._thread.txn.damage("a transcript has lost entries")
+        return pointers
+
+    def _reach(self, transcript: Transcript) -> int:
+        batches = self._sound_batches(transcript)
+        return batches[-1].last if batches else transcript.fork_seq
+
+    def _sound_batches(self, transcript: Transcript) -> list[Batch]:
+        """Up to the first that cannot be read."""
+        if transcript.id not in self._batches:
+            sound = self._batches[transcript.id] = []
+            with suppress(CorruptionError):
+                for batch in transcripts.batches(self._thread, self._namespace, transcript):
+                    if batch.first != self._reach(transcript) + 1:
+                        break
+                    self._thread.heap.load(transcripts.ref_of(self._thread, batch))
+                    sound.append(batch)
+        return self._batches[transcript.id]
+
+    def _settle_ancestry(self) -> None:
+        """A checkpoint whose parent is not kept takes over its past, or is lost with it."""
+        children = defaultdict(list)
+        for kept in self.kept.values():
+            if kept.parent is not None and not kept.entry.row.replay_base:
+                children[kept.parent].append(kept.entry.id)
+        channels = frozenset().union(*(kept.replayed for kept in self.kept.values()))
+        # Each with the channels whose past is known to be lost, which saves walking it again.
+        orphans: list[tuple[str, set[str]]] = [
+            (child, set()) for parent in children.keys() - self.kept for child in children[parent]
+        ]
+        while orphans:
+            child, lost = orphans.pop()
+            kept = self.kept[child]
+            if not (lost := lost & kept.replayed):
+                kept, lost = self._with_replay_base(kept, channels)
+            if lost:
+                del self.kept[child]
+                orphans += ((grandchild, lost) for grandchild in children[child])
+            else:
+                self.kept[child] = kept
+
+    def _with_replay_base(self, kept: Kept, channels: frozenset[str]) -> tuple[Kept, set[str]]:
+        """Also the channels that it needs and whose past cannot be read."""
+        thread, namespace = self._thread, self._namespace
+        replay_base: dict[str, Past] = {}
+        pointers, lost = list(kept.pointers), set()
+        for channel in sorted(channels - index.header(thread, kept.entry).values.keys()):
+            try:
+                pasts = ancestry.walk(thread, namespace, kept.entry, [channel], {}).pasts
+                pointers += self._require(_refs(pasts))
+            except CorruptionError:
+                lost.add(channel)
+            else:
+                replay_base |= {c: past for c, past in pasts.items() if past.seed or past.writes}
+        return kept._replace(replay_base=replay_base, pointers=pointers), lost & kept.replayed
+
+
+def _replayed(header: Header) -> frozenset[str]:
+    """Only the metadata, which is not decoded, tells which of these are DeltaChannels."""
+    versioned = header.plain_fields().get("channel_versions") or ()
+    return frozenset(c for c in versioned if c not in header.values and not is_control(c))
+
+
+def _refs(pasts: dict[str, Past]) -> list[Ref]:
+    seeds = [past.seed for past in pasts.values() if past.seed]
+    return [*seeds, *(ref for past in pasts.values() for _, ref in past.writes)]

@@ -1,1 +1,0 @@
-"""Moving threads and store items between databases, files and other savers."""

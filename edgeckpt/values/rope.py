@@ -1,0 +1,174 @@
+"""A value's pieces, as a tree whose unchanged branches are shared with its earlier versions.
+
+A piece is a few literal bytes, an `(address, length)` range of the stream, or a node: a list of
+pieces that is itself stored in the stream. No piece refers to another value, so there is no chain
+to follow, and dropping a value never disturbs another.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from edgeckpt.storage import encoding
+from edgeckpt.values.stream import BLOCK, Span, Stream
+
+MAX_LITERAL = 32  # longer bytes go to the stream, where they are not repeated with every root
+_ROOT_LIMIT = 24  # the root is stored with each checkpoint, so past this it is folded to half
+_FANOUT = 32
+
+
+class Node:
+    __slots__ = ("_blocks", "children", "height", "leaves", "size", "span")
+
+    def __init__(self, span: Span, size: int, children: Sequence["Piece"]) -> None:
+        self.span, self.size, self.children = span, size, children
+        self.height: int = 1 + max(map(_height, children))
+        self.leaves = count_leaves(children)
+        self._blocks: frozenset[int] | None = None
+
+    @property
+    def blocks(self) -> frozenset[int]:
+        if self._blocks is None:
+            self._blocks = frozenset(blocks_of([self.span, *self.children]))
+        return self._blocks
+
+
+Piece = bytes | Span | Node
+
+
+def pack(pieces: Sequence[Piece]) -> bytes:
+    return encoding.pack([(*p.span, p.size) if isinstance(p, Node) else p for p in pieces])
+
+
+def unpack(record: bytes, stream: Stream) -> list[Piece]:
+    """The pieces that `pack` was given, with every node read in."""
+    return [
+        piece
+        if type(piece) is bytes or len(piece) == 2
+        else Node(piece[:2], piece[2], unpack(stream.read(piece[:2]), stream))
+        for piece in encoding.unpack(record)
+    ]
+
+
+def spans(record: bytes, stream: Stream, seen: set[Span]) -> Iterator[Span]:
+    """The ranges that a packed list of pieces needs, apart from those under nodes in `seen`."""
+    for piece in encoding.unpack(record):
+        if type(piece) is not bytes and (span := piece[:2]) not in seen:
+            yield span
+            if len(piece) == 3:
+                seen.add(span)
+                yield from spans(stream.read(span), stream, seen)
+
+
+def measure(record: bytes, stream: Stream, sizes: dict[Span, int]) -> int:
+    """The bytes that a packed list of pieces comes to. `sizes` holds the nodes measured so far."""
+    total = 0
+    for piece in encoding.unpack(record):
+        if type(piece) is bytes:
+            total += len(piece)
+        elif len(piece) == 2:
+            total += piece[1]
+        else:
+            if (span := piece[:2]) not in sizes:
+                sizes[span] = measure(stream.read(span), stream, sizes)
+            total += sizes[span]
+    return total
+
+
+def flatten(pieces: Sequence[Piece], leaves: list[bytes | Span]) -> list[bytes | Span]:
+    for piece in pieces:
+        if not isinstance(piece, Node):
+            leaves.append(piece)
+        elif piece.height == 1:
+            leaves += piece.children  # type: ignore[arg-type]
+        else:
+            flatten(piece.children, leaves)
+    return leaves
+
+
+def count_leaves(pieces: Sequence[Piece]) -> int:
+    return sum([piece.leaves if isinstance(piece, Node) else 1 for piece in pieces])
+
+
+def blocks_of(pieces: Sequence[Piece]) -> set[int]:
+    """The blocks that reading these pieces decompresses."""
+    blocks: set[int] = set()
+    for piece in pieces:
+        if isinstance(piece, Node):
+            blocks |= piece.blocks
+        elif isinstance(piece, tuple):
+            blocks.update(range(piece[0] // BLOCK, (piece[0] + piece[1] - 1) // BLOCK + 1))
+    return blocks
+
+
+def add(pieces: list[Piece], piece: Piece) -> None:
+    """Append `piece`, as part of the last one where it continues that."""
+    last = pieces[-1] if pieces else None
+    if type(last) is tuple and type(piece) is tuple and last[0] + last[1] == piece[0]:
+        pieces[-1] = last[0], last[1] + piece[1]
+    elif type(last) is bytes and type(piece) is bytes and len(last) + len(piece) <= MAX_LITERAL:
+        pieces[-1] = last + piece
+    else:
+        pieces.append(piece)
+
+
+def add_slice(pieces: list[Piece], source: Sequence[Piece], start: int, stop: int) -> None:
+    """Append the pieces that make up bytes `start` to `stop` of `source`."""
+    for piece in source:
+        size = _size(piece)
+        if start <= 0 and stop >= size:
+            add(pieces, piece)
+        elif start < size:
+            low, high = max(start, 0), min(stop, size)
+            if isinstance(piece, Node):
+                add_slice(pieces, piece.children, low, high)
+            else:
+                add(
+                    pieces, piece[low:high] if isinstance(piece, bytes) else _part(piece, low, high)
+                )
+        start -= size
+        stop -= size
+        if stop <= 0:
+            return
+
+
+def fold(pieces: list[Piece], stream: Stream) -> list[Piece]:
+    """Shorten a long root by storing runs of it as nodes, the lowest first.
+
+    The two ends stay in the root, since that is where lists change: their length and their tail.
+    """
+    if len(pieces) <= _ROOT_LIMIT:
+        return pieces
+    inner = pieces[1:-1]
+    level = 0
+    while len(inner) > _ROOT_LIMIT // 2:
+        inner = _fold_level(inner, level, stream)
+        level += 1
+    return [pieces[0], *inner, pieces[-1]]
+
+
+def _fold_level(pieces: list[Piece], level: int, stream: Stream) -> list[Piece]:
+    folded: list[Piece] = []
+    for low_enough, members in groupby(pieces, lambda piece: _height(piece) <= level):
+        run = list(members)
+        if not low_enough or len(run) == 1:
+            folded += run
+            continue
+        groups = -(-len(run) // _FANOUT)
+        for number in range(groups):
+            children = run[len(run) * number // groups : len(run) * (number + 1) // groups]
+            folded.append(Node(stream.append(pack(children)), sum(map(_size, children)), children))
+    return folded
+
+
+def _part(span: Span, low: int, high: int) -> Span:
+    return span[0] + low, high - low
+
+
+def _size(piece: Piece) -> int:
+    if isinstance(piece, tuple):
+        return piece[1]
+    return piece.size if isinstance(piece, Node) else len(piece)
+
+
+def _height(piece: Piece) -> int:
+    return piece.height if isinstance(piece, Node) else 0

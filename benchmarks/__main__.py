@@ -20,7 +20,7 @@ from benchmarks.harness import Bench
 from benchmarks.results import Section
 from benchmarks.sections import SECTIONS
 from benchmarks.workloads import TURNS
-from edgeckpt import delta
+from edgeckpt.values import delta
 
 _DIRECTORY = click.Path(file_okay=False, writable=True, path_type=Path)
 _QUICK_SCALE = 0.1

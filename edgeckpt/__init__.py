@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from edgeckpt.retention.sweep import SweepReport
     from edgeckpt.saver import EdgeSaver
     from edgeckpt.store import EdgeStore
-    from edgeckpt.tools.check.runner import check
-    from edgeckpt.tools.export.runner import export_to
-    from edgeckpt.tools.importers.runner import import_from
+    from edgeckpt.tools.check.check import check
+    from edgeckpt.tools.export.export_to import export_to
+    from edgeckpt.tools.importers.import_from import import_from
     from edgeckpt.tools.inspect.inspector import Inspector
-    from edgeckpt.tools.push.runner import push
-    from edgeckpt.tools.salvage.runner import salvage
+    from edgeckpt.tools.push.push import push
+    from edgeckpt.tools.salvage.salvage import salvage
 
 __all__ = [
     "BusyError",
@@ -59,11 +59,11 @@ _HOMES = {
     "Retention": "retention.policy",
     "SweepReport": "retention.sweep",
     "ThreadInfo": "checkpoints.listing",
-    "check": "tools.check.runner",
-    "export_to": "tools.export.runner",
-    "import_from": "tools.importers.runner",
-    "push": "tools.push.runner",
-    "salvage": "tools.salvage.runner",
+    "check": "tools.check.check",
+    "export_to": "tools.export.export_to",
+    "import_from": "tools.importers.import_from",
+    "push": "tools.push.push",
+    "salvage": "tools.salvage.salvage",
 }
 
 

@@ -9,6 +9,8 @@ from edgeckpt.storage import Database, StrPath, absolute
 
 
 class _Done:
+    """An awaitable that does nothing, and that raises no warning if it is never awaited."""
+
     def __await__(self) -> Generator[None, None, None]:
         yield from ()
 

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import growth, index
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.checkpoints.thread_scan import Damage, each_thread
-from edgeckpt.errors import CorruptionError, InputError
+from edgeckpt.checkpoints.thread_scan import Damage, each_thread, skip_if_damaged
+from edgeckpt.errors import InputError
 from edgeckpt.items import raw
 from edgeckpt.storage import Database, Transaction
 from edgeckpt.system import clock
@@ -68,10 +68,8 @@ def gather(db: Database, latencies: dict[str, Latency], thresholds: Thresholds) 
     heaviest = heapq.nlargest(_TOP, sizes, key=lambda size: size.largest)
     channels = []
     for size in heaviest:
-        try:
+        with skip_if_damaged(size.thread, damage):
             channels += db.read(partial(_channels, name=size.thread))
-        except CorruptionError as error:
-            damage.append(Damage(size.thread, error))
     report: dict[str, Any] = {
         "path": db.path,
         "file_bytes": usage.file_bytes,

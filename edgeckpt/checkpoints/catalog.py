@@ -16,6 +16,7 @@ from edgeckpt.values.stream import Span, Stream
 
 THREADS, RECENT = b"t", b"r"
 NAMESPACES, CALLS = b"n", b"c"  # under a thread's own prefix
+THREAD_KEY_BYTES = len(THREADS + encoding.digest(""))
 _LAST_NUMBER = b"!threads"
 _SETTLED = 1_000_000  # microseconds for which the newest thread keeps its row in RECENT
 _ROW_BYTES = 75  # about what a checkpoint's or a task's row takes, with its key
@@ -215,6 +216,10 @@ class Thread:
 
 def thread_key(name: str) -> bytes:
     return THREADS + encoding.digest(name)
+
+
+def is_thread_key(key: bytes) -> bool:
+    return key.startswith(THREADS) and len(key) == THREAD_KEY_BYTES
 
 
 def recent_key(order: int) -> bytes:

@@ -47,7 +47,7 @@ def export(
     if file == "-":
         raise click.BadParameter("an export cannot go to stdout. Name a file.", param_hint="FILE")
     serde = access.serde_for(db)
-    from edgeckpt.tools.export.runner import export_to
+    from edgeckpt.tools.export.export_to import export_to
 
     with terminal.progress("Exporting") as progress:
         report = export_to(
@@ -86,7 +86,7 @@ def import_(
     directory. DB is created if need be, and is then encrypted if LANGGRAPH_AES_KEY is set. Run it
     again to finish after an interruption.
     """
-    from edgeckpt.tools.importers.runner import import_from
+    from edgeckpt.tools.importers.import_from import import_from
 
     serde = access.keyed_serde()
     with terminal.progress("Importing") as progress:
@@ -129,10 +129,10 @@ def push(
     Give the password in PGPASSWORD or ~/.pgpass, since other users can see a command line.
     """
     serde = access.serde_for(db)
-    from edgeckpt.tools.push import runner
+    from edgeckpt.tools.push.push import push
 
     with terminal.progress("Pushing") as progress:
-        report = runner.push(
+        report = push(
             db,
             url,
             store=not no_store,

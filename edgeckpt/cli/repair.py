@@ -15,10 +15,10 @@ def check(db: str, as_json: bool) -> None:
 
     Exits with 4 if anything is.
     """
-    from edgeckpt.tools.check import runner
+    from edgeckpt.tools.check.check import check
 
     with terminal.progress("Checking") as progress:
-        report = runner.check(db, serde=access.serde_for(db), progress=progress)
+        report = check(db, serde=access.serde_for(db), progress=progress)
     if as_json:
         verdict = {"ok": report.ok, "damaged_threads": report.damaged_threads}
         terminal.say_json(terminal.fields_of(report) | verdict)
@@ -45,10 +45,10 @@ def salvage(db: str, dest: str, as_json: bool) -> None:
 
     DEST is a new or empty directory, and DB is never changed. Exits with 11 if anything was lost.
     """
-    from edgeckpt.tools.salvage import runner
+    from edgeckpt.tools.salvage.salvage import salvage
 
     with terminal.progress("Salvaging") as progress:
-        report = runner.salvage(db, dest, serde=access.serde_for(db), progress=progress)
+        report = salvage(db, dest, serde=access.serde_for(db), progress=progress)
     if as_json:
         terminal.say_json(terminal.fields_of(report) | {"ok": report.ok})
     else:

@@ -48,8 +48,9 @@ from edgeckpt.system import process
 
 T = TypeVar("T")
 
-_random = random.Random()  # untouched by a program's seed
+_random = random.Random()  # for channel versions; unaffected by the program's `random.seed`
 process.at_fork(in_child=_random.seed)
+# By engine, so that `stats` covers all the savers of a database in this process.
 _latencies: weakref.WeakKeyDictionary[object, dict[str, stats.Latency]] = (
     weakref.WeakKeyDictionary()
 )
@@ -178,7 +179,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             found = translate.stand_in_tuple(self._serializer, stored)
         elif stored is not None:
             found = translate.checkpoint_tuple(self._serializer, stored)
-        found = ancestor_walk.note(self.path, address, config, found)
+        found = ancestor_walk.record_read(self.path, address, config, found)
         self._latency["get"].since(started)
         return found
 
@@ -272,7 +273,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         self._db.require_writable()
         ancestor_walk.end()
-        if ids := set(_each("run_ids", run_ids)):
+        if ids := set(_id_list("run_ids", run_ids)):
             removal.delete_runs(self._db, ids)
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -280,7 +281,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             raise InputError(f'strategy is {strategy!r}. Give "keep_latest" or "delete".')
         self._db.require_writable()
         ancestor_walk.end()
-        for name in _each("thread_ids", thread_ids):
+        for name in _id_list("thread_ids", thread_ids):
             if strategy == "delete":
                 removal.delete_thread(self._db, name)
             else:
@@ -348,7 +349,7 @@ def _put_errors(new: NewCheckpoint) -> Iterator[None]:
         raise _TranscriptConflict(*conflict.args) from None
 
 
-def _each(name: str, ids: Sequence[str]) -> list[str]:
+def _id_list(name: str, ids: Sequence[str]) -> list[str]:
     if isinstance(ids, str | bytes):  # its letters would be taken for ids, and those removed
         raise InputError(f"{name} is the single id {ids!r}. Give a list of ids.")
     return [translate.thread_name(one) for one in ids]

@@ -1,7 +1,8 @@
-"""Recognizing the reads with which a wrapping saver walks a checkpoint's ancestors.
+"""Recognizing when a saver that wraps ours is walking a checkpoint's ancestors.
 
-The walk reads the checkpoint again, and then each parent. It takes None for the start of the
-thread, so a removal in between must not be answered with that. To any other read it must be.
+Such a saver rebuilds a DeltaChannel with `get_tuple`: it reads the checkpoint again, and then each
+parent. It takes None to mean the start of the thread. So if retention removes a checkpoint during
+the walk, that read must not return None, though any other read of it must.
 """
 
 import asyncio
@@ -16,10 +17,10 @@ from edgeckpt.checkpoints.get import LastRead
 from edgeckpt.checkpoints.records import Address, Hints
 
 T = TypeVar("T")
-_Line = tuple[str, str, str]  # a database's path, a thread and a namespace
+_Scope = tuple[str, str, str]  # a database's path, a thread and a namespace
 
 # What this thread or task read last. A dict, so that a call in `to_thread` can clear it too.
-_last_read: ContextVar[dict[_Line, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
+_last_read: ContextVar[dict[_Scope, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
 
 
 class _ParentConfig(dict[str, Any]):
@@ -33,16 +34,16 @@ class _ParentConfig(dict[str, Any]):
 
 
 def previous(path: str, address: Address, config: RunnableConfig) -> LastRead | None:
-    """The checkpoint from which this read may be walking on."""
+    """The checkpoint that was read just before, if this read may be the next step of a walk."""
     if isinstance(config, _ParentConfig):
         return config.child
     return (_last_read.get() or {}).get((path, *address[:2]))
 
 
-def note(
+def record_read(
     path: str, address: Address, config: RunnableConfig, found: CheckpointTuple | None
 ) -> CheckpointTuple | None:
-    """Returns what to answer the read with."""
+    """Returns `found`, with a `parent_config` that identifies the walk if it is passed back."""
     walking = isinstance(config, _ParentConfig)
     if found is None or not (walking or Hints.delta_channels_in(found.metadata)):
         _last_read.set(None)
@@ -58,7 +59,7 @@ def note(
 
 
 async def in_thread(read: Callable[[RunnableConfig], T], config: RunnableConfig) -> T:
-    """`asyncio.to_thread` alone would drop what the read notes."""
+    """`asyncio.to_thread` alone would lose what `record_read` puts in the context."""
     context = copy_context()
     found = await asyncio.to_thread(context.run, read, config)
     _last_read.set(context.get(_last_read))

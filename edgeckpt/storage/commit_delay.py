@@ -1,30 +1,31 @@
-"""How long a call waits for the next one, so that the two share a commit."""
+"""The delay of group commit: how long a write waits for the next, so that they share a commit."""
 
-_LONG = 0.01  # seconds; two of the interpreter's turns, in which a busy graph gets round to its put
+_FULL_DELAY = 0.01  # seconds; two GIL switch intervals, in which a busy graph gets to its put
 _PROBE_EVERY = 8
 
 
 class CommitDelay:
-    """Calls wait only while that has saved more time in commits than it has cost in vain waits.
+    """Writes wait only while shared commits have saved more time than useless waits have cost.
 
-    It never pays where the next call waits for this one, as a put does for a DeltaChannel's
-    writes. Threads use this without a lock, since a lost update only misjudges one wait.
+    Waiting is useless where the next call waits for this one, as a put does for a DeltaChannel's
+    writes. After that, only a short wait now and then tests whether it pays again. There is no
+    lock, since a lost update only misjudges one wait.
     """
 
     def __init__(self) -> None:
         self._commit_seconds = 0.0
-        self._saved = _LONG / 2
+        self._net_gain = _FULL_DELAY / 2
         self._calls = 0
 
     def hold(self, *, behind_a_commit: bool = False) -> float:
-        if self._saved > 0:
-            return _LONG + behind_a_commit * self._commit_seconds
+        if self._net_gain > 0:
+            return _FULL_DELAY + behind_a_commit * self._commit_seconds
         self._calls += 1
-        return 0.0 if self._calls % _PROBE_EVERY else min(self._commit_seconds, _LONG / 5)
+        return 0.0 if self._calls % _PROBE_EVERY else min(self._commit_seconds, _FULL_DELAY / 5)
 
     def note_commit(self, seconds: float) -> None:
         self._commit_seconds += (seconds - self._commit_seconds) / 8
 
     def note_wait(self, hold: float, *, joined: bool) -> None:
-        saved = self._saved + (self._commit_seconds if joined else -hold)
-        self._saved = max(-_LONG / 2, min(saved, 4 * _LONG))
+        gain = self._net_gain + (self._commit_seconds if joined else -hold)
+        self._net_gain = max(-_FULL_DELAY / 2, min(gain, 4 * _FULL_DELAY))

@@ -1,4 +1,4 @@
-"""The parts that keys are built from, and the msgpack form of our records."""
+"""The parts that keys are built from, and the msgpack encoding of our own records."""
 
 from hashlib import blake2b
 from typing import Any
@@ -30,7 +30,7 @@ def from_text(data: bytes) -> str:
 
 
 def digest(value: str, size: int = 16) -> bytes:
-    """A stand-in of fixed size for a name of any length."""
+    """A hash, so that a name of any length can be part of a key."""
     return blake2b(text(value), digest_size=size).digest()
 
 
@@ -41,10 +41,12 @@ def after(prefix: bytes) -> bytes:
 
 
 def pack(record: Any) -> bytes:
+    data: bytes
     try:
-        return _Packer(buf_size=1024).pack(record)  # type: ignore[no-any-return]
+        data = msgpack.Packer(buf_size=1024).pack(record)
     except UnicodeEncodeError:  # asking for this up front would slow every string down
-        return _Packer(unicode_errors="surrogatepass").pack(record)  # type: ignore[no-any-return]
+        data = msgpack.Packer(unicode_errors="surrogatepass").pack(record)
+    return data
 
 
 def unpack(data: bytes, *, lists: bool = False) -> Any:
@@ -55,6 +57,3 @@ def unpack(data: bytes, *, lists: bool = False) -> Any:
         return msgpack.unpackb(
             data, use_list=lists, strict_map_key=False, unicode_errors="surrogatepass"
         )
-
-
-_Packer = msgpack.Packer

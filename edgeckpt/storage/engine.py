@@ -1,4 +1,4 @@
-"""One open database, shared by everything in this process that names its directory."""
+"""One open database, shared by every handle in this process that names its directory."""
 
 import asyncio
 import os
@@ -29,7 +29,7 @@ T = TypeVar("T")
 
 class Reclaimer(Protocol):
     def reclaim(self) -> bool:
-        """Remove what has expired, before the size cap takes anything else. True if any had."""
+        """Remove expired data, before the size cap evicts anything else. True if there was any."""
 
 
 class Engine:
@@ -41,7 +41,7 @@ class Engine:
         self.key_check = key_check
         self.env = Environment(path, writable=False)
         self.writer = Writer(self.env, codec)
-        self.eviction_lock = threading.RLock()
+        self.eviction_lock = threading.RLock()  # held by whoever makes room under the size cap
         self.reclaimers: WeakSet[Reclaimer] = WeakSet()
 
     def enable_writing(self) -> None:
@@ -53,7 +53,7 @@ class Engine:
         try:
             self.read(lambda txn: None)
             with translate_os_errors(self.path):
-                self.writer.lock.prepare()
+                self.writer.lock.create_files()
                 data_file.remove_draft(self.path)  # of a compaction that was cut short
             self.writer.start()
         except BaseException:
@@ -84,9 +84,9 @@ class Engine:
         done = threading.Lock()
         done.acquire()
         call.finished = done.release
-        # Only the main thread gets KeyboardInterrupt, so it is kept out of the writer's insides.
+        # KeyboardInterrupt can strike the main thread anywhere, so it hands its calls over.
         if threading.current_thread() is threading.main_thread():
-            call.may_delay = False  # the next call would be its own
+            call.may_delay = False  # the next write would come from this thread, which waits
             self.writer.post(call)
             done.acquire()
         else:
@@ -114,7 +114,7 @@ class Engine:
         return _outcome(call)  # type: ignore[no-any-return]
 
     def flush(self) -> None:
-        """Commit all pending calls, and raise any failure that nobody has been told of."""
+        """Commit all pending calls, and raise any failure that no caller has been given yet."""
         earlier = self.writer.take_unreported()
         self.commit_pending()
         if earlier:
@@ -154,7 +154,7 @@ class Engine:
         call = Call(lambda _: commit.repack(self.env, table, window), exclusive=True)
         try:
             return bool(self._submit(call))
-        except (CorruptionError, StorageFullError):  # the rows are still there, and others may do
+        except (CorruptionError, StorageFullError):  # nothing changed, and other windows may work
             return False
 
     def compact(self, timeout: float) -> None:

@@ -1,4 +1,4 @@
-"""Locks between processes. They are flocks: the kernel drops them when a process dies."""
+"""The two locks that the processes of one database share."""
 
 import os
 import time
@@ -10,7 +10,7 @@ from edgeckpt.system.locks import DIRECTORY, FileLock
 
 
 class DirectoryLock(FileLock):
-    """Shared by every process that has the database open, so that none has its file replaced."""
+    """Every process that has the database open shares it. Replacing the file takes it alone."""
 
     def __init__(self, directory: str) -> None:
         super().__init__(directory, DIRECTORY)
@@ -24,10 +24,10 @@ class DirectoryLock(FileLock):
                 self.close()
                 raise
 
-    def make_exclusive(self, patience: float) -> bool:
+    def make_exclusive(self, timeout: float) -> bool:
         """Wait for the other processes to leave. `take(shared=True)` lets them back in."""
         self.join()
-        deadline = time.monotonic() + patience
+        deadline = time.monotonic() + timeout
         while not self.take(wait=False):
             self.take(shared=True)  # a failed conversion may have dropped the shared lock
             if time.monotonic() > deadline:
@@ -37,21 +37,21 @@ class DirectoryLock(FileLock):
 
 
 class WriterLock:
-    """The right to write, held from a call's first read to its commit.
+    """Lets one process write. It is held from a call's first read to its commit.
 
     A process waits for it while holding a second lock, the queue. That shows the holder that
-    someone is waiting, and keeps the holder from taking the right straight back.
+    someone is waiting, and keeps the holder from taking the lock straight back.
     """
 
     def __init__(self, directory: str, flags: int = os.O_RDWR | os.O_CREAT) -> None:
-        self._right = FileLock(os.path.join(directory, LOCK_FILE), flags)
+        self._lock = FileLock(os.path.join(directory, LOCK_FILE), flags)
         self._queue = FileLock(os.path.join(directory, "queue.lock"), flags)
         self.held = False
 
     def take(self) -> None:
         self._queue.take()
         try:
-            self._right.take()
+            self._lock.take()
             self.held = True
         finally:
             self._queue.release()
@@ -59,7 +59,7 @@ class WriterLock:
     def release(self) -> None:
         if self.held:
             self.held = False
-            self._right.release()
+            self._lock.release()
 
     def is_wanted(self) -> bool:
         free = self._queue.take(wait=False)
@@ -68,7 +68,7 @@ class WriterLock:
         return not free
 
     def is_held_elsewhere(self) -> bool:
-        probe = FileLock(self._right.path, os.O_RDONLY)
+        probe = FileLock(self._lock.path, os.O_RDONLY)
         try:
             return not self.held and not probe.take(shared=True, wait=False)
         except FileNotFoundError:
@@ -77,20 +77,20 @@ class WriterLock:
             probe.release()
             probe.close()
 
-    def prepare(self) -> None:
+    def create_files(self) -> None:
         """Create the files now, while the disk has room for them."""
-        for lock in (self._right, self._queue):
+        for lock in (self._lock, self._queue):
             lock.open()
 
     def close(self) -> None:
         self.held = False
-        self._right.close()
+        self._lock.close()
         self._queue.close()
 
 
 @contextmanager
 def writers_paused(directory: str) -> Iterator[None]:
-    """For a reader that cannot write to the lock files. It does nothing if it cannot read them."""
+    """Keep writers out, with read access only. It does nothing if it cannot read the lock files."""
     lock = WriterLock(directory, os.O_RDONLY)
     try:
         with suppress(FileNotFoundError, PermissionError):

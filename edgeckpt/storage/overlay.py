@@ -1,4 +1,4 @@
-"""Changes that are made but not yet committed."""
+"""Uncommitted changes, which a transaction reads in preference to the file."""
 
 import threading
 from bisect import bisect_left, insort

@@ -72,9 +72,9 @@ def engines() -> list[Engine]:
 
 @process.at_exit
 def _flush_at_exit() -> None:
-    with ExitStack() as every_one:  # flushes all of them, whichever fail
+    with ExitStack() as flushes:  # runs them all, even if some raise
         for engine in list(_users):
-            every_one.callback(engine.flush)
+            flushes.callback(engine.flush)
 
 
 def _before_fork() -> None:
@@ -87,7 +87,7 @@ def _before_fork() -> None:
             logger.exception("could not flush before a fork; the next call will try again")
     for engine in _users:
         _paused.enter_context(engine.env.quiesce())
-        with suppress(EdgeError):  # it remembers, and tells the next call on either side
+        with suppress(EdgeError):  # the next call, in parent and child, raises it again
             engine.env.require_in_place()
         engine.env.unmap()
 

@@ -6,16 +6,21 @@ under the cap. Any commit may use the reserve while it runs. Its `Purpose` decid
 reserve may still be in use afterwards.
 """
 
+import math
 from enum import IntEnum
 from typing import NamedTuple
 
 from edgeckpt.errors import StorageFullError
 from edgeckpt.storage.lmdb.pages import PAGE_SIZE
 from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
+from edgeckpt.storage.lmdb.rows import pages_for_row
+from edgeckpt.storage.lmdb.snapshot import OWN_PAGES
+from edgeckpt.storage.tables import TABLES
 
 MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
 RESERVE = 40 * PAGE_SIZE  # a deletion copies a path or two of pages in each table
 UPKEEP_RESERVE = RESERVE // 4
+EMPTY_FILE_BYTES = (OWN_PAGES + 2 * len(TABLES)) * PAGE_SIZE  # with a part-filled page or two each
 OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory, and the file system's index
 
 
@@ -61,6 +66,15 @@ def repacking_budget(cap: int | None) -> int:
     """How many pages one commit repacks. It needs nearly as many free ones."""
     most = 128
     return most if cap is None else min(most, _headroom(cap) // 3 // PAGE_SIZE)
+
+
+def compacted_bytes(key_bytes: int, value_bytes: int) -> float:
+    """About what a row takes in a compacted file, with its share of the branch pages."""
+    return pages_for_row(key_bytes, value_bytes) * PAGE_SIZE * 1.02
+
+
+def whole_pages(size: float) -> int:
+    return math.ceil(size / PAGE_SIZE) * PAGE_SIZE
 
 
 def _headroom(cap: int) -> int:

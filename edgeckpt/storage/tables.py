@@ -1,4 +1,4 @@
-"""The sub-databases. docs/architecture.md gives the keys and records of each."""
+"""The tables, each an LMDB sub-database. docs/format.md gives their keys and records."""
 
 from typing import NamedTuple
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 class Table(NamedTuple):
     name: str
     tag: bytes  # one byte that tells this table's keys from the others' in checksums and in memory
-    linked: bool  # each row vouches for the next, so a missing row is noticed; for small rows
+    linked: bool  # each row has a checksum of the next row's key, so a missing row is noticed
     packed: bool  # values are compressed, and encrypted when the database is
 
     @property

@@ -1,11 +1,13 @@
 """The database's own time, which a wrong or jumping date cannot disturb.
 
-*Age* counts only seconds that a machine vouches for: those since it booted. It stands still while
-the machine is off, so whatever expires by it may expire late, but never early. *Order* is the date
-in microseconds, pushed forward where needed so that it never repeats or runs backwards.
+*Age* is the database's running total of uptime, in seconds. It stands still while the machine is
+off, so whatever expires by it may expire late, but never early.
 
-*Downtime* is the time with the power off. Only the date can tell it, so it is kept apart, as gaps
-at the ages where they fell, and only the calendar clock adds it.
+*Order* is the date in microseconds, pushed forward where needed so that it never repeats or runs
+backwards. Threads and items are sorted by the order of their last write.
+
+*Downtime* is the time with the power off. Only the date can tell it, so it is stored apart from
+the age, as a list of gaps, and only the calendar clock adds it.
 """
 
 from typing import Literal, NamedTuple, get_args
@@ -34,15 +36,15 @@ class Moment(NamedTuple):
 
     @property
     def origin(self) -> float:
-        """The date at which the age was 0, had the power never been off. Only a jump lowers it."""
+        """The date less the age. Downtime raises it, and only setting the date back lowers it."""
         return self.wall - self.age
 
 
 class Downtime(NamedTuple):
-    """`mark` is set while the date may be behind: the age since which, and the origin then."""
+    """While the date may be behind, `last_trusted` has the age and the origin from before that."""
 
-    gaps: tuple[tuple[float, float], ...] = ()  # an age, and the seconds that passed there
-    mark: tuple[float, float] | None = None
+    gaps: tuple[tuple[float, float], ...] = ()  # the age at a power-off, and its seconds
+    last_trusted: tuple[float, float] | None = None
 
     def since(self, age: float) -> float:
         return sum([seconds for at, seconds in self.gaps if age < at])
@@ -72,12 +74,12 @@ def require_clock(name: object) -> None:
 
 
 def now(txn: Transaction) -> Moment:
-    return _following(txn, recorded(txn))
+    return _advance(txn, recorded(txn))
 
 
 def stopwatch(txn: Transaction, name: ClockName) -> Stopwatch:
     last = recorded(txn)
-    moment = _following(txn, last)
+    moment = _advance(txn, last)
     if name == "uptime" or last is None:
         return Stopwatch(moment.age, Downtime())
     return Stopwatch(moment.age, _downtime(txn, last, moment))
@@ -99,11 +101,11 @@ def record(txn: Transaction, moment: Moment) -> None:
 
 
 def has_jumped(last: Moment, moment: Moment) -> bool:
-    """Whether the date has moved by something else than the age."""
+    """Whether the date has moved by more, or less, than the age."""
     return abs(moment.origin - last.origin) > _DRIFT
 
 
-def _following(txn: Transaction, last: Moment | None) -> Moment:
+def _advance(txn: Transaction, last: Moment | None) -> Moment:
     boot, uptime = clock.uptime()
     wall = clock.wall()
     if last is None:
@@ -125,27 +127,29 @@ def _stored_downtime(txn: Transaction) -> Downtime:
 
 def _downtime(txn: Transaction, last: Moment, moment: Moment) -> Downtime:
     """What is stored, and what has happened between `last` and `moment`."""
-    gaps, mark = _stored_downtime(txn)
+    gaps, last_trusted = _stored_downtime(txn)
     # A thread's age may be a second past the recorded one, and an item's is cut to milliseconds.
     here = last.age + min(2.0, (moment.age - last.age) / 2) - 0.002, last.origin
     trusted = here if last.wall >= _EARLIEST_DATE else None
     origin, opened = moment.origin, txn.opened_at
     if opened.boot == moment.boot != last.boot:  # a jump since the opening has been seen
         origin = min(origin, opened.wall + moment.uptime - opened.uptime - moment.age)
-    # When a date that was behind comes right, the leap is no downtime for what it dated meanwhile.
-    start = mark if mark and origin > mark[1] - _DRIFT else trusted
+    # When a slow date is corrected, that jump is not downtime for what was written meanwhile.
+    start = last_trusted if last_trusted and origin > last_trusted[1] - _DRIFT else trusted
     if moment.boot != last.boot and start and origin - start[1] > _DRIFT:
-        gaps = _bounded(sorted([*gaps, (start[0], origin - start[1])]), moment.age)
+        gaps = _merge_excess_gaps(sorted([*gaps, (start[0], origin - start[1])]), moment.age)
     # A date that has not moved over a reboot may have been restored from a file, and so be behind.
     level = moment.origin + (_DRIFT if moment.boot == last.boot else -_DRIFT)
-    ahead = [pair for pair in (mark, trusted) if pair and pair[1] >= level]
+    ahead = [pair for pair in (last_trusted, trusted) if pair and pair[1] >= level]
     return Downtime(gaps, ahead[0] if ahead else None)
 
 
-def _bounded(gaps: list[tuple[float, float]], age: float) -> tuple[tuple[float, float], ...]:
-    """Moving a gap back to the one before makes what lies between them expire a little late.
+def _merge_excess_gaps(
+    gaps: list[tuple[float, float]], age: float
+) -> tuple[tuple[float, float], ...]:
+    """Merge one gap into the one before it. What was written between them expires a little late.
 
-    The pair is chosen for which that delay is the least share of the time since.
+    It chooses the pair for which that delay is smallest, relative to how long ago it was.
     """
     if len(gaps) > _MOST_GAPS:
         watch = Stopwatch(age, Downtime(tuple(gaps)))

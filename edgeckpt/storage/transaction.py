@@ -1,4 +1,4 @@
-"""What the layers above see of the engine: one consistent view, and changes on top of it."""
+"""What the layers above read and change rows with."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeVar
@@ -115,9 +115,9 @@ class Transaction:
     def scan_unverified(
         self, table: Table, prefix: bytes, *, start: bytes | None = None
     ) -> Iterator[tuple[bytes, bytes | None]]:
-        """The rows that any table shows, in stored form, with None where one is damaged.
+        """The rows that LMDB finds in any table, still packed, with None for a damaged value.
 
-        It goes on past damage and proves nothing about gaps: for deleting, checking and salvaging.
+        Unlike `scan` it goes on past damage, and may miss rows. For deleting, checking, salvaging.
         """
         low = max(start or prefix, prefix, FIRST_KEY)
         stored = self._snapshot.rows(table).unproven(prefix, low)

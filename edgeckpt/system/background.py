@@ -1,4 +1,4 @@
-"""Periodic work that keeps neither its owner nor the process alive."""
+"""A background thread for periodic work. It keeps neither its owner nor the process alive."""
 
 import logging
 import os

@@ -9,15 +9,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 from zlib import crc32
 
-from edgeckpt.checkpoints import catalog
 from edgeckpt.storage.lmdb import any_page, links
 from edgeckpt.storage.lmdb.any_page import Commit, Node, Page, PageFile
 from edgeckpt.storage.lmdb.header import MARKER_KEY
 from edgeckpt.storage.lmdb.pages import NO_PAGE, Tree
 from edgeckpt.storage.lmdb.tree_check import Structure
 from edgeckpt.storage.tables import BLOCKS, TABLES, Table
-
-THREAD_KEY_BYTES = len(catalog.thread_key(""))
 
 
 class Leaves(NamedTuple):
@@ -150,7 +147,3 @@ def records(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:
     with any_page.opened(directory) as file:
         leaves = current_leaves(file).of[table]
         yield from ((key, row[:-8]) for key, row in sound_rows(file, table, leaves))
-
-
-def is_thread_key(key: bytes) -> bool:
-    return key.startswith(catalog.THREADS) and len(key) == THREAD_KEY_BYTES

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import msgpack
 
 from edgeckpt.checkpoints import catalog
-from edgeckpt.checkpoints.catalog import Namespace
+from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Namespace
 from edgeckpt.storage import encoding
 from edgeckpt.storage.lmdb.any_page import Page, PageFile
-from edgeckpt.storage.lmdb.extraction import THREAD_KEY_BYTES, sound_row
+from edgeckpt.storage.lmdb.extraction import sound_row
 from edgeckpt.storage.tables import CATALOG
 
 

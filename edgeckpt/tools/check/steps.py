@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from edgeckpt.checkpoints import catalog, trash
-from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Thread, ThreadRecord, is_thread_key
 from edgeckpt.errors import CorruptionError
 from edgeckpt.items import raw, reading
 from edgeckpt.storage import Codec, Database, Transaction, encoding, timeline
-from edgeckpt.storage.lmdb.extraction import THREAD_KEY_BYTES, is_thread_key
 from edgeckpt.storage.tables import BLOCKS, CATALOG, TABLES, Table
 from edgeckpt.tools.check import thread_list, threads
 from edgeckpt.tools.check.reports import Problem

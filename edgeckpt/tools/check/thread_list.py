@@ -4,12 +4,11 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from edgeckpt.checkpoints import catalog, trash
-from edgeckpt.checkpoints.catalog import ThreadRecord
+from edgeckpt.checkpoints.catalog import ThreadRecord, is_thread_key
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Database, Transaction, encoding
 from edgeckpt.storage.lmdb import any_page
-from edgeckpt.storage.lmdb.extraction import is_thread_key
 from edgeckpt.storage.tables import CATALOG
 from edgeckpt.system.files import translate_os_errors
 from edgeckpt.tools.check.lost_names import find_names

@@ -6,11 +6,10 @@ from contextlib import suppress
 from functools import partial
 
 from edgeckpt.checkpoints import catalog, trash
-from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Thread, ThreadRecord, is_thread_key
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.items import layout, raw
 from edgeckpt.storage import Database, Purpose, Transaction, encoding, timeline
-from edgeckpt.storage.lmdb.extraction import THREAD_KEY_BYTES, is_thread_key
 from edgeckpt.storage.tables import CAP_KEY, CATALOG, CHECKPOINTS, ITEMS
 from edgeckpt.tools.check import steps, threads
 from edgeckpt.tools.check.lost_names import Names

@@ -6,7 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edgeckpt.admin.opening import cipher_in, existing
-from edgeckpt.checkpoints.catalog import ThreadRecord
+from edgeckpt.checkpoints.catalog import ThreadRecord, is_thread_key
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import CorruptionError
 from edgeckpt.items import layout
@@ -86,7 +86,7 @@ class _Check:
             self._problems.append(Problem(f"table catalog: {failure}"))
         if self._problems:  # LMDB may have stopped short
             for key, row in extraction.records(self._path, CATALOG):
-                if extraction.is_thread_key(key):
+                if is_thread_key(key):
                     record = ThreadRecord(*encoding.unpack(row))
                     self._threads[record.name] = None
                     self._owners.add(record.number)

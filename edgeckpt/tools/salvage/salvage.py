@@ -19,10 +19,9 @@ from edgeckpt.storage.lmdb.extraction import Leaves
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.system import files
 from edgeckpt.system.files import translate_os_errors
-from edgeckpt.tools.check import runner
+from edgeckpt.tools.check.check import Progress, problems
 from edgeckpt.tools.check.lost_names import Names, find_names
 from edgeckpt.tools.check.reports import Problem, SalvageReport
-from edgeckpt.tools.check.runner import Progress
 from edgeckpt.tools.salvage.copy_database import Recovery
 
 if TYPE_CHECKING:
@@ -110,7 +109,7 @@ def _build(
         recovery.run(progress)
         db.flush()
         # None is expected. A flawed copy that says so is still of more use than no copy.
-        flaws = [Problem(f"the new database fails its check: {p}") for p in runner.problems(db)]
+        flaws = [Problem(f"the new database fails its check: {p}") for p in problems(db)]
         counts = list(each_thread(db, lambda thread: thread.record.checkpoints))
         items = db.read(raw.totals).items
     losses, found = tuple(recovery.losses), tuple(dict.fromkeys(recovery.problems + flaws))

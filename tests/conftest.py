@@ -1,4 +1,4 @@
-from datetime import timedelta
+import time
 
 import pytest
 
@@ -6,6 +6,16 @@ from edgeckpt import EdgeSaver, clock
 from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.database import Database
 from edgeckpt.integrity.threads import verify
+from tests.support import graphs
+from tests.support.clocks import Clocks
+from tests.support.internals import database_of
+
+pytest.register_assert_rewrite(
+    "tests.support.disk",
+    "tests.support.integrity",
+    "tests.serde.support",
+    "tests.tools.salvage.support",
+)
 
 
 def pytest_addoption(parser):
@@ -31,7 +41,7 @@ def open_saver(tmp_path):
     yield open_
     for saver in opened:
         saver.close()
-    for path, cipher in {saver.path: saver._db.cipher for saver in opened}.items():
+    for path, cipher in {saver.path: database_of(saver).cipher for saver in opened}.items():
         with Database(path, cipher=cipher, readonly=True) as db:
             list(each_thread(db, verify))
 
@@ -41,27 +51,21 @@ def saver(open_saver):
     return open_saver()
 
 
-class Clocks:
-    """Stands in for the machine's date, uptime and boot."""
-
-    def __init__(self):
-        self.date, self.uptime, self.boots = 1.8e9, 100.0, 0
-
-    def wait(self, **period):
-        seconds = timedelta(**period).total_seconds()
-        self.date += seconds
-        self.uptime += seconds
-
-    def set_date_by(self, **period):
-        self.date += timedelta(**period).total_seconds()
-
-    def reboot(self):
-        self.boots, self.uptime = self.boots + 1, 20.0
-
-
 @pytest.fixture
 def clocks(monkeypatch):
     fake = Clocks()
     monkeypatch.setattr(clock, "wall", lambda: fake.date)
     monkeypatch.setattr(clock, "uptime", lambda: (bytes([fake.boots]), fake.uptime))
     return fake
+
+
+@pytest.fixture
+def fleet(saver, clocks):
+    """A saver with two threads that are 40 days old, and two new ones."""
+    clocks.date = time.time() - 40 * 86400
+    graphs.put(saver, "old-ana", {}, user="ana")
+    graphs.talk(graphs.delegating(saver, pause_on="q0"), 1, "old-paused")
+    clocks.wait(days=40)
+    graphs.put(saver, "new-ana", {}, user="ana")
+    graphs.put(saver, "new-ben", {}, user="ben")
+    return saver

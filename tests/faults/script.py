@@ -7,7 +7,8 @@ from lmdb.verify import verify as verify_pages
 
 from edgeckpt.checkpoints.paging import each_thread
 from edgeckpt.integrity.threads import verify
-from tests.graphs import config, put
+from tests.support.graphs import config, put
+from tests.support.internals import database_of
 
 NAMESPACE = ("notes",)
 
@@ -107,5 +108,5 @@ def is_trimmed_from(seen, state):
 def assert_intact(saver):
     """No other process may be writing."""
     saver.flush()
-    list(each_thread(saver._db, verify))
+    list(each_thread(database_of(saver), verify))
     assert not (faults := verify_pages(saver.path)), faults

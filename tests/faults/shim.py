@@ -10,7 +10,7 @@ from pathlib import Path
 from struct import Struct
 from typing import NamedTuple
 
-from tests.faults.children import in_child
+from tests.support.children import in_child
 
 _HEAD = Struct("@qqqq")
 

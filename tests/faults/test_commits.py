@@ -1,11 +1,11 @@
-"""Shared commits, and flush_interval."""
+"""White-box: shared commits, and flush_interval."""
 
 import asyncio
 import gc
 import itertools
-import os
 import random
 import resource
+import shutil
 import subprocess
 import sys
 import threading
@@ -21,21 +21,23 @@ from edgeckpt.database import Database
 from edgeckpt.engine import commit, header, writer
 from edgeckpt.engine.tables import BLOBS, ITEMS
 from tests.faults import shim
-from tests.faults.children import PATIENCE, Child, in_child, wait_until
-from tests.graphs import config, put, state_of
+from tests.support import disk
+from tests.support.children import PATIENCE, Child, in_child, wait_until
+from tests.support.graphs import config, put, state_of
+from tests.support.internals import writer_of
 
 
 def commits(path):
     """Counted in the file itself."""
-    with open(os.path.join(path, "data.mdb"), "rb") as file:
+    with open(disk.lmdb_file(path), "rb") as file:
         metas = file.read(header.PAGE_SIZE), file.read(header.PAGE_SIZE)
     return max(header.Meta.parse(page).transaction for page in metas)
 
 
 def on_disk(path, scratch):
     """The threads that a crash now would leave. No commit may be under way."""
-    (scratch / "crashed").mkdir(exist_ok=True)
-    (scratch / "crashed" / "data.mdb").write_bytes((path / "data.mdb").read_bytes())
+    shutil.rmtree(scratch / "crashed", ignore_errors=True)
+    disk.copy(path, scratch / "crashed", locks=False)
     with EdgeSaver(scratch / "crashed", readonly=True) as saver:
         return {thread.thread_id for thread in saver.threads()}
 
@@ -213,7 +215,7 @@ def test_pending_calls_are_stored_by(tmp_path, how):
         elif how == "garbage collection":
             del saver
             gc.collect()
-            wait_until(lambda: not store._db.engine.writer.pending)
+            wait_until(lambda: not writer_of(store).pending)
         else:
             getattr(saver, how)()
         assert on_disk(path, tmp_path) == {"t"}

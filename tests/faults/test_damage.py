@@ -13,10 +13,10 @@ from edgeckpt.database import Database
 from edgeckpt.engine.pages import PAGE_SIZE, TREE, WORD
 from edgeckpt.engine.tables import ITEMS
 from tests.faults import damage, script
-from tests.faults.children import Died, in_child
 from tests.faults.conftest import campaign, count
-from tests.graphs import config, put, state_of
-from tests.integrity_support import zero
+from tests.support import disk
+from tests.support.children import Died, in_child
+from tests.support.graphs import config, put, state_of
 
 WEIGHTS = {"put": 20, "write": 8, "remember": 5, "forget": 1, "prune": 1}
 
@@ -29,11 +29,11 @@ def sound(tmp_path_factory):
     with EdgeSaver(path) as saver, EdgeStore(path) as store:
         for call in calls:
             script.perform(call, saver, store)
-    return damage.Layout((path / "data.mdb").read_bytes()), states[-1]
+    return damage.Layout(disk.lmdb_file(path).read_bytes()), states[-1]
 
 
 def saved(directory, data):
-    (directory / "data.mdb").write_bytes(data)
+    disk.lmdb_file(directory).write_bytes(data)
     return directory
 
 
@@ -113,8 +113,8 @@ def test_an_empty_or_cut_file_is_not_taken_for_a_new_database(tmp_path, sound, s
     data = sound[0].data[:size]
     with pytest.raises(CorruptionError, match="cut short"):
         EdgeSaver(saved(tmp_path, data), readonly=readonly)
-    assert os.listdir(tmp_path) == ["data.mdb"]
-    assert (tmp_path / "data.mdb").read_bytes() == data
+    assert os.listdir(tmp_path) == [disk.lmdb_file(tmp_path).name]
+    assert disk.lmdb_file(tmp_path).read_bytes() == data
 
 
 @pytest.mark.parametrize("slot", [0, 1])
@@ -165,7 +165,7 @@ def test_a_damaged_record_leaves_other_threads_readable_and_can_be_deleted(tmp_p
 def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_path, sound):
     layout, state = sound
     leaf = layout.leaves["checkpoints"][1]
-    zero(saved(tmp_path, layout.data), leaf.number)
+    disk.zero(saved(tmp_path, layout.data), leaf.number)
     owners = {leaf.key(node)[: len(keys.number(1))] for node in leaf.nodes}
     with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
         lost = unreadable(saver, store, state)
@@ -178,7 +178,7 @@ def test_a_write_beside_a_key_out_of_order_hides_no_rows(tmp_path):
     rows = {b"row %c" % letter: b"value" for letter in b"abcdefg"}
     with Database(tmp_path) as db:
         db.write(lambda txn: [txn.put(ITEMS, *row) for row in rows.items()])
-    saved(tmp_path, (tmp_path / "data.mdb").read_bytes().replace(b"row c", b"row C"))
+    saved(tmp_path, disk.lmdb_file(tmp_path).read_bytes().replace(b"row c", b"row C"))
     for key in rows:
         with Database(tmp_path) as db:
             with suppress(CorruptionError):
@@ -209,7 +209,7 @@ def test_reads_all_over_a_large_table_keep_lmdb_from_a_zeroed_leaf(tmp_path, see
     rows = {b"row %04d" % number: b"%300d" % number for number in range(2000)}
     with Database(tmp_path) as db:
         db.write(lambda txn: [txn.put(ITEMS, *row) for row in rows.items()])
-    layout = damage.Layout((tmp_path / "data.mdb").read_bytes())
+    layout = damage.Layout(disk.lmdb_file(tmp_path).read_bytes())
     leaf = random.Random(seed).choice(layout.leaves["items"][2:-2])
-    zero(tmp_path, leaf.number)
+    disk.zero(tmp_path, leaf.number)
     in_child(read_all_over, tmp_path, rows, set(leaf.keys), seed)

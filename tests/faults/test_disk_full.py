@@ -18,9 +18,11 @@ from edgeckpt.database import Database
 from edgeckpt.engine import commit
 from edgeckpt.engine.tables import BLOCKS
 from tests.faults import script, shim
-from tests.faults.children import Child, in_child, wait_until
 from tests.faults.conftest import both_modes, count
-from tests.graphs import put, state_of
+from tests.support import disk
+from tests.support.children import Child, in_child, wait_until
+from tests.support.graphs import put, state_of
+from tests.support.internals import database_of, writer_of
 
 ROOM = 2 << 20
 
@@ -38,7 +40,7 @@ class Volume:
     def fill(self):
         """As another program would."""
         if not self._filler:
-            return self._limit((self.path / "data.mdb").stat().st_size)
+            return self._limit(disk.limit_that_stops_growth(self.path))
         with open(self._filler, "ab", buffering=0) as file:
             for size in (65536, 1024):
                 with suppress(OSError):
@@ -117,7 +119,7 @@ def test_calls_pending_when_the_disk_fills_are_reported_and_kept(volume, way_out
                 put(saver, "old", values)
             saver.flush()
             put(saver, "new", stored["new"][0])
-            assert saver._db.engine.writer.pending
+            assert writer_of(saver).pending
             volume.fill()
             with pytest.raises(StorageFullError):
                 saver.flush()
@@ -141,7 +143,7 @@ def test_a_failed_background_commit_is_raised_by_the_next_call(tmp_path):
     def run():
         volume = Volume(tmp_path, False)
         with EdgeSaver(volume.path, flush_interval=1000) as saver:
-            writer = saver._db.engine.writer
+            writer = writer_of(saver)
             put(saver, "t", frame(0, 400_000))
             volume.fill()
             with writer._mutex:
@@ -270,7 +272,7 @@ def read_for_long(saver, pipe):
         pipe.recv()
         pipe.send(bool(before) and list(txn.survey(BLOCKS, b"")) == before)
 
-    saver._db.read(hold)
+    database_of(saver).read(hold)
 
 
 @both_modes
@@ -280,7 +282,7 @@ def test_a_long_reader_never_breaks_the_size_cap(tmp_path, monkeypatch, reader, 
     cap, (ours, theirs) = 700_000, Pipe()
 
     def size():
-        return sum(file.stat().st_size for file in tmp_path.iterdir())
+        return disk.size(tmp_path, locks=True)
 
     retention = Retention(max_bytes=cap)
     with EdgeSaver(tmp_path, retention=retention, flush_interval=flush_interval) as saver:

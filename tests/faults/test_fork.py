@@ -11,9 +11,9 @@ import pytest
 from edgeckpt import EdgeSaver
 from edgeckpt.engine import files
 from tests.faults import script
-from tests.faults.children import PATIENCE, Child, in_child
 from tests.faults.conftest import both_modes, count
-from tests.graphs import chat, messages, noise, put, state_of, talk
+from tests.support.children import PATIENCE, Child, in_child
+from tests.support.graphs import chat, messages, noise, put, state_of, talk
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 

@@ -8,10 +8,11 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention, StorageFullError, check
 from tests.faults import script
-from tests.faults.children import in_child
 from tests.faults.conftest import campaign, count
-from tests.graphs import chat, config, noise, put, question, state_of, talk
-from tests.store_support import index_of
+from tests.support import disk
+from tests.support.children import in_child
+from tests.support.graphs import chat, config, noise, put, question, state_of, talk
+from tests.support.stores import index_of
 
 SIZES = [100, 700, 1500, 1800, 2100, 3000, 4200, 9000, 30_000]
 
@@ -58,10 +59,6 @@ class Filler:
         script.assert_intact(self.saver)
 
 
-def size_of(path):
-    return sum(file.stat().st_size for file in path.iterdir())
-
-
 @campaign
 @pytest.mark.parametrize("seed", range(3, count(quick=7, full=93)))
 def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
@@ -78,7 +75,7 @@ def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
             assert {thread.checkpoints for thread in saver.threads()} == {1}
             filler.assert_whole()
             filler.delete(share)
-            assert size_of(tmp_path) <= cap
+            assert disk.size(tmp_path, locks=True) <= cap
         filler.add()
         filler.assert_whole()
 
@@ -94,7 +91,7 @@ def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
         with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path, index=index_of(384)) as store:
             filler = Filler(seed, saver, store)
             filler.fill()
-            limit((tmp_path / "data.mdb").stat().st_size)
+            limit(disk.limit_that_stops_growth(tmp_path))
             saver.prune(list(filler.states))
             filler.assert_whole()
             filler.fill()
@@ -110,8 +107,7 @@ def test_a_failed_large_write_leaves_no_hole_that_passes_for_the_reserve(mount):
     with EdgeSaver(path) as saver, EdgeStore(path) as store:
         with pytest.raises(StorageFullError):
             put(saver, "large", {"frame": random.Random(0).randbytes(3_000_000)})
-        status = (path / "data.mdb").stat()
-        assert status.st_blocks * 512 >= status.st_size
+        assert not disk.has_holes(path)
         filler = Filler(5, saver, store)
         filler.fill()
         filler.delete(1)
@@ -124,7 +120,7 @@ def test_deleting_works_when_the_disk_fills_just_after_a_compaction(tmp_path):
             for thread in range(200):
                 put(saver, thread, {"text": noise(thread, 2000)})
             saver.compact()
-            size = (tmp_path / "data.mdb").stat().st_size
+            size = disk.limit_that_stops_growth(tmp_path)
             resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
             saver.prune(list(map(str, range(0, 200, 7))), strategy="delete")
             return len(saver.threads())

@@ -12,9 +12,10 @@ from multiprocessing import Pipe
 from edgeckpt import EdgeSaver
 from edgeckpt.engine.locks import WriterLock
 from tests.faults import script
-from tests.faults.children import Child, in_child
 from tests.faults.conftest import both_modes, count
-from tests.graphs import chat, config, messages, noise, put, question, state_of
+from tests.support.children import Child, in_child
+from tests.support.graphs import chat, config, messages, noise, put, question, state_of
+from tests.support.internals import database_of
 
 
 def values(n):
@@ -142,7 +143,7 @@ def test_a_cancelled_graph_resumes(tmp_path):
                 await asyncio.wait_for(
                     graph.ainvoke(question(turn), config()), rng.uniform(0, 0.01)
                 )
-            await saver._db.awrite(lambda txn: None)  # behind any call that was abandoned
+            await database_of(saver).awrite(lambda txn: None)  # behind any call that was abandoned
             if await saver.aget_tuple(config()):
                 await graph.ainvoke(None, config())
             if len(messages(graph)) == 2 * turn:

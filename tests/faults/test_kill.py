@@ -11,11 +11,12 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 
 from edgeckpt import EdgeSaver
-from tests import graphs
 from tests.faults import script, shim
-from tests.faults.children import PATIENCE, Child, Died, in_child
 from tests.faults.conftest import both_modes, campaign, count
-from tests.graphs import config, messages, noise, put, state_of, talk
+from tests.support import disk, graphs
+from tests.support.children import PATIENCE, Child, Died, in_child
+from tests.support.graphs import config, messages, noise, put, state_of, talk
+from tests.support.internals import database_of, engine_of
 
 TURNS = 5
 
@@ -44,7 +45,7 @@ def resume(path, build, kind, stored):
             graph.invoke(None, config())
         talk(graph, range(len(messages(graph)) // 2, TURNS))
         script.assert_intact(saver)
-        assert saver._db.engine.env._env.readers() == "(no active readers)\n"
+        assert engine_of(saver).env._env.readers() == "(no active readers)\n"
         return messages(graph)
 
 
@@ -98,7 +99,7 @@ def test_a_commit_that_landed_as_its_writer_died_is_built_on(shimmed, tmp_path):
 def die_reading(path, go):
     saver = EdgeSaver(path, readonly=True)
     go.recv()
-    saver._db.read(lambda txn: os.kill(os.getpid(), signal.SIGKILL))
+    database_of(saver).read(lambda txn: os.kill(os.getpid(), signal.SIGKILL))
 
 
 def test_a_killed_reader_does_not_make_the_file_grow(tmp_path):
@@ -111,7 +112,7 @@ def test_a_killed_reader_does_not_make_the_file_grow(tmp_path):
             reader.result()
         for n in range(100):
             where = put(saver, where, {"n": n})
-    assert (tmp_path / "data.mdb").stat().st_size < 500_000  # 4 MB if its slot stayed
+    assert disk.size(tmp_path) < 500_000  # 4 MB if its slot stayed
 
 
 def test_a_writer_killed_with_calls_pending_leaves_the_lock_free(tmp_path):

@@ -1,4 +1,7 @@
-"""A bit that flips while the database is open is never hidden by the writes that follow."""
+"""A bit that flips while the database is open is never hidden by the writes that follow.
+
+White-box: it aims at the bytes of chosen rows and pages.
+"""
 
 import random
 import shutil
@@ -11,10 +14,10 @@ from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, Retention, check
 from edgeckpt.database import Database
 from edgeckpt.engine.tables import ITEMS
 from tests.faults import damage, script
-from tests.faults.children import in_child
 from tests.faults.conftest import campaign, count
-from tests.graphs import config, put
-from tests.integrity_support import flip
+from tests.support import disk
+from tests.support.children import in_child
+from tests.support.graphs import config, put
 
 KEYS = [b"a1", b"a3", b"a5", b"ab1", b"ab5", b"b1", b"b5"]
 WRITES = {
@@ -29,7 +32,7 @@ WRITES = {
 
 
 def layout_of(path):
-    return damage.Layout((path / "data.mdb").read_bytes())
+    return damage.Layout(disk.lmdb_file(path).read_bytes())
 
 
 def row_bytes(layout, page, node):
@@ -70,10 +73,10 @@ def test_no_flip_in_a_row_is_sealed_by_a_write_at_it_or_beside_it(tmp_path, name
     (page,) = layout.leaves["items"]
     for place in row_bytes(layout, page, page.nodes[page.keys.index(b"a5")]):
         for bit in (0, 1, 2, 6) if count(quick=True, full=False) else range(8):
-            path, model = shutil.copytree(tmp_path / "clean", tmp_path / "db"), dict(rows)
+            path, model = disk.copy(tmp_path / "clean", tmp_path / "db"), dict(rows)
             with Database(path) as db:
                 assert_right_or_raises(db, model)  # so that its pages have been examined
-                flip(path, place, bit)
+                disk.flip(path, place, bit)
                 with suppress(CorruptionError):
                     write(db, WRITES[name])
                     model |= WRITES[name]
@@ -87,7 +90,9 @@ def test_a_damaged_row_can_still_be_deleted_after_writes_beside_it(tmp_path, pla
         write(db, dict.fromkeys(KEYS, b"v"))
         layout = layout_of(tmp_path / "db")
         (page,) = layout.leaves["items"]
-        flip(tmp_path / "db", row_bytes(layout, page, page.nodes[page.keys.index(b"a5")])[place])
+        disk.flip(
+            tmp_path / "db", row_bytes(layout, page, page.nodes[page.keys.index(b"a5")])[place]
+        )
         write(db, {b"a6": b"new"})
         write(db, {b"a6": None, b"ab1": None})
         write(db, {b"a5": None})
@@ -100,7 +105,7 @@ def test_new_threads_work_after_the_last_key_of_a_table_is_damaged(tmp_path):
         put(saver, "old", {"n": 1})
         layout = layout_of(tmp_path)
         page = layout.leaves["writes"][-1]
-        flip(tmp_path, row_bytes(layout, page, page.nodes[-1])[1], 1)
+        disk.flip(tmp_path, row_bytes(layout, page, page.nodes[-1])[1], 1)
         for name in ("new", "newer", "newest"):
             saver.put_writes(put(saver, name, {"n": 2}), [("n", 3)], "task")
         assert saver.get_tuple(config("newest")).pending_writes == [("task", "n", 3)]
@@ -122,7 +127,7 @@ def run_with_a_flip(path, seed):
                 layout = layout_of(path)
                 page = rng.choice(rng.choice(list(layout.leaves.values())))
                 place = rng.choice(row_bytes(layout, page, rng.choice(page.nodes)))
-                flip(path, place, rng.randrange(8))
+                disk.flip(path, place, rng.randrange(8))
             script.perform(call, saver, store)
             done += 1
         saver.sweep()

@@ -10,9 +10,10 @@ import pytest
 from pydantic import BaseModel, PrivateAttr
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore
-from tests.faults.children import in_child
 from tests.faults.conftest import FULL, campaign, count
-from tests.graphs import put, state_of
+from tests.support.children import in_child
+from tests.support.graphs import put, state_of
+from tests.support.internals import writer_of
 
 STATM = Path("/proc/self/statm")
 pytestmark = pytest.mark.skipif(not STATM.exists(), reason="it needs Linux's /proc")
@@ -36,7 +37,7 @@ def attempt(path, shape, call, spare):
         put(saver, "small", {"n": 1})
         if call in ("get", "copy", "backup"):
             put(saver, "big", value)
-            saver._db.engine.writer.cache.budget = 0
+            writer_of(saver).cache.budget = 0
         calls = {
             "put": lambda: put(saver, "big", value),
             "store": lambda: store.put(("notes",), "big", value),

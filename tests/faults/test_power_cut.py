@@ -12,10 +12,12 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
 from tests.faults import script, shim
-from tests.faults.children import Died, in_child
 from tests.faults.conftest import both_modes, campaign, count, shrink_the_map
 from tests.faults.crash_images import Disk
-from tests.graphs import put, state_of
+from tests.support import disk
+from tests.support.children import Died, in_child
+from tests.support.graphs import put, state_of
+from tests.support.internals import engine_of
 
 DATABASE = "device/agent.db"
 USUAL = {"put": 10, "write": 4, "remember": 4, "forget": 1, "flush": 1}
@@ -67,7 +69,7 @@ def record(root, scenario, flush_interval, unsafe=False):
 
 def images(root, number):
     """Each is a directory, with the number of calls that were stored (or -1) and started."""
-    rng, disk, target = random.Random(2), Disk(root), root.with_name("image")
+    rng, card, target = random.Random(2), Disk(root), root.with_name("image")
     log = shim.events(root.with_name("log"))
     progress = {b"stored": -1, b"started": 0}
     # A cut is as likely around a flush or a rename as anywhere among the many page writes.
@@ -79,10 +81,10 @@ def images(root, number):
             word, calls = event.data.split()
             progress[word] = int(calls)
         else:
-            disk.apply(event)
+            card.apply(event)
         for _ in range(cuts.count(position)):
             share = rng.choice([0, 0.1, 0.5, 0.9, 1])
-            disk.save_image(target, lambda share=share: rng.random() < share)
+            card.save_image(target, lambda share=share: rng.random() < share)
             if (target / DATABASE).exists():  # written through a map, so it may hold anything
                 (target / DATABASE / "lock.mdb").write_bytes(rng.randbytes(rng.choice([0, 8192])))
             yield target, progress[b"stored"], progress[b"started"]
@@ -100,12 +102,12 @@ def require_one_of(path, states, matches):
 
 def examine(image, stored, started, scenario, calls, states):
     matches = script.is_trimmed_from if scenario.max_bytes else operator.eq
-    assert stored < 0 or (image / DATABASE / "data.mdb").exists()
+    assert stored < 0 or disk.exists(image / DATABASE)
     require_one_of(image / DATABASE, states[max(stored, 0) : started + 1], matches)
     # An earlier backup had its turn in the images that were cut soon after it.
     for number in [call[1] for call in calls[:started] if call[0] == "backup"][-2:]:
         backup = image / f"{DATABASE} backup {number}"
-        if (backup / "data.mdb").exists():
+        if disk.exists(backup):
             require_one_of(backup, [states[number]], matches)
         else:
             assert number >= stored, "a backup that had returned is gone"
@@ -134,13 +136,13 @@ def test_a_power_cut_leaves_a_prefix_with_all_that_was_stored(
 def test_replaying_the_whole_log_gives_the_real_files(shimmed, tmp_path):
     root, image = tmp_path / "disk", tmp_path / "image"
     shimmed(record, root, SCENARIOS["copying"], 0)
-    disk = Disk(root)
+    card = Disk(root)
     for event in shim.events(tmp_path / "log"):
-        disk.apply(event)
-    disk.save_image(image)
+        card.apply(event)
+    card.save_image(image)
 
     def data_files(directory):
-        return {p.relative_to(directory): p.read_bytes() for p in directory.rglob("data.mdb*")}
+        return disk.fingerprint((directory / DATABASE).parent)
 
     assert len(data_files(root)) > 1
     assert data_files(image) == data_files(root)
@@ -164,7 +166,7 @@ def create_on_a_kernel_with_large_pages(path):
     shim.configure(page_size=16384)
     with lmdb.open(f"{path} plain", lib_version=1) as plain, EdgeSaver(path) as saver:
         put(saver, "t", {"n": 1})
-        return plain.stat()["psize"], saver._db.engine.env._env.stat()["psize"]
+        return plain.stat()["psize"], engine_of(saver).env._env.stat()["psize"]
 
 
 def test_a_new_file_has_small_pages_on_any_kernel(shimmed, tmp_path):

@@ -3,7 +3,6 @@
 import os
 import random
 import resource
-import shutil
 import subprocess
 import sys
 import threading
@@ -15,9 +14,11 @@ import pytest
 from edgeckpt import BusyError, EdgeSaver, EdgeStore
 from edgeckpt.engine.tables import BLOCKS, CATALOG
 from tests.faults import script
-from tests.faults.children import Child, in_child, wait_until
 from tests.faults.conftest import both_modes, campaign, count, shrink_the_map
-from tests.graphs import config, put, state_of
+from tests.support import disk
+from tests.support.children import Child, in_child, wait_until
+from tests.support.graphs import config, put, state_of
+from tests.support.internals import database_of, engine_of
 
 WRITERS = range(4)
 STEPS = count(quick=10, full=150)
@@ -41,7 +42,7 @@ def write(path, writer, flush_interval):
 
 
 def read(path, stop):
-    wait_until((path / "data.mdb").exists)
+    wait_until(lambda: disk.exists(path))
     seen = {}
     with EdgeSaver(path, readonly=True) as saver:
         while True:
@@ -80,7 +81,7 @@ def test_four_writers_and_four_readers_lose_nothing(tmp_path, monkeypatch, flush
         assert last_seen == 4 * [{name: history[-1][0] for name, history in histories.items()}]
         assert store.get(("counts",), "steps").value == {"n": STEPS * len(WRITERS)}
         script.assert_intact(saver)
-    assert (path / "data.mdb").stat().st_size > 8 * (128 << 10)
+    assert disk.size(path) > 8 * (128 << 10)
 
 
 def test_a_file_is_not_replaced_under_another_process(tmp_path):
@@ -113,7 +114,7 @@ def test_copying_the_directory_does_not_cost_a_reader_its_snapshot(tmp_path):
 
     def read_slowly(txn):
         before = list(txn.survey(BLOCKS, b""))
-        shutil.copytree(path, tmp_path / "copy")
+        disk.copy(path, tmp_path / "copy")
         ours.send("go")
         child.result()
         assert list(txn.survey(BLOCKS, b"")) == before
@@ -122,7 +123,7 @@ def test_copying_the_directory_does_not_cost_a_reader_its_snapshot(tmp_path):
     child = Child(churn)
     with EdgeSaver(path) as saver:
         put(saver, "t", values_of("first"))
-        saver._db.read(read_slowly)
+        database_of(saver).read(read_slowly)
 
 
 def test_readers_beyond_the_126_slots_wait_their_turn(tmp_path):
@@ -137,7 +138,8 @@ def test_readers_beyond_the_126_slots_wait_their_turn(tmp_path):
     with EdgeSaver(tmp_path) as saver:
         put(saver, "t", {"n": 1})
         threads = [
-            threading.Thread(target=lambda: done.append(saver._db.read(hold))) for _ in range(135)
+            threading.Thread(target=lambda: done.append(database_of(saver).read(hold)))
+            for _ in range(135)
         ]
         try:
             for thread in threads:
@@ -162,7 +164,7 @@ def test_the_map_makes_do_with_the_address_space_that_is_left(tmp_path):
     def run():
         resource.setrlimit(resource.RLIMIT_AS, (address_space() + (150 << 20),) * 2)
         with EdgeSaver(tmp_path) as saver:
-            assert saver._db.engine.env._env.info()["map_size"] < 150 << 20
+            assert engine_of(saver).env._env.info()["map_size"] < 150 << 20
             put(saver, "t", values_of("first"))
             return state_of(saver, "t")
 
@@ -174,7 +176,7 @@ def test_a_graph_runs_in_two_gigabytes_of_address_space(tmp_path):
         import resource, sys
         resource.setrlimit(resource.RLIMIT_AS, (2_000_000_000,) * 2)
         from edgeckpt import EdgeSaver, EdgeStore
-        from tests.graphs import chat, messages, talk
+        from tests.support.graphs import chat, messages, talk
         with EdgeSaver(sys.argv[1] + "/a") as saver, EdgeStore(sys.argv[1] + "/b") as store:
             store.put(("notes",), "count", {"n": len(messages(talk(chat(saver), 5)))})
             print(store.get(("notes",), "count").value)

@@ -11,9 +11,11 @@ from edgeckpt import EdgeError, EdgeSaver, EdgeStore, ReadOnlyError
 from edgeckpt.checkpoints import get
 from edgeckpt.checkpoints.records import Address
 from tests.faults import script
-from tests.faults.children import Child, wait_until
 from tests.faults.conftest import count
-from tests.graphs import config, noise, put, state_of
+from tests.support import disk
+from tests.support.children import Child, wait_until
+from tests.support.graphs import config, noise, put, state_of
+from tests.support.internals import database_of, engine_of
 
 
 @pytest.fixture
@@ -44,7 +46,7 @@ def test_a_missing_path_is_not_created(tmp_path, kind):
 def test_every_write_is_refused(tmp_path):
     with EdgeSaver(tmp_path) as writer:
         where = put(writer, "t", {"n": 1})
-        before = (tmp_path / "data.mdb").read_bytes()
+        before = disk.fingerprint(tmp_path)
         with (
             EdgeSaver(tmp_path, readonly=True) as saver,
             EdgeStore(tmp_path, readonly=True) as store,
@@ -62,7 +64,7 @@ def test_every_write_is_refused(tmp_path):
             ):
                 with pytest.raises(ReadOnlyError, match="readonly=True"):
                     write()
-        assert (tmp_path / "data.mdb").read_bytes() == before
+        assert disk.fingerprint(tmp_path) == before
 
 
 @pytest.mark.parametrize("name", ["db", "backup"])
@@ -114,8 +116,8 @@ def test_reads_beside_a_live_writer(tmp_path, view_of, lock_file):
             attempts.append(None)
             return get.get_checkpoint(txn, Address("t", "", None))
 
-        attempts, env = [], saver._db.engine.env
-        assert saver._db.read(slow_read)
+        attempts, env = [], engine_of(saver).env
+        assert database_of(saver).read(slow_read)
         assert len(attempts) == (1 if lock_file == "writable" else 2)
     finally:
         ours.send("stop")

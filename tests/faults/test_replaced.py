@@ -8,8 +8,9 @@ import pytest
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore, check
 from edgeckpt.engine import files
-from tests.faults.children import Child, in_child
-from tests.graphs import put, state_of
+from tests.support import disk
+from tests.support.children import Child, in_child
+from tests.support.graphs import put, state_of
 
 OLD, RESTORED = {"text": "x" * 500}, {"text": "y" * 500}
 
@@ -21,15 +22,15 @@ def swap(path, backup):
 
 def remove_and_restore(path, backup):
     shutil.rmtree(path)
-    shutil.copytree(backup, path)
+    disk.copy(backup, path)
 
 
 WAYS = {
     "swapped": swap,
     "removed": lambda path, backup: shutil.rmtree(path),
     "removed and restored": remove_and_restore,
-    "file replaced": lambda path, backup: (backup / "data.mdb").rename(path / "data.mdb"),
-    "file overwritten": lambda path, backup: shutil.copy(backup / "data.mdb", path),
+    "file replaced": lambda path, backup: disk.replace_files(backup, path, os.rename),
+    "file overwritten": lambda path, backup: disk.replace_files(backup, path, shutil.copy),
 }
 
 
@@ -69,7 +70,7 @@ def assert_all_is_refused(saver):
 @pytest.mark.parametrize("fork", [False, True])
 @pytest.mark.parametrize("way", WAYS)
 def test_every_call_raises_and_the_new_files_are_left_alone(tmp_path, live, backup, way, fork):
-    path, expected = tmp_path / "db", (backup / "data.mdb").read_bytes()
+    path, expected = tmp_path / "db", disk.fingerprint(backup)
     with EdgeStore(path) as store:
         WAYS[way](path, backup)
         if fork:
@@ -81,7 +82,7 @@ def test_every_call_raises_and_the_new_files_are_left_alone(tmp_path, live, back
     if way == "removed":
         assert not path.exists()
     else:
-        assert (path / "data.mdb").read_bytes() == expected
+        assert disk.fingerprint(path) == expected
         with EdgeSaver(path) as saver:
             assert state_of(saver, "restored") == RESTORED
 
@@ -100,13 +101,15 @@ def test_calls_that_were_pending_are_reported_and_stay_with_their_file(tmp_path,
 def test_a_swap_during_a_compaction_is_not_overwritten(tmp_path, live, backup, monkeypatch):
     def write_and_swap(*arguments):
         write_draft(*arguments)
-        (backup / "data.mdb").rename(tmp_path / "db/data.mdb")
+        disk.replace_files(backup, tmp_path / "db", os.rename)
 
-    write_draft, expected = files.write_draft, (backup / "data.mdb").read_bytes()
+    write_draft, expected = files.write_draft, disk.fingerprint(backup)
     monkeypatch.setattr(files, "write_draft", write_and_swap)
     with refused():
         live.compact()
-    assert (tmp_path / "db/data.mdb").read_bytes() == expected
+    left = disk.fingerprint(tmp_path / "db")
+    left.pop(files.DRAFT_FILE, None)  # the refused compaction leaves it behind
+    assert left == expected
 
 
 @pytest.mark.parametrize("name", ["restored", "old"])
@@ -115,7 +118,7 @@ def test_a_file_with_as_many_commits_is_not_mixed_with_the_caches(tmp_path, name
         put(other, name, RESTORED)
     with EdgeSaver(tmp_path / "db") as saver:
         put(saver, "old", OLD)
-        shutil.copy2(tmp_path / "other/data.mdb", tmp_path / "db")
+        disk.replace_files(tmp_path / "other", tmp_path / "db", shutil.copy2)
         assert state_of(saver, name) == RESTORED
         put(saver, "old", {"n": 1})
     assert check(tmp_path / "db").ok

@@ -1,0 +1,111 @@
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from rich.console import Console
+
+from edgeckpt import EdgeError, EdgeSaver, delta, demo
+from edgeckpt.demo import agent, race, victim
+from edgeckpt.demo.scenes import Scenes
+from edgeckpt.demo.script import Script
+from tests.support import disk
+
+
+def change_a_message_on_reading(monkeypatch):
+    """Make reads wrong in this process, as a faulty saver's would be."""
+    get_tuple = EdgeSaver.get_tuple
+
+    def faulty(self, config):
+        found = get_tuple(self, config)
+        if found:
+            found.checkpoint["channel_values"]["messages"][1].content = "something else"
+        return found
+
+    monkeypatch.setattr(EdgeSaver, "get_tuple", faulty)
+
+
+@pytest.mark.slow
+def test_the_demo_runs_on_its_extra_alone_and_leaves_nothing_behind(tmp_path):
+    program = (
+        "import sys; sys.modules.update(langchain=None, benchmarks=None, numpy=None)\n"
+        "import edgeckpt.demo; edgeckpt.demo.run(None)"
+    )
+    env = {**os.environ, "TMPDIR": str(tmp_path), "HOME": str(tmp_path)}
+    command = [sys.executable, "-c", program]
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.count("checked:") == 7
+    assert f"Delta encoder: {delta.ENCODER}" in done.stdout
+    sizes = {name: float(size) for name, size in re.findall(r"(\w+) +([\d.]+) MB", done.stdout)}
+    assert 0 < sizes["EdgeSaver"] < sizes["SqliteSaver"]
+    with pytest.raises(ProcessLookupError):
+        os.kill(int(re.search(r"kill -9 (\d+)", done.stdout)[1]), 0)
+    assert not any(tmp_path.iterdir())
+
+
+def test_a_path_keeps_the_threads_and_a_slow_machine_gets_a_shorter_chat(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setattr(race, "_TIME_LIMIT", 0)
+    path = tmp_path / "new" / "[demo].db"
+    demo.run(str(path))
+    output = capsys.readouterr().out
+    assert f"kept in {path}" in output
+    assert " 5 turns" in output
+    assert not [entry for entry in path.iterdir() if entry.is_dir()]
+    with EdgeSaver(path, readonly=True) as saver:
+        threads = {found.config["configurable"]["thread_id"] for found in saver.list(None)}
+    assert threads == {"survey", "release"}
+
+
+def test_an_existing_database_is_refused_and_left_as_it_was(tmp_path):
+    script = Script()
+    with EdgeSaver(tmp_path) as saver:
+        agent.build(script, saver).invoke(script.opening.input, victim.THREAD)
+    before = disk.snapshot(tmp_path)
+    with pytest.raises(EdgeError, match=f"{tmp_path} already holds data"):
+        demo.run(str(tmp_path))
+    assert disk.snapshot(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "notes.txt/demo.db"])
+def test_a_path_at_or_under_a_file_is_refused(tmp_path, name):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(EdgeError, match=r"notes\.txt"):
+        demo.run(str(tmp_path / name))
+    assert os.listdir(tmp_path) == ["notes.txt"] and disk.all_bytes(tmp_path) == b"mine"
+
+
+@pytest.mark.parametrize("module", ["langgraph.graph", "langgraph.checkpoint.sqlite"])
+def test_a_missing_extra_is_named(tmp_path, monkeypatch, module):
+    monkeypatch.setitem(sys.modules, module, None)
+    with pytest.raises(EdgeError, match=r"pip install 'edgeckpt\[demo\]'"):
+        demo.run(str(tmp_path / "demo.db"))
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_wrong_resumed_state_stops_the_demo(tmp_path, monkeypatch):
+    change_a_message_on_reading(monkeypatch)
+    with pytest.raises(EdgeError, match="equal those of an undisturbed run"):
+        demo.run(str(tmp_path))
+
+
+def test_a_wrong_fork_stops_the_demo(tmp_path, monkeypatch):
+    script = Script()
+    with EdgeSaver(tmp_path) as saver:
+        for turn in (script.opening, script.survey):
+            agent.build(script, saver).invoke(turn.input, victim.THREAD)
+    get_tuple = EdgeSaver.get_tuple
+    monkeypatch.setattr(EdgeSaver, "get_tuple", lambda self, _: get_tuple(self, victim.THREAD))
+    with pytest.raises(EdgeError, match="the new branch"):
+        Scenes(tmp_path, script, Console(quiet=True)).fork()
+
+
+def test_a_wrong_long_chat_stops_the_demo(tmp_path, monkeypatch):
+    monkeypatch.setattr(race, "_TIME_LIMIT", 0)
+    change_a_message_on_reading(monkeypatch)
+    with pytest.raises(EdgeError, match="both savers hold the whole chat"):
+        race.run(tmp_path, Script(), lambda: None)

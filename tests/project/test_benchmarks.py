@@ -1,0 +1,220 @@
+import json
+import subprocess
+import sys
+import zlib
+from importlib.util import find_spec
+from inspect import signature
+from itertools import pairwise
+from pathlib import Path
+from statistics import mean
+
+import pytest
+from click.testing import CliRunner
+from langgraph.checkpoint.memory import InMemorySaver
+from rich.console import Console
+
+from benchmarks import meters, report, workloads
+from benchmarks.__main__ import main
+from benchmarks.harness import Bench
+from benchmarks.results import Section
+from benchmarks.sections import SECTIONS
+from benchmarks.trials import check_states_agree, digest
+from edgeckpt import EdgeError
+from edgeckpt.demo.text import Text
+
+
+def final_state(workload):
+    return workload.run(InMemorySaver()).get_state(workload.config).values
+
+
+def history(workload):
+    graph = workload.run(InMemorySaver())
+    return [state.values for state in graph.get_state_history(workload.config)][::-1]
+
+
+def assert_sized(texts, about):
+    sizes = [len(text) for text in texts]
+    assert about / 2 <= min(sizes) < max(sizes) <= about * 3 / 2
+    assert mean(sizes) == pytest.approx(about, rel=0.2)
+
+
+@pytest.mark.parametrize("name", workloads.TURNS)
+def test_a_workload_depends_on_its_seed_alone(name):
+    workload = workloads.build(name, 2)
+    first = digest(final_state(workload))
+    assert digest(final_state(workload)) == first
+    assert digest(final_state(workloads.build(name, 2))) == first
+    assert digest(final_state(workloads.build(name, 2, seed=1))) != first
+
+
+def test_a_chat_turn_is_a_question_a_tool_call_a_result_and_an_answer():
+    states = history(workloads.build("chat", 20))
+    messages = states[-1]["messages"]
+    questions, calls, results, answers = (messages[start::4] for start in range(4))
+    assert len(states) == 5 * 20
+    assert [message.type for message in messages] == ["human", "ai", "tool", "ai"] * 20
+    assert len({message.id for message in messages}) == 80
+    assert [call.tool_calls[0]["id"] for call in calls] == [r.tool_call_id for r in results]
+    assert all(reply.usage_metadata and reply.response_metadata for reply in calls + answers)
+    for group, about in ((questions, 200), (results, 2000), (answers, 600)):
+        assert_sized([message.content for message in group], about)
+
+
+def test_delta_chat_is_the_same_chat_with_its_messages_outside_the_checkpoints():
+    workload, saver = workloads.build("delta_chat", 3), InMemorySaver()
+    state = workload.run(saver).get_state(workload.config).values
+    assert state == final_state(workloads.build("chat", 3))
+    assert "messages" not in saver.get_tuple(workload.config).checkpoint["channel_values"]
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_trimmed_chat_keeps_its_last_messages(nested):
+    workload, saver = workloads.trimmed_chat(5, window=8, nested=nested), InMemorySaver()
+    messages = workload.run(saver).get_state(workload.config).values["messages"]
+    assert messages == final_state(workloads.build("chat", 5))["messages"][-8:]
+    namespaces = {found.config["configurable"]["checkpoint_ns"] for found in saver.list(None)}
+    assert len(namespaces) == (6 if nested else 1)
+
+
+def test_a_coder_turn_edits_one_file_among_forty():
+    versions = {len(state["log"]): state["files"] for state in history(workloads.build("coder", 5))}
+    assert list(versions) == [0, 1, 2, 3, 4, 5]
+    assert len(versions[0]) == 40
+    assert_sized(versions[0].values(), 12_000)
+    for old, new in pairwise(versions.values()):
+        (name,) = (name for name in old if old[name] != new[name])
+        assert 150 - 225 <= len(new[name]) - len(old[name]) <= 450 - 75
+
+
+def test_a_rag_thread_fetches_once_and_then_changes_a_note():
+    workload = workloads.build("rag", 2)
+    steps = [state for state in history(workload) if state.get("step")]
+    assert len({call.config["configurable"]["thread_id"] for call in workload.script}) == 2
+    assert len({state["note"] for state in steps}) == len(steps) == 15
+    assert all(state["documents"] == steps[0]["documents"] for state in steps)
+    assert len(steps[0]["documents"]) == 30
+    assert_sized(steps[0]["documents"], 3300)
+
+
+def test_a_sensor_turn_is_ten_readings_of_three_floats():
+    states = history(workloads.build("sensor", 2))
+    readings = {tuple(state["reading"]) for state in states if "reading" in state}
+    assert states[-1].keys() == {"reading", "count"}
+    assert states[-1]["count"] == len(readings) == 20
+    assert {tuple(map(type, reading)) for reading in readings} == {(float, float, float)}
+
+
+def test_every_frame_is_new_and_does_not_compress():
+    frames = {state["frame"] for state in history(workloads.build("frames", 1)) if "frame" in state}
+    assert [len(frame) for frame in frames] == [200_000] * 10
+    assert all(len(zlib.compress(frame)) >= len(frame) for frame in frames)
+
+
+@pytest.mark.parametrize("kind", ["prose", "code"])
+def test_text_does_not_repeat_and_compresses_as_real_text_does(kind):
+    text = Text()
+    whole = "".join(getattr(text, kind)(2000) for _ in range(200))
+    paragraphs = [part for part in whole.split("\n\n") if len(part) > 80]
+    assert len(set(paragraphs)) > 0.99 * len(paragraphs)
+    assert 2.5 < len(whole) / len(zlib.compress(whole.encode())) < 6
+
+
+def test_text_runs_out_rather_than_repeat():
+    with pytest.raises(EdgeError, match="too little code"):
+        Text().code(10**10)
+
+
+def test_timing_a_saver_keeps_what_langgraph_inspects():
+    saver = InMemorySaver()
+    samples = meters.time_methods(saver, "put", "put_writes")
+    workloads.build("chat", 2).run(saver)
+    assert len(samples["put"]) == 10
+    assert isinstance(saver, InMemorySaver)
+    assert "task_path" in signature(saver.put_writes).parameters
+
+
+def test_disk_use_leaves_out_the_holes_of_a_sparse_file(tmp_path):
+    with (tmp_path / "sparse").open("wb") as file:
+        file.write(Text().code(100_000).encode()[:50_000])
+        file.truncate(100_000_000)
+    assert 0 < meters.disk_bytes(tmp_path) < 1_000_000
+
+
+@pytest.fixture
+def bench(tmp_path):
+    return Bench(tmp_path, 3, 1, (), (), Console(quiet=True))
+
+
+@pytest.fixture
+def section():
+    return Section("Title", "Method.", [{"wall_seconds": "wall time"}])
+
+
+def test_a_target_is_judged_on_medians_and_printed_beside_its_ratio(bench, section):
+    def trial(*seconds):
+        return ({"wall_seconds": one} for one in seconds).__next__
+
+    trials = {("chat", "edgeckpt"): trial(9, 1, 2), ("chat", "sqlite-normal"): trial(5, 4, 6)}
+    bench.measure(section, trials)
+    gain = section.gain("wall_seconds", "chat", "sqlite-normal")
+    section.at_least("modest", gain, 2.2)
+    section.at_least("bold", gain, 3)
+    section.at_most("ceiling", gain, 2)
+    section.at_least("unmeasured", section.gain("wall_seconds", "chat", "lmdb"), 1)
+    lines = [
+        " ".join(line.split()) for line in report.markdown({"scale": 1}, [section]).split("\n")
+    ]
+    assert "| chat | edgeckpt | yes | 2 s |" in lines
+    assert "| chat | sqlite-normal | no | 5 s |" in lines
+    assert lines[-4:-1] == [
+        "| modest | 2.5 | at least 2.2 | met |",
+        "| bold | 2.5 | at least 3 | MISSED |",
+        "| ceiling | 2.5 | at most 2 | MISSED |",
+    ]
+
+
+def test_a_trial_that_raises_is_reported_and_the_others_go_on(bench, section):
+    bench.measure(section, {("chat", "lmdb"): lambda: 1 / 0, ("chat", "sqlite"): dict})
+    assert [row.backend for row in section.rows] == ["sqlite"]
+    assert "chat, lmdb: ZeroDivisionError" in section.failed[0]
+
+
+def test_a_backend_that_ends_in_another_state_fails_the_run(bench, section):
+    trials = {("chat", "sqlite"): lambda: {"state": "a"}, ("chat", "lmdb"): lambda: {"state": "b"}}
+    bench.measure(section, trials)
+    check_states_agree(section, "chat")
+    assert "different states" in section.failed[0]
+
+
+def test_an_unknown_name_is_refused_with_the_known_ones(tmp_path):
+    result = CliRunner().invoke(main, ["--out", str(tmp_path / "out"), "--workloads", "chat,nap"])
+    assert result.exit_code == 2
+    assert "'nap' is not one of chat, coder" in result.output
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_a_tiny_run_of_every_section_writes_its_files_and_cleans_up(tmp_path):
+    card, out = tmp_path / "card", tmp_path / "out"
+    card.mkdir()
+    (card / "mine.txt").write_text("untouched")
+    options = ["--quick", "--scale", "0.005", "--workloads", "chat,sensor"]
+    options += ["--sections", ",".join(SECTIONS), "--backends", "edgeckpt,sqlite"]
+    command = [sys.executable, "-m", "benchmarks", *options, "--dir", card, "--out", out]
+    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+
+    sections = json.loads((out / "results.json").read_text())["sections"]
+    assert list(sections) == list(SECTIONS)
+    assert all(found["rows"] or found["skipped"] for found in sections.values())
+    disk = {
+        row["backend"]: row["medians"].get("disk_bytes")
+        for row in sections["savers"]["rows"]
+        if row["case"] == "chat"
+    }
+    target = sections["savers"]["targets"][0]
+    assert (target["measured"], target["bound"]) == (disk["sqlite"] / disk["edgeckpt"], 200)
+    assert target["what"] in (out / "results.md").read_text(encoding="utf-8")
+    if find_spec("matplotlib"):
+        for plot in ("disk.png", "latency.png"):
+            assert (out / plot).read_bytes().startswith(b"\x89PNG")
+    assert [path.name for path in card.iterdir()] == ["mine.txt"]

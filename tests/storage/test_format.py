@@ -1,0 +1,81 @@
+"""Databases and exports of every released format stay readable. Never remake a released sample."""
+
+import json
+import struct
+
+import pytest
+
+from edgeckpt import EdgeSaver, EncryptionError
+from edgeckpt.checkpoints import index, transcripts
+from edgeckpt.checkpoints.paging import each_thread
+from edgeckpt.database import Database
+from edgeckpt.engine.header import FORMAT_VERSION
+from edgeckpt.engine.tables import TABLES
+from edgeckpt.integrity import checking
+from edgeckpt.serializer import cipher_of
+from edgeckpt.transfer.importing import import_from
+from edgeckpt.values import tree
+from tests.fixtures import samples, scenes
+from tests.support import disk, graphs
+
+SAMPLES = [f"v{n + 1}/{name}" for n in range(FORMAT_VERSION) for name in samples.SERDES]
+
+
+def restore(sample, form, path):
+    """Make a database at `path` from one form of a sample, and return its serializer."""
+    home, serde = samples.HOME / sample, samples.SERDES[sample.split("/")[1]]
+    if form == "export":
+        assert import_from(path, home / "export", serde=serde).skipped == ()
+    elif struct.calcsize("P") != 8:
+        pytest.skip("the sample databases have 64-bit words")
+    else:
+        disk.copy(home, path, without=["expected.json", "export"])
+    return serde
+
+
+@pytest.mark.parametrize("form", ["database", "export"])
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_all_of_a_sample_reads_as_it_was_written_and_can_be_built_on(tmp_path, sample, form):
+    serde = restore(sample, form, tmp_path)
+    expected = json.loads((samples.HOME / sample / "expected.json").read_text())
+    assert samples.summary(tmp_path, serde) == expected
+    with Database(tmp_path, cipher=cipher_of(serde), readonly=True) as db:
+        assert checking.problems(db) == []
+
+    with EdgeSaver(tmp_path, serde=serde, flush_interval=9) as saver:
+        scenes.resume(saver)
+        pruned = graphs.talk(graphs.chat(saver, "delta"), [14], "pruned")
+        assert [m.id for m in graphs.messages(pruned, "pruned")[::2]] == [
+            f"q{n}" for n in range(15)
+        ]
+        assert graphs.state_of(saver, "by hand") == {"x": 2}
+        early = graphs.put(saver, "by hand", {}, id="z")
+        assert saver.get_tuple(early).pending_writes == [("early", "x", 3)]
+    if serde:
+        with pytest.raises(EncryptionError):
+            EdgeSaver(tmp_path)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_a_sample_has_every_kind_of_record(tmp_path, sample):
+    def kinds(thread):
+        for namespace in thread.namespaces():
+            yield "subgraph", namespace.caller
+            yield "transcript fork", any(t.parent for t in transcripts.every(thread, namespace))
+            for entry in index.oldest_first(thread, namespace):
+                header = index.header(thread, entry)
+                roots = [tree.unpack(r[2], thread.heap.stream) for r in header.refs() if len(r) > 2]
+                yield "node", any(isinstance(p, tree.Node) for root in roots for p in root)
+                yield from zip(
+                    ("epoch", "hidden", "legacy"), (entry.epoch, *entry.row[3:5]), strict=True
+                )
+                yield from (("snapshot", header.snapshots), ("extras", header.extras))
+                yield "large metadata", len(header.metadata) > 2
+        yield "closed block", thread.heap.stream.closed_bytes
+        yield "open fragment", thread.log.disk_bytes() > thread.log.closed_bytes
+
+    serde = restore(sample, "database", tmp_path)
+    with Database(tmp_path, cipher=cipher_of(serde), readonly=True) as db:
+        found = [pair for pairs in each_thread(db, lambda t: list(kinds(t))) for pair in pairs]
+        assert db.read(lambda txn: all(any(txn.survey(table, b"")) for table in TABLES))
+    assert {kind for kind, present in found if present} == {kind for kind, _ in found}

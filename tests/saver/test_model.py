@@ -35,6 +35,7 @@ class Point:
     run: str
     past: dict
     said: list  # its transcript's entries
+    version: int  # its DeltaChannel's
     writes: list = field(default_factory=list)
 
 
@@ -118,12 +119,15 @@ class Machine(RuleBasedStateMachine):
             past = {**past, "writes": past["writes"] + parent.writes}
         write, said = self.transcript_write(thread, namespace, parent, rng, id_)
         versions = dict.fromkeys(["x", "y", "delta", "said"], self.serial)
+        if parent and not parent.writes and "delta" not in values:
+            # As in LangGraph. Only an ephemeral channel's version moves on with no write.
+            versions["delta"] = parent.version
         checkpoint = empty_checkpoint() | {"id": id_, "channel_versions": versions}
         checkpoint["channel_values"] = values | {"said": write}
         where = config(thread, checkpoint_ns=namespace, checkpoint_id=parent and parent.id)
         self.saver.put(where, checkpoint, {"run_id": run}, versions)
         values["said"] = TranscriptRef(write.transcript_id, write.head)
-        return Point(id_, parent and parent.id, values, run, past, said)
+        return Point(id_, parent and parent.id, values, run, past, said, versions["delta"])
 
     def transcript_write(self, thread, namespace, parent, rng, new_id):
         said, name, fork = [], new_id, ()

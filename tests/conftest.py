@@ -2,10 +2,11 @@ import time
 
 import pytest
 
-from edgeckpt import EdgeSaver, clock
-from edgeckpt.checkpoints.paging import each_thread
-from edgeckpt.database import Database
-from edgeckpt.integrity.threads import verify
+from edgeckpt import EdgeSaver
+from edgeckpt.checkpoints.thread_scan import each_thread
+from edgeckpt.storage import Database
+from edgeckpt.system import clock
+from edgeckpt.tools.check.threads import verify
 from tests.support import graphs
 from tests.support.clocks import Clocks
 from tests.support.internals import database_of

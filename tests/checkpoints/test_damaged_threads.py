@@ -6,18 +6,11 @@ from datetime import timedelta
 
 import pytest
 
-from edgeckpt import (
-    CorruptionError,
-    EdgeSaver,
-    EdgeStore,
-    Inspector,
-    Retention,
-    StorageFullError,
-    keys,
-)
+from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, Inspector, Retention, StorageFullError
 from edgeckpt.checkpoints import catalog, index
-from edgeckpt.engine.pages import PAGE_SIZE
-from edgeckpt.engine.tables import BLOCKS, CATALOG
+from edgeckpt.storage import encoding
+from edgeckpt.storage.lmdb.pages import PAGE_SIZE
+from edgeckpt.storage.tables import BLOCKS, CATALOG
 from tests.support import disk
 from tests.support.graphs import config, put, state_of
 from tests.support.internals import database_of
@@ -39,9 +32,9 @@ def row_of(txn, part):
         return txn.get(CATALOG, thread.key)
     if part == "index":
         root = thread.namespace("")
-        return keys.pack(index.at(thread, root, root.oldest).row)
+        return encoding.pack(index.at(thread, root, root.oldest).row)
     stream = {"state": b"~D", "log": b"~L"}[part]
-    return bytes(next(txn.survey(BLOCKS, thread.prefix + stream))[1])
+    return bytes(next(txn.scan_unverified(BLOCKS, thread.prefix + stream))[1])
 
 
 @pytest.fixture(params=["state", "log", "index", "record"])

@@ -8,9 +8,9 @@ from langgraph.store.memory import InMemoryStore
 
 from edgeckpt import EdgeSaver, EdgeStore, Inspector, push
 from edgeckpt.cli.failures import Exit
-from edgeckpt.database import Database
-from edgeckpt.engine.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, ITEMS, TRANSCRIPTS
-from edgeckpt.integrity import checking
+from edgeckpt.storage import Database
+from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, ITEMS, TRANSCRIPTS
+from edgeckpt.tools.check import check
 from tests.support import graphs
 from tests.support.cli import report, run, thread_ids
 from tests.support.integrity import keys_in, spoil
@@ -44,7 +44,7 @@ def hurt(request, db):
 
 def problems(path):
     with Database(path, readonly=True) as opened:
-        return checking.problems(opened)
+        return check.problems(opened)
 
 
 def skipped(found):

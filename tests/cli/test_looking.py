@@ -28,7 +28,7 @@ from pydantic import SecretStr
 from edgeckpt import Retention
 from edgeckpt.cli.failures import Exit
 from edgeckpt.cli.values import Renderer
-from edgeckpt.inspection import plain
+from edgeckpt.compat import plain
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
 from tests.support.graphs import config

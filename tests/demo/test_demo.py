@@ -6,10 +6,11 @@ import sys
 import pytest
 from rich.console import Console
 
-from edgeckpt import EdgeError, EdgeSaver, delta, demo
+from edgeckpt import EdgeError, EdgeSaver, demo
 from edgeckpt.demo import agent, race, victim
 from edgeckpt.demo.scenes import Scenes
 from edgeckpt.demo.script import Script
+from edgeckpt.values import delta
 from tests.support import disk
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from edgeckpt.engine import environment
+from edgeckpt.storage.lmdb import environment
 from tests.faults.shim import Shimmed
 
 FULL = os.environ.get("EDGECKPT_FAULTS") == "full"

@@ -2,9 +2,9 @@
 
 from struct import pack_into
 
-from edgeckpt.engine.header import Meta
-from edgeckpt.engine.pages import HEAD, NO_PAGE, PAGE_SIZE, TREE, WORD, Page
-from edgeckpt.engine.tables import TABLES
+from edgeckpt.storage.lmdb.header import Meta
+from edgeckpt.storage.lmdb.pages import HEAD, NO_PAGE, PAGE_SIZE, TREE, WORD, Page
+from edgeckpt.storage.tables import TABLES
 
 META_BYTES = HEAD.size + 8 + 4 * WORD.size + 2 * TREE.size
 

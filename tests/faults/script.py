@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from lmdb.verify import verify as verify_pages
 
-from edgeckpt.checkpoints.paging import each_thread
-from edgeckpt.integrity.threads import verify
+from edgeckpt.checkpoints.thread_scan import each_thread
+from edgeckpt.tools.check.threads import verify
 from tests.support.graphs import config, put
 from tests.support.internals import database_of
 

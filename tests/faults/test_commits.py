@@ -17,9 +17,9 @@ from multiprocessing import Pipe
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, StorageFullError
-from edgeckpt.database import Database
-from edgeckpt.engine import commit, header, writer
-from edgeckpt.engine.tables import BLOBS, ITEMS
+from edgeckpt.storage import Database, writer
+from edgeckpt.storage.lmdb import commit, header
+from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.faults import shim
 from tests.support import disk
 from tests.support.children import PATIENCE, Child, in_child, wait_until
@@ -81,7 +81,7 @@ def setting(key, value=b"value"):
 
 
 def keys_of(db):
-    return db.read(lambda txn: {key for key, _ in txn.survey(BLOBS, b"")}) - {b"earlier"}
+    return db.read(lambda txn: {key for key, _ in txn.scan_unverified(BLOBS, b"")}) - {b"earlier"}
 
 
 def test_calls_that_arrive_together_share_one_commit(tmp_path):
@@ -225,8 +225,8 @@ def test_an_exit_stores_pending_calls_and_those_of_later_exit_handlers(tmp_path)
     program = """if True:
         import atexit, sys
         atexit.register(lambda: db.write(lambda txn: txn.put(ITEMS, b"late", b"")))
-        from edgeckpt.database import Database
-        from edgeckpt.engine.tables import ITEMS
+        from edgeckpt.storage import Database
+        from edgeckpt.storage.tables import ITEMS
         db = Database(sys.argv[1], flush_interval=1000)
         db.write(lambda txn: txn.put(ITEMS, b"early", b""))
         sys.exit(3)

@@ -8,10 +8,10 @@ from functools import partial
 
 import pytest
 
-from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, keys
-from edgeckpt.database import Database
-from edgeckpt.engine.pages import PAGE_SIZE, TREE, WORD
-from edgeckpt.engine.tables import ITEMS
+from edgeckpt import CorruptionError, EdgeSaver, EdgeStore
+from edgeckpt.storage import Database, encoding
+from edgeckpt.storage.lmdb.pages import PAGE_SIZE, TREE, WORD
+from edgeckpt.storage.tables import ITEMS
 from tests.faults import damage, script
 from tests.faults.conftest import campaign, count
 from tests.support import disk
@@ -166,7 +166,7 @@ def test_a_zeroed_leaf_costs_only_the_threads_in_it_and_is_not_copied_over(tmp_p
     layout, state = sound
     leaf = layout.leaves["checkpoints"][1]
     disk.zero(saved(tmp_path, layout.data), leaf.number)
-    owners = {leaf.key(node)[: len(keys.number(1))] for node in leaf.nodes}
+    owners = {leaf.key(node)[: len(encoding.number(1))] for node in leaf.nodes}
     with EdgeSaver(tmp_path) as saver, EdgeStore(tmp_path) as store:
         lost = unreadable(saver, store, state)
         assert 0 < len(lost) <= len(owners) < len(state.threads)

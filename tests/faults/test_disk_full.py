@@ -14,9 +14,9 @@ from multiprocessing import Pipe
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention, StorageFullError
-from edgeckpt.database import Database
-from edgeckpt.engine import commit
-from edgeckpt.engine.tables import BLOCKS
+from edgeckpt.storage import Database, Purpose
+from edgeckpt.storage.lmdb import commit
+from edgeckpt.storage.tables import BLOCKS
 from tests.faults import script, shim
 from tests.faults.conftest import both_modes, count
 from tests.support import disk
@@ -186,7 +186,7 @@ def test_a_deletion_does_not_overtake_the_pending_call_that_it_builds_on(tmp_pat
         with pytest.raises(StorageFullError):
             db.write(
                 lambda txn: txn.get(BLOCKS, b"discarded") and txn.delete(BLOCKS, b"rows"),
-                frees=True,
+                Purpose.DELETION,
             )
 
     in_child(run)  # which ends as a crash would
@@ -267,10 +267,10 @@ def test_a_meta_page_that_fails_beside_readers_leaves_the_file_sound(shimmed, tm
 
 def read_for_long(saver, pipe):
     def hold(txn):
-        before = list(txn.survey(BLOCKS, b""))
+        before = list(txn.scan_unverified(BLOCKS, b""))
         pipe.send("reading")
         pipe.recv()
-        pipe.send(bool(before) and list(txn.survey(BLOCKS, b"")) == before)
+        pipe.send(bool(before) and list(txn.scan_unverified(BLOCKS, b"")) == before)
 
     database_of(saver).read(hold)
 

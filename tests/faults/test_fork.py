@@ -9,7 +9,7 @@ from multiprocessing import Pipe
 import pytest
 
 from edgeckpt import EdgeSaver
-from edgeckpt.engine import files
+from edgeckpt.storage.lmdb import data_file
 from tests.faults import script
 from tests.faults.conftest import both_modes, count
 from tests.support.children import PATIENCE, Child, in_child
@@ -94,7 +94,7 @@ def test_a_multiprocessing_child_stores_its_pending_calls_as_it_ends(tmp_path):
 
 
 def test_a_child_forked_during_a_backup_does_not_keep_it_locked(tmp_path, monkeypatch):
-    children, (ours, theirs), publish = [], Pipe(), files.publish_draft
+    children, (ours, theirs), publish = [], Pipe(), data_file.publish_draft
 
     def fork_and_publish(directory):
         children.append(Child(theirs.recv))
@@ -102,7 +102,7 @@ def test_a_child_forked_during_a_backup_does_not_keep_it_locked(tmp_path, monkey
 
     with EdgeSaver(tmp_path / "db") as saver:
         put(saver, "t", {"n": 1})
-        monkeypatch.setattr(files, "publish_draft", fork_and_publish)
+        monkeypatch.setattr(data_file, "publish_draft", fork_and_publish)
         saver.backup(tmp_path / "backup")
     with EdgeSaver(tmp_path / "backup") as backup:
         assert state_of(backup, "t") == {"n": 1}

@@ -10,7 +10,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 
 from edgeckpt import EdgeSaver
-from edgeckpt.engine.locks import WriterLock
+from edgeckpt.storage.locks import WriterLock
 from tests.faults import script
 from tests.faults.conftest import both_modes, count
 from tests.support.children import Child, in_child

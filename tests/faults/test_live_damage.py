@@ -11,8 +11,8 @@ from contextlib import suppress
 import pytest
 
 from edgeckpt import CorruptionError, EdgeSaver, EdgeStore, Retention, check
-from edgeckpt.database import Database
-from edgeckpt.engine.tables import ITEMS
+from edgeckpt.storage import Database
+from edgeckpt.storage.tables import ITEMS
 from tests.faults import damage, script
 from tests.faults.conftest import campaign, count
 from tests.support import disk

@@ -12,7 +12,7 @@ from multiprocessing import Pipe
 import pytest
 
 from edgeckpt import BusyError, EdgeSaver, EdgeStore
-from edgeckpt.engine.tables import BLOCKS, CATALOG
+from edgeckpt.storage.tables import BLOCKS, CATALOG
 from tests.faults import script
 from tests.faults.conftest import both_modes, campaign, count, shrink_the_map
 from tests.support import disk
@@ -113,11 +113,11 @@ def test_copying_the_directory_does_not_cost_a_reader_its_snapshot(tmp_path):
                 put(other, "t", values_of(f"{n}"))
 
     def read_slowly(txn):
-        before = list(txn.survey(BLOCKS, b""))
+        before = list(txn.scan_unverified(BLOCKS, b""))
         disk.copy(path, tmp_path / "copy")
         ours.send("go")
         child.result()
-        assert list(txn.survey(BLOCKS, b"")) == before
+        assert list(txn.scan_unverified(BLOCKS, b"")) == before
 
     path, (ours, theirs) = tmp_path / "db", Pipe()
     child = Child(churn)
@@ -175,7 +175,8 @@ def test_a_graph_runs_in_two_gigabytes_of_address_space(tmp_path):
     program = """if True:
         import resource, sys
         resource.setrlimit(resource.RLIMIT_AS, (2_000_000_000,) * 2)
-        from edgeckpt import EdgeSaver, EdgeStore
+        from edgeckpt import EdgeSaver
+        from edgeckpt import EdgeStore
         from tests.support.graphs import chat, messages, talk
         with EdgeSaver(sys.argv[1] + "/a") as saver, EdgeStore(sys.argv[1] + "/b") as store:
             store.put(("notes",), "count", {"n": len(messages(talk(chat(saver), 5)))})

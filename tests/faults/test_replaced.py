@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore, check
-from edgeckpt.engine import files
+from edgeckpt.storage.lmdb import data_file
 from tests.support import disk
 from tests.support.children import Child, in_child
 from tests.support.graphs import put, state_of
@@ -103,12 +103,12 @@ def test_a_swap_during_a_compaction_is_not_overwritten(tmp_path, live, backup, m
         write_draft(*arguments)
         disk.replace_files(backup, tmp_path / "db", os.rename)
 
-    write_draft, expected = files.write_draft, disk.fingerprint(backup)
-    monkeypatch.setattr(files, "write_draft", write_and_swap)
+    write_draft, expected = data_file.write_draft, disk.fingerprint(backup)
+    monkeypatch.setattr(data_file, "write_draft", write_and_swap)
     with refused():
         live.compact()
     left = disk.fingerprint(tmp_path / "db")
-    left.pop(files.DRAFT_FILE, None)  # the refused compaction leaves it behind
+    left.pop(data_file.DRAFT_FILE, None)  # the refused compaction leaves it behind
     assert left == expected
 
 

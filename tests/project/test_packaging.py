@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-MODULE = "edgeckpt/delta/_native.abi3.so"
+MODULE = "edgeckpt/values/delta/_native.abi3.so"
 REQUIRED = {"EDGECKPT_REQUIRE_NATIVE": "1"}
 COMPILER = (os.environ.get("CC") or sysconfig.get_config_var("CC")).split()[0]
 

@@ -7,8 +7,9 @@ from datetime import timedelta
 
 import pytest
 
-from edgeckpt import EdgeSaver, EdgeStore, InputError, Retention, export_to, import_from, timeline
+from edgeckpt import EdgeSaver, EdgeStore, InputError, Retention, export_to, import_from
 from edgeckpt.retention import timekeeping
+from edgeckpt.storage import timeline
 from tests.support.children import in_child, wait_until
 from tests.support.graphs import put
 from tests.support.internals import database_of
@@ -108,7 +109,8 @@ def test_the_age_is_recorded_before_a_power_cut(tmp_path, clocks, monkeypatch, k
 def test_the_age_is_recorded_without_close(tmp_path, clocks, ending):
     program = f"""
 import sys, time
-from edgeckpt import EdgeSaver, clock
+from edgeckpt import EdgeSaver
+from edgeckpt.system import clock
 from tests.support.graphs import put
 clock.uptime, clock.wall = lambda: (b"other", 10.0), lambda: 1e3
 saver = EdgeSaver(sys.argv[1])

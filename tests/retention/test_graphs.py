@@ -12,8 +12,8 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
 
 from edgeckpt import EdgeError, Retention
-from edgeckpt.engine.tables import BLOBS
-from edgeckpt.retention import collect
+from edgeckpt.retention import garbage
+from edgeckpt.storage.tables import BLOBS
 from tests.support import disk
 from tests.support.graphs import Wrapper, chat, config, messages, noise, put, question, talk
 from tests.support.internals import database_of, writer_of
@@ -99,7 +99,7 @@ def act(graph, seed):
 @pytest.mark.parametrize("wrap", [lambda saver: saver, Wrapper], ids=["direct", "wrapped"])
 def test_no_use_of_a_graph_can_tell_that_history_has_gone(open_saver, monkeypatch, seed, wrap):
     if seed % 3:
-        monkeypatch.setattr(collect, "is_due", lambda thread: thread.record.hidden > 0)
+        monkeypatch.setattr(garbage, "is_due", lambda thread: thread.record.tombstones > 0)
     saver = open_saver(retention=Retention(keep_last=1 + seed % 4 // 3), flush_interval=60)
     graph, reference = build(wrap(saver)), build(open_saver("all", flush_interval=60))
     for step in range(100 * seed, 100 * seed + 16):

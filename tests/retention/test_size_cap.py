@@ -10,7 +10,7 @@ import pytest
 from benchmarks import workloads
 from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.engine.tables import BLOCKS
+from edgeckpt.storage.tables import BLOCKS
 from tests.support import disk
 from tests.support.graphs import KINDS, chat, config, messages, put, state_of, talk
 from tests.support.internals import database_of

@@ -10,7 +10,7 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from edgeckpt import EdgeError, EdgeSaver, FormatError, InputError, ReadOnlyError
-from edgeckpt.engine import header
+from edgeckpt.storage.lmdb import header
 from tests.support import disk
 from tests.support.graphs import config, put, state_of
 
@@ -32,7 +32,8 @@ def test_an_unwritable_path(tmp_path):
     # Root may write anywhere, so the child gives that up once everything is imported.
     program = """
 import os, sys
-from edgeckpt import EdgeError, EdgeSaver
+from edgeckpt import EdgeError
+from edgeckpt import EdgeSaver
 if os.geteuid() == 0:
     os.setuid(65534)
 try:

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from langgraph.checkpoint.base import empty_checkpoint
 
-from edgeckpt import EdgeSaver, Retention, clock
-from edgeckpt.checkpoints.paging import each_thread
-from edgeckpt.integrity.threads import verify
-from edgeckpt.langgraph_names import TranscriptEntry, TranscriptRef, TranscriptWrite
+from edgeckpt import EdgeSaver, Retention
+from edgeckpt.checkpoints.thread_scan import each_thread
+from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
+from edgeckpt.system import clock
+from edgeckpt.tools.check.threads import verify
 from tests.support.clocks import Clocks
 from tests.support.graphs import Wrapper, config, listed_parent
 from tests.support.internals import database_of
@@ -65,7 +66,7 @@ class Machine(RuleBasedStateMachine):
                 self.saver.compact()
                 self.agrees()
                 assert not any(
-                    each_thread(database_of(self.saver), lambda thread: thread.record.littered)
+                    each_thread(database_of(self.saver), lambda thread: thread.record.has_garbage)
                 )
                 self.saver.close()
         finally:

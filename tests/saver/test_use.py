@@ -21,7 +21,7 @@ from langgraph.graph import START, StateGraph
 
 from benchmarks import workloads
 from edgeckpt import EdgeSaver
-from edgeckpt.langgraph_names import TranscriptEntry, TranscriptRef, TranscriptWrite
+from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
 from tests.support import disk
 from tests.support.graphs import (
     chat,

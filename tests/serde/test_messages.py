@@ -20,7 +20,7 @@ from langchain_core.messages import (
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, Send
 
-from edgeckpt.langgraph_names import DeltaSnapshot
+from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.serde import dumps, loads
 from tests.serde.support import (
     ODD,

@@ -18,9 +18,9 @@ from langgraph.types import Send
 from pydantic import Field, PrivateAttr, StringConstraints, field_validator
 
 import edgeckpt.serde
-from edgeckpt import langgraph_names
+from edgeckpt.compat import private
+from edgeckpt.compat.private import DeltaSnapshot, TranscriptWrite
 from edgeckpt.errors import InputError
-from edgeckpt.langgraph_names import DeltaSnapshot, TranscriptWrite
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH, MAX_VALUE_BYTES
 from edgeckpt.serde import dumps, loads, selfcheck
 from edgeckpt.serde.messages import KINDS
@@ -41,7 +41,8 @@ def test_the_strict_environment_variable_blocks_unknown_types():
     script = """
 from collections import namedtuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from edgeckpt.serde import dumps, loads
+from edgeckpt.serde import dumps
+from edgeckpt.serde import loads
 Pair, serde = namedtuple("Pair", "a"), JsonPlusSerializer()
 print(type(loads(serde, *dumps(serde, Pair("a" * 200)))).__name__)
 """
@@ -264,6 +265,6 @@ def test_a_new_wire_format_for_models_is_followed(upgraded):
 
 
 def test_a_private_name_that_goes_costs_only_the_fast_path(upgraded):
-    upgraded.setattr(langgraph_names, "_DEFAULT", None)
+    upgraded.setattr(private, "_DEFAULT", None)
     assert_as_stock(typical())
     assert edgeckpt.serde._shortcuts() is None

@@ -17,7 +17,7 @@ from ormsgpack import Ext, packb
 from pydantic import BaseModel
 
 from edgeckpt import EdgeSaver, EdgeStore, InputError, check, export_to, import_from, push
-from edgeckpt.langgraph_names import DeltaSnapshot
+from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
 from edgeckpt.serde import dumps, loads
 from tests.serde.support import (

@@ -11,10 +11,10 @@ import pytest
 import zstandard
 
 from edgeckpt import CorruptionError, FormatError
-from edgeckpt.database import Database
-from edgeckpt.engine import environment, header
-from edgeckpt.engine.guard import GuardedTable
-from edgeckpt.engine.tables import BLOBS, ITEMS
+from edgeckpt.storage import Database
+from edgeckpt.storage.lmdb import environment, header
+from edgeckpt.storage.lmdb.guard import GuardedTable
+from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 
 
@@ -36,7 +36,11 @@ def test_gets_and_scans_agree_with_a_dictionary(tmp_path, flush_interval):
 
             def look(txn, prefix=prefix, bound=bound, rows=rows, model=model):
                 assert txn.get(ITEMS, bound) == model.get(bound)
-                assert list(txn.scan(ITEMS, prefix)) == list(txn.survey(ITEMS, prefix)) == rows
+                assert (
+                    list(txn.scan(ITEMS, prefix))
+                    == list(txn.scan_unverified(ITEMS, prefix))
+                    == rows
+                )
                 assert list(txn.scan_back(ITEMS, prefix)) == rows[::-1]
                 assert list(txn.scan(ITEMS, prefix, start=bound)) == [
                     row for row in rows if row[0] >= bound

@@ -7,14 +7,14 @@ import pytest
 
 from edgeckpt import EdgeSaver, EncryptionError
 from edgeckpt.checkpoints import index, transcripts
-from edgeckpt.checkpoints.paging import each_thread
-from edgeckpt.database import Database
-from edgeckpt.engine.header import FORMAT_VERSION
-from edgeckpt.engine.tables import TABLES
-from edgeckpt.integrity import checking
-from edgeckpt.serializer import cipher_of
-from edgeckpt.transfer.importing import import_from
-from edgeckpt.values import tree
+from edgeckpt.checkpoints.thread_scan import each_thread
+from edgeckpt.serde.serializer import cipher_of
+from edgeckpt.storage import Database
+from edgeckpt.storage.lmdb.header import FORMAT_VERSION
+from edgeckpt.storage.tables import TABLES
+from edgeckpt.tools.check import check
+from edgeckpt.tools.importers.import_from import import_from
+from edgeckpt.values import rope
 from tests.fixtures import samples, scenes
 from tests.support import disk, graphs
 
@@ -40,7 +40,7 @@ def test_all_of_a_sample_reads_as_it_was_written_and_can_be_built_on(tmp_path, s
     expected = json.loads((samples.HOME / sample / "expected.json").read_text())
     assert samples.summary(tmp_path, serde) == expected
     with Database(tmp_path, cipher=cipher_of(serde), readonly=True) as db:
-        assert checking.problems(db) == []
+        assert check.problems(db) == []
 
     with EdgeSaver(tmp_path, serde=serde, flush_interval=9) as saver:
         scenes.resume(saver)
@@ -64,8 +64,8 @@ def test_a_sample_has_every_kind_of_record(tmp_path, sample):
             yield "transcript fork", any(t.parent for t in transcripts.every(thread, namespace))
             for entry in index.oldest_first(thread, namespace):
                 header = index.header(thread, entry)
-                roots = [tree.unpack(r[2], thread.heap.stream) for r in header.refs() if len(r) > 2]
-                yield "node", any(isinstance(p, tree.Node) for root in roots for p in root)
+                roots = [rope.unpack(r[2], thread.heap.stream) for r in header.refs() if len(r) > 2]
+                yield "node", any(isinstance(p, rope.Node) for root in roots for p in root)
                 yield from zip(
                     ("epoch", "hidden", "legacy"), (entry.epoch, *entry.row[3:5]), strict=True
                 )
@@ -77,5 +77,5 @@ def test_a_sample_has_every_kind_of_record(tmp_path, sample):
     serde = restore(sample, "database", tmp_path)
     with Database(tmp_path, cipher=cipher_of(serde), readonly=True) as db:
         found = [pair for pairs in each_thread(db, lambda t: list(kinds(t))) for pair in pairs]
-        assert db.read(lambda txn: all(any(txn.survey(table, b"")) for table in TABLES))
+        assert db.read(lambda txn: all(any(txn.scan_unverified(table, b"")) for table in TABLES))
     assert {kind for kind, present in found if present} == {kind for kind, _ in found}

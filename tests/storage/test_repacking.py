@@ -6,8 +6,8 @@ import pytest
 from lmdb.verify import verify as verify_pages
 
 from edgeckpt import CorruptionError
-from edgeckpt.database import Database
-from edgeckpt.engine.tables import BLOBS, ITEMS
+from edgeckpt.storage import Database
+from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.encryption import encrypted
 
@@ -44,7 +44,9 @@ def test_rows_read_the_same_from_fewer_pages(tmp_path, sizes, cipher):
             assert db.engine.usage().live_bytes < before
             assert held(db, model) == model
             listed = db.read(lambda txn: [(ITEMS, key) for key, _ in txn.scan(ITEMS, b"row")])
-            listed += db.read(lambda txn: [(BLOBS, key) for key, _ in txn.survey(BLOBS, b"row")])
+            listed += db.read(
+                lambda txn: [(BLOBS, key) for key, _ in txn.scan_unverified(BLOBS, b"row")]
+            )
             assert set(listed) == {place for place, value in model.items() if value is not None}
         db.engine.backup(str(tmp_path / "backup"))  # which follows every link
     assert not verify_pages(str(tmp_path))

@@ -2,8 +2,9 @@
 
 import pytest
 
-from edgeckpt import EdgeStore, clock
-from edgeckpt.database import Database
+from edgeckpt import EdgeStore
+from edgeckpt.storage import Database
+from edgeckpt.system import clock
 from tests.support.internals import database_of
 from tests.support.stores import problems_in
 

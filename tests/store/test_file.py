@@ -15,8 +15,8 @@ from edgeckpt import (
     InputError,
     StorageFullError,
 )
-from edgeckpt.engine.tables import BLOBS, ITEMS
 from edgeckpt.items import audit, layout, pages, raw, reading, sketches
+from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.internals import database_of
 from tests.support.stores import index_of, keys_of, problems_in, rows_in, vector_of

@@ -17,8 +17,8 @@ from langgraph.store.base import (
 )
 
 from edgeckpt import EdgeError, EdgeStore, InputError, ReadOnlyError
-from edgeckpt.engine import rows
 from edgeckpt.items import layout, raw
+from edgeckpt.storage.lmdb import rows
 from tests.support.internals import commit_count, database_of
 from tests.support.stores import index_of, keys_of, rows_in
 
@@ -283,7 +283,7 @@ def test_one_store_serves_a_graph_in_sync_and_async_runs(store):
 
 HOLD_THE_LOCK = """
 import sys
-from edgeckpt.database import Database
+from edgeckpt.storage import Database
 Database(sys.argv[1]).write(lambda txn: (print(flush=True), sys.stdin.read()))
 """
 

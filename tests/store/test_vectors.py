@@ -258,7 +258,7 @@ def test_a_reindex_that_cannot_begin_leaves_the_old_index(open_store, monkeypatc
     store = open_store(index=index_of(8))
     store.put(("a",), "k", {"text": "x"})
     with monkeypatch.context() as patch, pytest.raises(StorageFullError):
-        patch.setattr("edgeckpt.engine.commit.commit", full)
+        patch.setattr("edgeckpt.storage.lmdb.commit.commit", full)
         store.reindex(index_of(4))
     assert keys_of(store.search((), query="x")) == ["k"]
 

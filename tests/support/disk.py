@@ -13,7 +13,7 @@ from pathlib import Path
 
 import zstandard
 
-from edgeckpt.engine.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
 
 _LMDB_FILE = "data.mdb"
 _READER_TABLE = "lock.mdb"

@@ -12,15 +12,16 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.database import Database
-from edgeckpt.engine.header import PAGE_SIZE
-from edgeckpt.engine.rows import Rows
-from edgeckpt.engine.tables import CATALOG
-from edgeckpt.integrity import checking, pages
-from edgeckpt.integrity.structure import Structure
+from edgeckpt.compat.private import TranscriptRef
 from edgeckpt.items import raw
-from edgeckpt.langgraph_names import TranscriptRef
-from edgeckpt.serializer import cipher_of
+from edgeckpt.serde.serializer import cipher_of
+from edgeckpt.storage import Database
+from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.rows import Rows
+from edgeckpt.storage.lmdb.tree_check import Structure
+from edgeckpt.storage.tables import CATALOG
+from edgeckpt.tools.check import check
 from tests.support import disk, graphs
 from tests.support.internals import database_of
 from tests.support.stores import index_of
@@ -126,7 +127,7 @@ class Sample(NamedTuple):
         """All that was saved equals the original, and all that was not is reported."""
         saved, original = contents(report.destination, self.serde), self.contents
         with Database(report.destination, cipher=cipher_of(self.serde), readonly=True) as db:
-            assert checking.problems(db) == []
+            assert check.problems(db) == []
         assert (report.checkpoints, report.items) == (len(saved.checkpoints), len(saved.items))
         names = {key[1:]: key[0] for key in original.checkpoints}
         nameless = {loss.saved_as for loss in report.losses if loss.thread is None}
@@ -171,20 +172,20 @@ def sample_of(tmp_path_factory, serde=None):
 
 
 def layout_of(path):
-    with pages.opened(disk.lmdb_file(path).parent) as file:
+    with any_page.opened(disk.lmdb_file(path).parent) as file:
         return Structure(file, file.commits()[0])
 
 
 def place_of(path, table, key):
     """Where in the file the row with this key starts, and where its value ends."""
     data = disk.lmdb_file(path).read_bytes()
-    with pages.opened(path) as file:
+    with any_page.opened(path) as file:
         for number in layout_of(path).leaves[table.name]:
             for node in file.page(number).nodes:
                 if node.key == key:
                     stored = key + bytes(len(key) % 2)
                     at = data.index(node.data, number * PAGE_SIZE) - len(stored)
-                    large = node.flags & pages.LARGE
+                    large = node.flags & any_page.LARGE
                     start = node.extent.start * PAGE_SIZE + 24 if large else at + len(stored)
                     return at - 8, start + node.size
     raise KeyError(key)
@@ -198,7 +199,7 @@ def keys_in(path, table, thread=None, cipher=None):
     def listed(txn):
         found = Thread.find(txn, thread) if thread else None
         prefix = b"" if not found else found.key if table is CATALOG else found.prefix
-        return [key for key, _ in txn.survey(table, prefix)]
+        return [key for key, _ in txn.scan_unverified(table, prefix)]
 
     with Database(path, cipher=cipher, readonly=True) as db:
         return db.read(listed)

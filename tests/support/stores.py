@@ -3,8 +3,8 @@
 import random
 import zlib
 
-from edgeckpt.engine.tables import BLOBS, ITEMS
 from edgeckpt.items import raw
+from edgeckpt.storage.tables import BLOBS, ITEMS
 
 
 def vector_of(text, dims=8):
@@ -29,7 +29,9 @@ def problems_in(db):
 
 
 def rows_in(db):
-    return db.read(lambda txn: [key for t in (ITEMS, BLOBS) for key, _ in txn.survey(t, b"")])
+    return db.read(
+        lambda txn: [key for t in (ITEMS, BLOBS) for key, _ in txn.scan_unverified(t, b"")]
+    )
 
 
 def keys_of(items):

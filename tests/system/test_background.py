@@ -10,7 +10,7 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
-from edgeckpt.background import Periodic
+from edgeckpt.system.background import Periodic
 from tests.support.children import in_child, wait_until
 from tests.support.graphs import config
 

@@ -5,11 +5,11 @@ from importlib.util import find_spec
 
 import pytest
 
-from edgeckpt.delta import pure
+from edgeckpt.values.delta import pure
 
 ENCODERS, DECODERS = {"Python": pure.encode}, {"Python": pure.decode}
-if BUILT := find_spec("edgeckpt.delta._native") is not None:
-    from edgeckpt.delta import native
+if BUILT := find_spec("edgeckpt.values.delta._native") is not None:
+    from edgeckpt.values.delta import native
 
     ENCODERS |= {name: partial(native.encode_on, path) for name, path in native.PATHS.items()}
     ENCODERS["C"], DECODERS["C"] = native.encode, native.decode

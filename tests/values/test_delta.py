@@ -9,13 +9,13 @@ from random import Random
 import msgpack
 import pytest
 
-from edgeckpt.delta import MIN_COPY, pure
-from edgeckpt.delta.search import Match
+from edgeckpt.values.delta import MIN_COPY, pure
+from edgeckpt.values.delta.search import Match
 from native.fuzz import cases
 from tests.values.support import BUILT, DECODERS, ENCODERS, needs_c
 
 if BUILT:
-    from edgeckpt.delta import native
+    from edgeckpt.values.delta import native
 
 
 @pytest.fixture(params=ENCODERS)
@@ -192,7 +192,7 @@ def test_other_threads_run_while_c_encodes(noise):
 
 @pytest.mark.parametrize("forced", ["1", ""])
 def test_the_c_module_is_used_unless_the_environment_says_otherwise(forced):
-    command = [sys.executable, "-c", "from edgeckpt.delta import ENCODER; print(ENCODER)"]
+    command = [sys.executable, "-c", "from edgeckpt.values.delta import ENCODER; print(ENCODER)"]
     chosen = subprocess.check_output(
         command, env={**os.environ, "EDGECKPT_PURE": forced}, text=True
     )

@@ -5,7 +5,7 @@ from random import Random
 import pytest
 from msgpack import packb
 
-from edgeckpt.delta import pieces
+from edgeckpt.values.delta import pieces
 from native.fuzz import cases
 from tests.values.support import DECODERS, needs_c
 

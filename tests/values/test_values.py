@@ -6,8 +6,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
-from edgeckpt.codec import Codec
-from edgeckpt.engine.cache import BUDGET
+from edgeckpt.storage import Codec
+from edgeckpt.storage.cache import BUDGET
 from edgeckpt.values.stream import USUAL_BLOCK
 from tests.support.graphs import (
     KINDS,

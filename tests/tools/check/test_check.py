@@ -10,14 +10,15 @@ import threading
 
 import pytest
 
-from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, FormatError, keys
+from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, FormatError
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.database import Database
-from edgeckpt.engine.header import PAGE_SIZE
-from edgeckpt.engine.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
-from edgeckpt.integrity import child, pages
-from edgeckpt.integrity.checking import check, problems
+from edgeckpt.storage import Database, encoding
+from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.tools.check import child
+from edgeckpt.tools.check.check import check, problems
 from tests.support import disk, graphs
 from tests.support.encryption import encrypted
 from tests.support.integrity import keys_in, layout_of, spoil
@@ -59,7 +60,8 @@ def test_it_goes_on_past_a_thread_that_kills_its_process(image, monkeypatch, fat
     """The engine keeps LMDB from the damage that we know how to make, so this fault is planted."""
     start = (
         "import os, sys, time; sys.path[:] = sys.argv[1:]\n"
-        "from edgeckpt.integrity import child, threads\n"
+        "from edgeckpt.tools.check import child\n"
+        "from edgeckpt.tools.check import threads\n"
         "verify = threads.verify\n"
         f"threads.verify = lambda t: {fate} if t.record.name == 'delta' else verify(t)\n"
         "child.serve()"
@@ -96,7 +98,7 @@ def test_a_file_that_lacks_one_byte_of_a_page_in_use_is_reported(image):
 
 
 def test_damage_to_the_free_list_is_found_before_a_write_trips_on_it(image):
-    with pages.opened(image) as file:
+    with any_page.opened(image) as file:
         leaf = file.page(layout_of(image).leaves["the list of free pages"][0])
     record = next(node.data for node in leaf.nodes if node.size > 8)
     disk.flip(image, disk.lmdb_file(image).read_bytes().index(record, leaf.number * PAGE_SIZE) + 8)
@@ -112,11 +114,11 @@ LEAKS = {
         trash.discard(thread),
         txn.delete(CATALOG, trash.TRASH + thread.prefix),
     ),
-    "rows of a thread to come": lambda txn, _: txn.put(WRITES, keys.number(999), b""),
-    "checkpoint of no namespace": _stray_row(CHECKPOINTS, keys.number(7)),
-    "id of no checkpoint": _stray_row(CHECKPOINTS, keys.number(0) + b"\0gone"),
-    "writes of no namespace": _stray_row(WRITES, keys.number(7)),
-    "entries of no transcript": _stray_row(TRANSCRIPTS, keys.number(0) + bytes(18)),
+    "rows of a thread to come": lambda txn, _: txn.put(WRITES, encoding.number(999), b""),
+    "checkpoint of no namespace": _stray_row(CHECKPOINTS, encoding.number(7)),
+    "id of no checkpoint": _stray_row(CHECKPOINTS, encoding.number(0) + b"\0gone"),
+    "writes of no namespace": _stray_row(WRITES, encoding.number(7)),
+    "entries of no transcript": _stray_row(TRANSCRIPTS, encoding.number(0) + bytes(18)),
     "fragment of no block": _stray_row(BLOCKS, b"~X\0"),
     "call of no subgraph": lambda txn, t: txn.put(CATALOG, t.catalog_prefix + b"c!", b""),
     "listing of no thread": lambda txn, t: txn.put(CATALOG, catalog.recent_key(1), t.key),
@@ -206,9 +208,10 @@ def test_a_wrong_path_is_an_error_and_is_not_created(tmp_path):
 def test_a_program_needs_no_main_guard_and_loads_no_langchain(image, tmp_path):
     (tmp_path / "program.py").write_text(
         "import sys\n"
-        "from edgeckpt.integrity import checking, salvaging\n"
+        "from edgeckpt.tools.check import check\n"
+        "from edgeckpt.tools.salvage import salvage\n"
         "print('started')\n"
-        "print(checking.check(sys.argv[1]).ok, salvaging.salvage(sys.argv[1], 'new').ok)\n"
+        "print(check.check(sys.argv[1]).ok, salvage.salvage(sys.argv[1], 'new').ok)\n"
         "print([name for name in sys.modules if name.startswith('lang')])\n"
     )
     command = [sys.executable, "program.py", image]

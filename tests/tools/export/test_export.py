@@ -21,16 +21,17 @@ from edgeckpt import (
     NotFoundError,
     Retention,
     StorageFullError,
-    clock,
 )
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.database import Database
-from edgeckpt.engine.tables import BLOCKS, CATALOG
 from edgeckpt.items import raw
-from edgeckpt.transfer import archive, parcels
-from edgeckpt.transfer.exporting import export_to
-from edgeckpt.transfer.importing import import_from
+from edgeckpt.storage import Database
+from edgeckpt.storage.tables import BLOCKS, CATALOG
+from edgeckpt.system import clock
+from edgeckpt.tools.common import thread_dump
+from edgeckpt.tools.export import archive
+from edgeckpt.tools.export.export_to import export_to
+from edgeckpt.tools.importers.import_from import import_from
 from tests.fixtures import scenes
 from tests.support import disk, graphs
 from tests.support.graphs import config
@@ -196,7 +197,7 @@ def test_removed_history_stays_behind_and_what_remains_is_equal(tmp_path, new, k
     with EdgeSaver(tmp_path / "old", flush_interval=9, retention=Retention(keep_last=2)) as old:
         graphs.put(old, graphs.put(old, graphs.put(old, "s", {"x": "SECRET" * 50}), {}), {})
         graph = graphs.talk(graphs.chat(old, kind), 16)
-        assert database_of(old).read(lambda txn: Thread.find(txn, "s").record.hidden) == 1
+        assert database_of(old).read(lambda txn: Thread.find(txn, "s").record.tombstones) == 1
         assert move(old, new).checkpoints == 4
         assert b"SECRET" not in everything_in(old.path + ".export")
         assert list(new.list(None)) == list(old.list(None))
@@ -265,7 +266,7 @@ def test_a_damaged_thread_is_reported_and_the_rest_exported(old, new, tmp_path):
     graphs.put(old, "sound", {"x": 1})
 
     def lose_a_block(txn):
-        txn.delete(BLOCKS, next(txn.survey(BLOCKS, Thread.find(txn, "damaged").prefix))[0])
+        txn.delete(BLOCKS, next(txn.scan_unverified(BLOCKS, Thread.find(txn, "damaged").prefix))[0])
 
     database_of(old).write(lose_a_block)
     report = export_to(old.path, tmp_path / "file")
@@ -385,7 +386,7 @@ def in_the_trash(saver):
 
 def between_commits(monkeypatch, new, action):
     """Call `action` after each commit that stores a part of a large thread."""
-    receive = parcels.receive
+    receive = thread_dump.receive
 
     def watched(write, *arguments):
         def then_act(function):
@@ -396,8 +397,8 @@ def between_commits(monkeypatch, new, action):
 
         return receive(then_act, *arguments)
 
-    monkeypatch.setattr(parcels, "COMMIT_BYTES", 200_000)
-    monkeypatch.setattr(parcels, "receive", watched)
+    monkeypatch.setattr(thread_dump, "COMMIT_BYTES", 200_000)
+    monkeypatch.setattr(thread_dump, "receive", watched)
 
 
 def test_a_thread_of_many_commits_is_unseen_until_the_last(old, new, monkeypatch):
@@ -430,18 +431,20 @@ def test_two_imports_do_not_run_at_once(full, new):
 
 KILLED = """
 import os, sys
-from edgeckpt.transfer import importing, landing, parcels
+from edgeckpt.tools.importers import import_from
+from edgeckpt.tools.importers import sink
+from edgeckpt.tools.common import thread_dump
 
-parcels.COMMIT_BYTES = 200_000
-write, commits = landing.Landing._write, iter(range(3))
+thread_dump.COMMIT_BYTES = 200_000
+write, commits = sink.ImportSink._write, iter(range(3))
 
 def dying(self, function):
     if next(commits, None) is None:
         os._exit(9)
     return write(self, function)
 
-landing.Landing._write = dying
-importing.import_from(*sys.argv[1:])
+sink.ImportSink._write = dying
+import_from.import_from(*sys.argv[1:])
 """
 
 

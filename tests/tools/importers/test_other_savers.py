@@ -33,10 +33,10 @@ from edgeckpt import (
     FormatError,
     Inspector,
 )
-from edgeckpt.database import Database
+from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.items import raw
-from edgeckpt.langgraph_names import DeltaSnapshot
-from edgeckpt.transfer.importing import import_from
+from edgeckpt.storage import Database
+from edgeckpt.tools.importers.import_from import import_from
 from tests.fixtures import scenes
 from tests.fixtures.scenes import PORTABLE
 from tests.support import disk, graphs
@@ -432,7 +432,7 @@ def test_truncated_and_foreign_lmdb_directories(tmp_path, version):
 
 MEASURED = """
 import re, sys
-from edgeckpt.transfer.importing import import_from
+from edgeckpt.tools.importers.import_from import import_from
 
 import_from(*sys.argv[1:])
 print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])

@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from edgeckpt import InputError
-from edgeckpt.inspection.inspector import Inspector
+from edgeckpt.tools.inspect.inspector import Inspector
 from tests.support import graphs
 from tests.support.cli import thread_ids
 

@@ -16,8 +16,8 @@ from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, InputError, Retention
-from edgeckpt.transfer import postgres as link
-from edgeckpt.transfer.pushing import push
+from edgeckpt.tools.push import postgres as link
+from edgeckpt.tools.push.push import push
 from tests.fixtures import scenes
 from tests.fixtures.postgres import PASSWORD, postgres, url
 from tests.fixtures.scenes import PORTABLE

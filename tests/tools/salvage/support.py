@@ -3,11 +3,9 @@
 import random
 import shutil
 
-from edgeckpt import (
-    CorruptionError,
-)
-from edgeckpt.integrity.checking import check
-from edgeckpt.integrity.salvaging import salvage
+from edgeckpt import CorruptionError
+from edgeckpt.tools.check.check import check
+from edgeckpt.tools.salvage.salvage import salvage
 from tests.support.integrity import (
     damage_at_random,
 )

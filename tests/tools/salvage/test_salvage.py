@@ -8,23 +8,16 @@ import threading
 import pytest
 from langgraph.types import Command
 
-from edgeckpt import (
-    CorruptionError,
-    EdgeError,
-    EdgeSaver,
-    EncryptionError,
-    FormatError,
-    Retention,
-)
+from edgeckpt import CorruptionError, EdgeError, EdgeSaver, EncryptionError, FormatError, Retention
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.database import Database
-from edgeckpt.engine.pages import HEAD, PAGE_SIZE, WORD
-from edgeckpt.engine.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
-from edgeckpt.integrity import pages
-from edgeckpt.integrity.checking import check
-from edgeckpt.integrity.reports import ThreadLoss
-from edgeckpt.integrity.salvaging import salvage
+from edgeckpt.storage import Database
+from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE, WORD
+from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.tools.check.check import check
+from edgeckpt.tools.check.reports import ThreadLoss
+from edgeckpt.tools.salvage.salvage import salvage
 from tests.support import disk, graphs
 from tests.support.encryption import encrypted
 from tests.support.integrity import (
@@ -195,7 +188,7 @@ def test_a_pointer_to_an_old_copy_of_a_page_brings_back_no_old_data(tmp_path, ne
         stale = layout_of(tmp_path / "old").trees["catalog"]
         graphs.put(saver, first, {"n": 2})
     tree = layout_of(tmp_path / "old").trees["catalog"]
-    with pages.opened(tmp_path / "old") as file:
+    with any_page.opened(tmp_path / "old") as file:
         main = file.page(file.commits()[0].main.root)
     record = next(node.data for node in main.nodes if node.key.startswith(b"catalog"))
     at = disk.lmdb_file(tmp_path / "old").read_bytes().index(record, main.number * PAGE_SIZE)
@@ -227,7 +220,7 @@ def test_a_backup_survives_the_loss_of_either_meta_page(sample, image, salvaged,
 
 @pytest.mark.slow
 def test_a_lost_list_of_tables_costs_nothing(sample, image, salvaged):
-    with pages.opened(image) as file:
+    with any_page.opened(image) as file:
         disk.zero(image, file.commits()[0].main.root)
     report, saved = salvaged()
     assert report.ok and saved == sample.contents

@@ -5,9 +5,9 @@ import random
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, EncryptionError, check, export_to, import_from, salvage
-from edgeckpt.engine.header import MARKER_KEY
-from edgeckpt.engine.tables import BLOBS, BLOCKS
-from edgeckpt.integrity import pages
+from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb.header import MARKER_KEY
+from edgeckpt.storage.tables import BLOBS, BLOCKS
 from tests.support import disk, graphs
 from tests.support.encryption import encrypted
 from tests.support.integrity import Sample, contents, fill, layout_of, splitting, spoil
@@ -25,7 +25,7 @@ def sample(tmp_path_factory):
 
 
 def parts_in(path, table):
-    with pages.opened(path) as file:
+    with any_page.opened(path) as file:
         leaves = map(file.page, layout_of(path).leaves[table.name])
         return [n.key for leaf in leaves for n in leaf.nodes if n.key[-5:-3] == b"\xff\xff"]
 
@@ -58,7 +58,7 @@ def test_a_part_is_not_taken_for_the_proof_of_a_key(tmp_path, serde):
     state = {"frame": random.Random(1).randbytes(40_000).hex()}
     with splitting(), EdgeSaver(tmp_path / "old", serde=serde) as saver:
         graphs.put(saver, "t", state)
-    with pages.opened(tmp_path / "old") as file:
+    with any_page.opened(tmp_path / "old") as file:
         marked = [p.number for p in file.every_leaf() if MARKER_KEY in [n.key for n in p.nodes]]
     for page in marked:
         disk.zero(tmp_path / "old", page)

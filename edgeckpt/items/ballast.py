@@ -1,14 +1,14 @@
-"""A row that only holds consecutive pages of the file, for deleting an item when that is full.
+"""The *ballast*: a row of zeros that reserves adjacent LMDB pages for a deletion from a full file.
 
-Such a deletion rewrites a page of sketches. That is a long row of a linked table, which cannot be
-split, and the pages that a full file keeps free may all lie apart.
+Deleting an item rewrites a page of sketches. That is a long row of a linked table, which needs
+adjacent LMDB pages, and the free pages of a full file may all be scattered.
 """
 
-from edgeckpt.items.pages import SKETCHES
+from edgeckpt.items.vector_pages import SKETCHES
 from edgeckpt.storage import Transaction
 from edgeckpt.storage.tables import CATALOG
 
-# The second row never goes, so that the first is never rewritten for the sake of its link.
+# The second row is never deleted, so the first never has to be rewritten to update its link.
 _KEY, _NEXT_KEY = b"!ballast", b"!ballast."
 
 
@@ -19,7 +19,7 @@ def keep(txn: Transaction) -> None:
 
 
 def release(txn: Transaction) -> bool:
-    """False if there is none."""
+    """Free the reserved pages. False if none were reserved."""
     if held := txn.get(CATALOG, _NEXT_KEY) == b"1":
         txn.delete(CATALOG, _KEY)
         txn.put(CATALOG, _NEXT_KEY, b"0")

@@ -1,11 +1,11 @@
-"""Changing items, with every index that refers to them."""
+"""Writing and removing items, together with every index row that refers to them."""
 
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Self
 
 from edgeckpt.errors import InputError
-from edgeckpt.items import ballast, layout, pages, reading, sketches
+from edgeckpt.items import ballast, layout, reading, sketches, vector_pages
 from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
 from edgeckpt.storage import Transaction, encoding, timeline
 from edgeckpt.storage.tables import BLOBS, ITEMS
@@ -15,7 +15,7 @@ _PLAIN_BYTES = 400  # below this, zstd saves a few dozen bytes and doubles the c
 _INLINE_BYTES = 800  # a larger body goes to a blob, so that a page of rows holds several
 
 
-def other_dimensions(path: str, stored: int, given: int) -> InputError:
+def dimension_mismatch(path: str, stored: int, given: int) -> InputError:
     return InputError(
         f"{path} holds vectors of {stored} dimensions, not {given}. Use the index that they were "
         "made with, or embed everything anew with EdgeStore(path).reindex(new_index)."
@@ -23,17 +23,17 @@ def other_dimensions(path: str, stored: int, given: int) -> InputError:
 
 
 class Editor:
-    """A context manager. Records that many items share are written once, as it ends.
+    """Changes items in a `with` block. Rows that many items share are written once, at its end.
 
-    It only looks rows up, because a scan costs more with each change that a transaction holds.
+    It uses lookups and no scans, because a scan gets slower with each change in the transaction.
     """
 
     def __init__(self, txn: Transaction) -> None:
         self._txn = txn
         self._state = self._first_state = layout.read_state(txn)
         self._summaries: dict[bytes, Summary] = {}
-        self._sketches = pages.Pages(txn, pages.SKETCHES)
-        self._vectors = pages.Pages(txn, pages.VECTORS)
+        self._sketches = vector_pages.PageWriter(txn, vector_pages.SKETCHES)
+        self._vectors = vector_pages.PageWriter(txn, vector_pages.VECTORS)
         self._has_vectors = False
 
     def __enter__(self) -> Self:
@@ -49,7 +49,9 @@ class Editor:
             ballast.keep(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
-                txn.put(ITEMS, layout.NAMESPACE + stem, encoding.pack(summary))
+                txn.put(
+                    ITEMS, layout.NAMESPACE + stem, encoding.pack(tuple(vars(summary).values()))
+                )
             else:
                 txn.delete(ITEMS, layout.NAMESPACE + stem)
         if self._state != self._first_state:
@@ -57,20 +59,20 @@ class Editor:
 
     @cached_property
     def _age(self) -> float:
-        """Recorded, because an expiry that is set from it must mean the same after a reboot."""
+        """The database's age. It is recorded, so that an expiry set from it survives a reboot."""
         moment = timeline.now(self._txn)
         timeline.record(self._txn, moment)
         return moment.age
 
-    def _born(self, ttl: float, life: float | None) -> float:
-        """The age from which an item has `life` seconds left of `ttl`, or more, by either clock."""
+    def _ttl_start(self, ttl: float, remaining: float | None) -> float:
+        """The age at which `ttl` seconds must start to leave `remaining` now, by either clock."""
         age = self._age
-        if life is None:
+        if remaining is None:
             return age
         downtime = timeline.stopwatch(self._txn, "calendar").downtime
-        if life <= 0 or not downtime.gaps:
-            return age + life - ttl
-        return downtime.age_before(age, ttl - life) + 0.002  # an expiry is cut to milliseconds
+        if remaining <= 0 or not downtime.gaps:
+            return age + remaining - ttl
+        return downtime.age_before(age, ttl - remaining) + 0.002  # an expiry is cut to milliseconds
 
     def put(
         self,
@@ -83,9 +85,9 @@ class Editor:
         *,
         dates: tuple[int, int] | None = None,
         order: int | None = None,
-        life: float | None = None,
+        remaining: float | None = None,
     ) -> None:
-        """Store an item in place of `old`: as written now, or with given dates, order and life."""
+        """Store an item in place of `old`. The keyword arguments preserve a copied item's times."""
         txn, stem = self._txn, layout.stem_of(namespace)
         now = max(0, int(clock.wall() * 1e6))
         created, updated = dates or ((old.created, max(now, old.updated)) if old else (now, now))
@@ -101,7 +103,7 @@ class Editor:
 
         expires = None
         if ttl is not None:
-            expires = layout.milliseconds(self._born(ttl * 60, life) + ttl * 60)
+            expires = layout.milliseconds(self._ttl_start(ttl * 60, remaining) + ttl * 60)
         record = encoding.pack(body)
         plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
         if not plain:
@@ -114,12 +116,10 @@ class Editor:
             txn.put(ITEMS, layout.expiry_key(row), b"")
         txn.put(ITEMS, layout.name_key(stem, key), order.to_bytes(8))
         summary = self._summary(stem)
-        self._summaries[stem] = summary._replace(
-            newest=max(summary.newest, order),
-            items=summary.items + 1,
-            size=summary.size + row.value_bytes,
-            labels=namespace if layout.is_clipped(stem) else None,
-        )
+        summary.newest = max(summary.newest, order)
+        summary.items += 1
+        summary.size += row.value_bytes
+        summary.labels = namespace if layout.is_clipped(stem) else None
         self._write(self._add_vectors(row, vectors))
 
     def remove(self, row: Row) -> None:
@@ -134,13 +134,12 @@ class Editor:
         summary = self._summary(row.stem)
         if not summary.items:
             raise txn.damage("one of the store's namespaces has lost its record")
-        self._summaries[row.stem] = summary._replace(
-            items=summary.items - 1, size=summary.size - row.value_bytes
-        )
+        summary.items -= 1
+        summary.size -= row.value_bytes
 
-    def extend_life(self, row: Row, expires: int) -> None:
+    def extend_expiry(self, row: Row, expires: int) -> None:
         if row.expires is not None and row.expires < expires:
-            _ = self._age
+            _ = self._age  # records it
             self._txn.delete(ITEMS, layout.expiry_key(row))
             row = row._replace(expires=expires)
             self._txn.put(ITEMS, layout.expiry_key(row), b"")
@@ -151,19 +150,21 @@ class Editor:
             self._write(self._add_vectors(self._drop_vectors(row), vectors))
 
     def set_dimensions(self, dims: int) -> None:
-        """From now on only vectors of this length are taken, whatever is stored."""
+        """Accept only vectors of this length from here on, even while others are still stored."""
         self._state = self._state._replace(dims=dims)
 
     def _write(self, row: Row) -> None:
         self._txn.put(ITEMS, ITEM + row.address, encoding.pack(row[2:]))
 
     def _summary(self, stem: bytes) -> Summary:
-        return self._summaries.get(stem) or reading.summary_of(self._txn, stem) or Summary()
+        if stem not in self._summaries:
+            self._summaries[stem] = reading.summary_of(self._txn, stem) or Summary()
+        return self._summaries[stem]
 
     def _require_dimensions(self, dims: int) -> None:
         if dims != self._state.dims:
             if self._has_vectors or reading.dimensions(self._txn):
-                raise other_dimensions(self._txn.codec.path, self._state.dims, dims)
+                raise dimension_mismatch(self._txn.codec.path, self._state.dims, dims)
             self.set_dimensions(dims)
         self._has_vectors = True
 
@@ -172,18 +173,14 @@ class Editor:
             return row
         for vector in vectors:
             self._require_dimensions(len(vector) // 4)
-        summary, rough = self._summary(row.stem), list(map(sketches.sketch, vectors))
-        size = sum(map(len, (*rough, *vectors)))
-        self._summaries[row.stem] = summary = summary._replace(
-            size=summary.size + size,
-            sketch_ends=self._sketches.add(row.stem, row.order, rough, summary.sketch_ends),
-            vector_ends=self._vectors.add(row.stem, row.order, list(vectors), summary.vector_ends),
-        )
-        return row._replace(
-            sketch_page=summary.sketch_ends[0],
-            vector_page=summary.vector_ends[0],
-            vector_bytes=size,
-        )
+        stem, order, summary = row.stem, row.order, self._summary(row.stem)
+        sketched = list(map(sketches.sketch, vectors))
+        size = sum(map(len, (*sketched, *vectors)))
+        summary.size += size
+        summary.sketch_hint = self._sketches.add(stem, order, sketched, summary.sketch_hint)
+        summary.vector_hint = self._vectors.add(stem, order, list(vectors), summary.vector_hint)
+        sketch_page, vector_page = summary.sketch_hint[0], summary.vector_hint[0]
+        return row._replace(sketch_page=sketch_page, vector_page=vector_page, vector_bytes=size)
 
     def _drop_vectors(self, row: Row) -> Row:
         if not row.vector_page:
@@ -191,9 +188,14 @@ class Editor:
         self._sketches.remove(row.stem, row.order, row.sketch_page)
         self._vectors.remove(row.stem, row.order, row.vector_page)
         summary = self._summary(row.stem)
-        self._summaries[row.stem] = summary._replace(
-            size=summary.size - row.vector_bytes,
-            sketch_ends=(row.sketch_page, summary.sketch_ends[1]),
-            vector_ends=(row.vector_page, summary.vector_ends[1]),
-        )
+        summary.size -= row.vector_bytes
+        summary.sketch_hint = row.sketch_page, summary.sketch_hint[1]
+        summary.vector_hint = row.vector_page, summary.vector_hint[1]
         return row._replace(sketch_page=0, vector_page=0, vector_bytes=0)
+
+
+def remove_all(txn: Transaction, rows: list[Row]) -> int:
+    with Editor(txn) as editor:
+        for row in rows:
+            editor.remove(row)
+    return len(rows)

@@ -1,4 +1,4 @@
-"""Search filters. A filter is checked whole before any item is read, and no item makes it fail."""
+"""Search filters. A filter is validated before any item is read, and no item makes it raise."""
 
 import operator
 from collections.abc import Callable, Mapping
@@ -7,12 +7,12 @@ from typing import Any
 from edgeckpt.compat.filters import equal, holds, lookup
 from edgeckpt.errors import InputError
 
-Test = Callable[[Any], bool]
+Predicate = Callable[[Any], bool]
 
 _ORDERINGS = {"$gt": operator.gt, "$gte": operator.ge, "$lt": operator.lt, "$lte": operator.le}
 
 
-def compile_filter(conditions: object, path: str) -> Test:
+def compile_filter(conditions: object, path: str) -> Predicate:
     if not isinstance(conditions, Mapping):
         raise InputError(f"{path}: the filter is {conditions!r}. Give a dict of fields.")
     tests = []
@@ -29,7 +29,7 @@ def _is_operator(name: object) -> bool:
     return isinstance(name, str) and name.startswith("$")
 
 
-def _condition(wanted: Any, path: str) -> Test:
+def _condition(wanted: Any, path: str) -> Predicate:
     if not isinstance(wanted, Mapping):
         return _comparison("$eq", wanted, path)
     if not any(map(_is_operator, wanted)):
@@ -38,7 +38,7 @@ def _condition(wanted: Any, path: str) -> Test:
     return lambda value: all(test(value) for test in tests)
 
 
-def _comparison(name: str, operand: Any, path: str) -> Test:
+def _comparison(name: str, operand: Any, path: str) -> Predicate:
     if name == "$eq":
         return lambda value: equal(value, operand)
     if name == "$ne":

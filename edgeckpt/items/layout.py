@@ -1,9 +1,12 @@
 """The keys and records of the store.
 
-An item's row lies at its namespace's *stem* and its *order*, so a namespace's newest items are
-neighbours. Every put gives a new order, which makes it the item's version as well.
+An item's row has the key *stem* + *order*, so a namespace's items are adjacent, newest last. The
+stem is the namespace encoded as a key prefix. The order is a number that rises with every put, so
+it is the item's version too. A stem or an item's key that is too long for an LMDB key is *clipped*:
+cut short, with a hash of the whole appended.
 """
 
+from dataclasses import dataclass
 from hashlib import blake2b
 from typing import Literal, NamedTuple
 
@@ -12,16 +15,16 @@ from edgeckpt.storage.tables import ITEMS
 
 Namespace = tuple[str, ...]
 Serialized = tuple[str, bytes]
-IndexChoice = tuple[str, ...] | Literal[False] | None  # these fields, none, or the index's own
-Body = tuple[str, bytes, IndexChoice]  # a serialized value and its index choice: the secret part
-Ends = tuple[int, int]  # of a namespace's pages, the one likeliest to have room, and the last
+IndexChoice = tuple[str, ...] | Literal[False] | None  # fields to embed; None is the default
+Body = tuple[str, bytes, IndexChoice]  # the part of an item that encryption covers
+PageHint = tuple[int, int]  # of a namespace's vector pages: one that may have room, and the last
 
-# The first byte of a key in ITEMS. Sketches are large, so they come last, out of scans' way.
+# The first byte of a key in ITEMS. Sketches are large, so they sort last, away from other scans.
 EXPIRY, ITEM, KEY, STATE, NAMESPACE, SKETCHES = b"e", b"i", b"k", b"m", b"n", b"v"
 # The first byte of a key in BLOBS.
 VALUE, VECTORS = b"d", b"f"
 
-CLIP = 200  # bytes of a name that a key spells out; two clipped names fit in LMDB's 511
+CLIP = 200  # bytes that clipping keeps. Two clipped names fit in LMDB's key limit of 511
 DATES = range(-62_135_596_800_000_000, 253_402_300_800_000_000)  # what a datetime can hold
 _CLIPPED = b"\xff"  # never part of UTF-8
 _LAST_MILLISECOND = (1 << 63) - 1
@@ -37,11 +40,11 @@ class Row(NamedTuple):
     updated: int
     ttl: float | None  # minutes
     expires: int | None  # milliseconds of the database's age
-    sketch_page: int  # 0 if it has no vectors
+    sketch_page: int  # the number of the page, or 0 if the item has no vectors
     vector_page: int
     value_bytes: int
     vector_bytes: int
-    body: Body | bytes | None  # as it is, packed, or in a blob
+    body: Body | bytes | None  # bytes if it is packed, None if it is stored in BLOBS
 
     @property
     def address(self) -> bytes:
@@ -52,20 +55,21 @@ class Row(NamedTuple):
         return self.value_bytes + self.vector_bytes
 
 
-class Summary(NamedTuple):
-    """The record of a namespace that holds items."""
+@dataclass
+class Summary:
+    """The record of a namespace that holds items. Its fields are stored in this order."""
 
     newest: int = 0  # no item's order is higher
     items: int = 0
     size: int = 0
-    sketch_ends: Ends = (0, 0)
-    vector_ends: Ends = (0, 0)
+    sketch_hint: PageHint = (0, 0)
+    vector_hint: PageHint = (0, 0)
     labels: Namespace | None = None  # only where the stem is clipped
 
 
 class State(NamedTuple):
     order: int = 0  # the highest that has been handed out
-    dims: int = 0  # of the vectors; it binds only while there are any
+    dims: int = 0  # the length of the vectors, enforced only while any are stored
 
 
 def read_state(txn: Transaction) -> State:
@@ -87,21 +91,21 @@ def _clip(name: bytes) -> bytes:
     return name[:CLIP] + _CLIPPED + blake2b(name, digest_size=16).digest()
 
 
-def _path(namespace: Namespace) -> bytes:
+def _joined(namespace: Namespace) -> bytes:
     return encoding.text("\0".join(namespace) + "\0") if namespace else b""
 
 
 def stem_of(namespace: Namespace) -> bytes:
     """Labels are neither empty nor hold NUL, so no stem is the start of another."""
-    return _clip(_path(namespace)) + b"\0"
+    return _clip(_joined(namespace)) + b"\0"
 
 
-def span_of(prefix: Namespace) -> bytes:
-    """What the stems under `prefix` start with.
+def stem_prefix(prefix: Namespace) -> bytes:
+    """The bytes that every stem under `prefix` starts with.
 
-    If it has `CLIP` bytes, others may start so too, even a parent whose own stem is not clipped.
+    A result of `CLIP` bytes may match other stems too, even that of a parent that is not clipped.
     """
-    return _path(prefix)[:CLIP]
+    return _joined(prefix)[:CLIP]
 
 
 def is_clipped(stem: bytes) -> bool:
@@ -114,6 +118,7 @@ def labels_of(stem: bytes) -> Namespace:
 
 
 def name_key(stem: bytes, key: str) -> bytes:
+    """The key of the index row that maps an item's name to its order."""
     return KEY + stem + _clip(encoding.text(key))
 
 
@@ -136,7 +141,7 @@ def milliseconds(age: float) -> int:
 
 
 def label_fault(namespace: object) -> str | None:
-    """Why this is no namespace or prefix, if it is none. These are LangGraph's rules."""
+    """Why LangGraph's rules reject this as a namespace or prefix, or None if it is valid."""
     if not isinstance(namespace, (tuple, list)):
         return "it must be a tuple of strings"
     for label in namespace:

@@ -1,7 +1,7 @@
 """Exact cosine search. This is the only module that needs numpy.
 
-The sketches give each item a ceiling on its score. Items are then scored exactly, highest ceiling
-first, until no ceiling that is left could reach the results.
+The sketches give each item a *ceiling*, an upper bound on its score. Items are then scored exactly,
+highest ceiling first, until no remaining ceiling is high enough to enter the results.
 """
 
 import heapq
@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from edgeckpt.errors import InputError
-from edgeckpt.items import layout, pages, reading
+from edgeckpt.items import layout, reading, vector_pages
 from edgeckpt.items.layout import Namespace, Row
+from edgeckpt.items.vector_pages import SKETCHES
 from edgeckpt.storage import Transaction
 from edgeckpt.storage.tables import ITEMS
 
 _CHUNK_BYTES = 96_000  # of sketches multiplied at once; as floats they still fit a core's cache
-_WINDOW = 50_000  # ceilings held at once, which bounds the heap however many items there are
+_WINDOW = 50_000  # ceilings held at once, which bounds memory however many items there are
 _FIRST = 100  # ceilings sorted before the rest, which a search seldom gets to
 _HEAD = np.dtype([("order", "<u8"), ("step", "<f4")])  # of an entry in a page of sketches
 
@@ -27,10 +28,10 @@ class _Query:
         exact = np.frombuffer(vector, "<f4").astype(np.float64)
         self.dims = len(exact)
         self._unit = exact / (np.sqrt(exact @ exact) or 1.0)
-        # Zeros over a sketch's head let whole pages be multiplied as they lie.
+        # Zeros in place of each entry's header let whole pages be multiplied without slicing.
         head = np.zeros(_HEAD.itemsize)
         self.padded = np.concatenate([head, self._unit]).astype(np.float32)
-        # In steps: each byte is off by half of one at most, and float32 sums round as well.
+        # The worst error, in quantization steps: half a step for each byte, plus float32 rounding.
         self.margin = float(np.abs(self._unit).sum()) * (0.501 + 127 * self.dims * 2.0**-23)
 
     def score(self, vectors: tuple[bytes, ...]) -> float:
@@ -43,7 +44,7 @@ class _Query:
 
 
 class _Window:
-    """The ceilings of a run of pages."""
+    """Computes the ceilings of consecutive pages of sketches, up to about `_WINDOW` entries."""
 
     def __init__(self, query: _Query) -> None:
         self.count = 0
@@ -55,12 +56,12 @@ class _Window:
         self._multiplied = 0
         self._rows = max(1, _CHUNK_BYTES // width)
         # Reused, because the allocator would get memory of this size from the kernel each time.
-        self._floats = np.empty((self._rows + pages.SKETCHES.capacity // width, width), np.float32)
+        self._floats = np.empty((self._rows + SKETCHES.capacity // width, width), np.float32)
         self._products: list[np.ndarray] = []
         self._heads: list[bytes] = []
 
     def add(self, stem: bytes, page: bytes) -> None:
-        entries = memoryview(page)[pages.HEAD.size :]
+        entries = memoryview(page)[vector_pages.HEAD.size :]
         self.count += len(entries) // self._width
         self._stems.append(stem)
         self._ends.append(self.count)
@@ -94,17 +95,18 @@ class _Window:
 
 
 def _windows(txn: Transaction, prefix: Namespace, query: _Query) -> Iterator[_Window]:
-    window, head = _Window(query), pages.HEAD.pack(len(query.padded))
-    span = layout.span_of(prefix)
-    for key, record in txn.scan(ITEMS, layout.SKETCHES + span):
+    window, head = _Window(query), vector_pages.HEAD.pack(len(query.padded))
+    shared = layout.stem_prefix(prefix)
+    for key, record in txn.scan(ITEMS, SKETCHES.tag + shared):
         stem = key[1:-4]
-        if len(span) < layout.CLIP or reading.is_under(txn, stem, prefix):
-            page = pages.unseal(txn, record)
+        if len(shared) < layout.CLIP or reading.is_under(txn, stem, prefix):
+            page = vector_pages.decrypt_sketches(txn, record)
             if not page.startswith(head):
+                dims = vector_pages.width_of(page) - _HEAD.itemsize
                 raise InputError(
-                    f"{txn.codec.path} holds vectors of {pages.width_of(page) - _HEAD.itemsize} "
-                    f"dimensions, and the index has {query.dims}. If a reindex() was cut short, "
-                    "run it again; if one has changed the index, open the store with that."
+                    f"{txn.codec.path} holds vectors of {dims} dimensions, and the index has "
+                    f"{query.dims}. If a reindex() was cut short, run it again; if one has changed "
+                    "the index, open the store with that."
                 )
             window.add(stem, page)
             if window.count >= _WINDOW:

@@ -10,29 +10,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from edgeckpt.errors import CorruptionError, InputError
-from edgeckpt.items import audit, layout, reading, sketches
-from edgeckpt.items.audit import Problem, verify
-from edgeckpt.items.editor import Editor
+from edgeckpt.items import consistency, layout, reading, sketches
+from edgeckpt.items.consistency import Problem, problem_in
+from edgeckpt.items.consistency import verify as verify
+from edgeckpt.items.editor import Editor, remove_all
 from edgeckpt.items.layout import IndexChoice, Namespace, Row, Serialized
-from edgeckpt.items.reading import dimensions
+from edgeckpt.items.reading import dimensions as dimensions
 from edgeckpt.storage import Transaction, timeline
 from edgeckpt.storage.tables import ITEMS
-
-__all__ = [
-    "Problem",
-    "RawItem",
-    "Totals",
-    "delete",
-    "delete_some",
-    "dimensions",
-    "get",
-    "namespaces",
-    "page",
-    "put",
-    "survey",
-    "totals",
-    "verify",
-]
 
 _PAGE_BYTES = 4_000_000
 
@@ -44,7 +29,7 @@ class RawItem(NamedTuple):
     created: int  # microseconds since 1970
     updated: int
     ttl: float | None = None  # minutes
-    remaining: float | None = None  # seconds of life, negative once expired; None is all of `ttl`
+    remaining: float | None = None  # seconds until it expires, or negative; None is all of `ttl`
     fields: IndexChoice = None  # the `index` argument of its put
     vectors: tuple[bytes, ...] = ()  # little-endian float32
     order: int | None = None  # searches list the highest first; None takes `updated`
@@ -70,25 +55,29 @@ def namespaces(txn: Transaction, prefix: Namespace = ()) -> list[tuple[Namespace
 
 def get(txn: Transaction, namespace: Namespace, key: str) -> RawItem | None:
     row = reading.find(txn, layout.stem_of(_checked(txn, namespace)), key)
-    return None if row is None else _whole(txn, row, timeline.now(txn).age)
+    return None if row is None else _raw_item(txn, row, timeline.now(txn).age)
 
 
 def page(
     txn: Transaction, prefix: Namespace = (), after: bytes | None = None, *, limit: int = 256
 ) -> tuple[list[RawItem], bytes | None]:
-    """Items by namespace and key. One that exists throughout comes once, whoever writes it."""
+    """Items by namespace and key. Puts do not change that order, so none repeats or is missed."""
     items: list[RawItem] = []
-    age, size = timeline.now(txn).age, 0
-    for position, row in reading.by_key(txn, _checked(txn, prefix), after):
-        items.append(_whole(txn, row, age))
-        size += len(items[-1].value[1]) + row.vector_bytes
-        if len(items) >= limit or size >= _PAGE_BYTES:
-            return items, position
+    age, size, prefix = timeline.now(txn).age, 0, _checked(txn, prefix)
+    start = None if after is None else after + b"\0"
+    for name, order in txn.scan(ITEMS, layout.KEY + layout.stem_prefix(prefix), start=start):
+        stem = layout.stem_in(name)
+        if reading.is_under(txn, stem, prefix):
+            row = reading.row_at(txn, stem, int.from_bytes(order))
+            items.append(_raw_item(txn, row, age))
+            size += len(items[-1].value[1]) + row.vector_bytes
+            if len(items) >= limit or size >= _PAGE_BYTES:
+                return items, name
     return items, None
 
 
 def put(txn: Transaction, items: Iterable[RawItem]) -> None:
-    """Store items exactly, in place of any with the same namespace and key."""
+    """Store items with their own dates and vectors, replacing any of the same namespace and key."""
     with Editor(txn) as editor:
         for item in items:
             namespace = _checked(txn, item.namespace)
@@ -103,32 +92,26 @@ def put(txn: Transaction, items: Iterable[RawItem]) -> None:
                 item.ttl,
                 dates=(item.created, item.updated),
                 order=max(0, item.updated if item.order is None else item.order),
-                life=item.remaining,
+                remaining=item.remaining,
             )
 
 
 def delete(txn: Transaction, namespace: Namespace, key: str) -> bool:
     row = reading.find(txn, layout.stem_of(_checked(txn, namespace)), key)
-    if row is not None:
-        with Editor(txn) as editor:
-            editor.remove(row)
-    return row is not None
+    return row is not None and remove_all(txn, [row]) == 1
 
 
 def delete_some(txn: Transaction, prefix: Namespace, limit: int) -> int:
     """Remove up to `limit` items under `prefix`. Fewer than that means that none is left."""
     stems = (stem for _, stem, _ in reading.namespaces(txn, _checked(txn, prefix)))
-    rows = list(islice((row for stem in stems for row in reading.newest_in(txn, stem)), limit))
-    with Editor(txn) as editor:
-        for row in rows:
-            editor.remove(row)
-    return len(rows)
+    rows = (row for stem in stems for row in reading.newest_in(txn, stem))
+    return remove_all(txn, list(islice(rows, limit)))
 
 
 def survey(
     txn: Transaction, after: bytes | None = None
 ) -> tuple[list[RawItem], list[Problem], bytes | None]:
-    """Every item that is still intact, and what is known of the rest. It goes on past damage.
+    """Read past damage: a page of the items that are intact, and a problem for each other one.
 
     An item that has lost only its vectors is returned without them, and reported too.
     """
@@ -141,31 +124,30 @@ def survey(
     size, last = 0, None
     start = layout.ITEM if after is None else after + b"\0"
     for count, (key, record) in enumerate(txn.scan_unverified(ITEMS, b"", start=start), 1):
-        if record is None and not key.startswith((layout.ITEM, layout.KEY)):
-            continue  # an index, or a key so damaged that it says nothing about where we are
+        if record is None:
+            continue  # `check_links` reports it. Its key may be damaged too, so it ends no page
         if key[:1] > layout.KEY:
             break
-        if record is not None and key.startswith(layout.KEY):
-            problems += audit.lost_item(txn, key, record)
-        elif record is not None:
+        if key.startswith(layout.KEY):
+            problems += consistency.check_name(txn, key, record)
+        else:
             row = layout.decode_row(*layout.split_address(key[1:]), record)
-            if item := _rescue(txn, row, age, problems):
+            if item := _salvage(txn, row, age, problems):
                 items.append(item)
                 size += len(item.value[1]) + row.vector_bytes
-        if record is not None and (count >= audit.PAGE_ROWS or size >= _PAGE_BYTES):
+        if count >= consistency.PAGE_ROWS or size >= _PAGE_BYTES:
             last = key
             break
-    end = layout.STATE if last is None else last
-    return items, problems + audit.gaps(txn, start, end), last
+    return items, problems + consistency.check_links(txn, start, last or layout.STATE), last
 
 
-def _rescue(
+def _salvage(
     txn: Transaction, row: Row, age: float | None, problems: list[Problem]
 ) -> RawItem | None:
     try:
-        item = _whole(txn, row._replace(vector_page=0), age)
+        item = _raw_item(txn, row._replace(vector_page=0), age)
     except CorruptionError:
-        problems.append(audit.about(txn, row.stem, row.key, "its value or name is damaged"))
+        problems.append(problem_in(txn, row.stem, row.key, "its value or name is damaged"))
         return None
     try:
         return item._replace(vectors=reading.vectors_of(txn, row))
@@ -175,7 +157,7 @@ def _rescue(
         return item
 
 
-def _whole(txn: Transaction, row: Row, age: float | None) -> RawItem:
+def _raw_item(txn: Transaction, row: Row, age: float | None) -> RawItem:
     type_, data, fields = reading.body_of(txn, row)
     remaining = None if row.expires is None or age is None else row.expires / 1000 - age
     return RawItem(

@@ -1,15 +1,15 @@
-"""Finding items and namespaces. Whatever one row promises and is not there is damage."""
+"""Finding items and namespaces. A reference to a row that is missing raises as damage."""
 
 import heapq
 from collections.abc import Iterator
 from itertools import groupby
 
-from edgeckpt.items import layout, pages
-from edgeckpt.items.layout import ITEM, KEY, NAMESPACE, Body, Namespace, Row, Summary
+from edgeckpt.items import layout, vector_pages
+from edgeckpt.items.layout import ITEM, NAMESPACE, Body, Namespace, Row, Summary
 from edgeckpt.storage import Transaction, encoding
 from edgeckpt.storage.tables import BLOBS, ITEMS
 
-# A namespace in a merge: minus its next order, its stem and labels, its open scan and next row.
+# A namespace in the heap of `_merged`: its next order negated, stem, labels, open scan, next row.
 _Source = tuple[int, bytes, Namespace | None, Iterator[Row] | None, Row | None]
 
 
@@ -43,8 +43,8 @@ def body_of(txn: Transaction, row: Row) -> Body:
 def vectors_of(txn: Transaction, row: Row) -> tuple[bytes, ...]:
     if not row.vector_page:
         return ()
-    page = pages.VECTORS.read(txn, pages.VECTORS.key(row.stem, row.vector_page))
-    if vectors := pages.entries_of(page, row.order):
+    page = vector_pages.VECTORS.read(txn, vector_pages.VECTORS.key(row.stem, row.vector_page))
+    if vectors := vector_pages.entries_of(page, row.order):
         return vectors
     raise txn.damage(f"the vectors of store item {row.key[:80]!r} are missing")
 
@@ -69,8 +69,8 @@ def is_under(txn: Transaction, stem: bytes, prefix: Namespace) -> bool:
 
 def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, bytes, Summary]]:
     """The namespaces under `prefix` in sorted order, with their stems and summaries."""
-    rows = txn.scan(ITEMS, NAMESPACE + layout.span_of(prefix))
-    # Stems that were clipped to the same bytes lie in the order of their digests.
+    rows = txn.scan(ITEMS, NAMESPACE + layout.stem_prefix(prefix))
+    # Stems that were clipped to the same bytes sort by their hashes, not by their labels.
     for _, alike in groupby(rows, key=lambda row: row[0][: 1 + layout.CLIP]):
         found = []
         for key, record in alike:
@@ -90,8 +90,8 @@ def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespac
     """The items under `prefix`, last written first."""
     stem = layout.stem_of(prefix)
     if not layout.is_clipped(stem):
-        # A namespace's rows lie below those of the namespaces within it. So if the highest row
-        # is its own, as it mostly is, then there is nothing to merge.
+        # A namespace's rows sort before those of its children. So if the last row is its own,
+        # as it usually is, it has no children and there is nothing to merge.
         own = ITEM + stem
         for key, record in txn.scan_back(ITEMS, own[:-1]):
             if not key.startswith(own):
@@ -103,12 +103,12 @@ def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespac
 
 
 def _merged(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
-    """A namespace is opened only when its turn comes."""
+    """A k-way merge by order, which opens a namespace's scan only when it may hold the next row."""
     heap: list[_Source] = []
-    span = layout.span_of(prefix)
-    for key, record in txn.scan(ITEMS, NAMESPACE + span):
+    shared = layout.stem_prefix(prefix)
+    for key, record in txn.scan(ITEMS, NAMESPACE + shared):
         newest, *_, labels = encoding.unpack(record)
-        if len(span) < layout.CLIP or is_under(txn, key[1:], prefix):
+        if len(shared) < layout.CLIP or is_under(txn, key[1:], prefix):
             heap.append((-newest, key[1:], labels, None, None))
     heapq.heapify(heap)
     while heap:
@@ -124,28 +124,19 @@ def _merged(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Ro
             yield namespace, row
 
 
-def by_key(txn: Transaction, prefix: Namespace, after: bytes | None) -> Iterator[tuple[bytes, Row]]:
-    """The items under `prefix` in an order that writes do not change, each with its position."""
-    start = None if after is None else after + b"\0"
-    for name, order in txn.scan(ITEMS, KEY + layout.span_of(prefix), start=start):
-        stem = layout.stem_in(name)
-        if is_under(txn, stem, prefix):
-            yield name, row_at(txn, stem, int.from_bytes(order))
-
-
 def by_expiry(txn: Transaction, after: Row | None = None) -> Iterator[Row]:
-    """The items that have a TTL, first to expire by the uptime first."""
+    """The items that have a TTL, in the order in which they expire by the uptime clock."""
     start = None if after is None else layout.expiry_key(after) + b"\0"
     for key, _ in txn.scan(ITEMS, layout.EXPIRY, start=start):
         yield row_at(txn, *layout.split_address(key[9:]))
 
 
 def has_ttl(txn: Transaction) -> bool:
-    """Whether any item has one. A survey, since damage is no reason to raise here."""
+    """Whether any item has a TTL. The scan is unverified, so that damage does not raise here."""
     return any(txn.scan_unverified(ITEMS, layout.EXPIRY))
 
 
 def dimensions(txn: Transaction) -> int | None:
     """The length of the stored vectors, or None if there are none."""
-    # A survey, so that one damaged page does not keep the whole store from opening.
+    # Unverified, so that one damaged page does not keep the whole store from opening.
     return layout.read_state(txn).dims if any(txn.scan_unverified(ITEMS, layout.SKETCHES)) else None

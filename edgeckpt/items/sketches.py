@@ -9,7 +9,7 @@ from array import array
 from collections.abc import Sequence
 from struct import Struct, pack, unpack
 
-STEP = Struct("<f")  # a sketch starts with what one step of its bytes is worth
+STEP = Struct("<f")  # a sketch starts with its quantization step: the value of a byte of 1
 
 
 def to_bytes(vector: Sequence[float]) -> bytes:
@@ -37,7 +37,7 @@ def sketch(vector: bytes) -> bytes:
 
 
 def is_sketch_of(stored: bytes, vector: bytes) -> bool:
-    """Another machine may round a vector's length differently."""
+    """The steps need only be close, because another machine may round the norm differently."""
     own = sketch(vector)
     steps = STEP.unpack_from(stored)[0], STEP.unpack_from(own)[0]
     return stored[STEP.size :] == own[STEP.size :] and math.isclose(*steps, rel_tol=1e-6)

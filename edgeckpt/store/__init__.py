@@ -25,7 +25,7 @@ from langgraph.store.base import (
 from edgeckpt.admin.opening import open_database
 from edgeckpt.admin.resource import Resource
 from edgeckpt.items import raw, reading
-from edgeckpt.items.editor import other_dimensions
+from edgeckpt.items.editor import dimension_mismatch
 from edgeckpt.items.layout import Namespace
 from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.retention.timekeeping import Timekeeper
@@ -73,7 +73,7 @@ class EdgeStore(Resource, BaseStore):
         try:
             stored = self._index and self._db.read(reading.dimensions)
             if self._index and stored and stored != self._index.dims:
-                raise other_dimensions(path, stored, self._index.dims)
+                raise dimension_mismatch(path, stored, self._index.dims)
             if self._db.read(reading.has_ttl):
                 self._timekeeper.ensure_running()
             if self._ttl.get("sweep_interval_minutes") and not readonly:

@@ -17,7 +17,7 @@ from langgraph.store.base import (
 from edgeckpt.errors import InputError
 from edgeckpt.items import layout, reading
 from edgeckpt.items.editor import Editor
-from edgeckpt.items.filters import Test, compile_filter
+from edgeckpt.items.filters import Predicate, compile_filter
 from edgeckpt.items.layout import Body, IndexChoice, Namespace
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Transaction
@@ -59,7 +59,7 @@ class Batch:
         self, ops: Iterable[Op], path: str, serializer: Serializer, index: Index | None
     ) -> None:
         self._path, self._serializer, self.index = path, serializer, index
-        self._ops: list[tuple[Op, Test | None]] = []
+        self._ops: list[tuple[Op, Predicate | None]] = []
         self.writes: dict[tuple[Namespace, str], _Write | None] = {}
         self.has_reads = False
         self._queries: dict[str, bytes] = {}
@@ -143,7 +143,7 @@ class Batch:
         texts = self.index.texts(value, choice, namespace, key) if self.index else []
         return _Write((*serialized, choice), texts, minutes(op.ttl, "ttl", path))
 
-    def _checked_read(self, op: Op) -> tuple[Op, Test | None]:
+    def _checked_read(self, op: Op) -> tuple[Op, Predicate | None]:
         path = self._path
         if isinstance(op, GetOp):
             return GetOp(checked_prefix(op.namespace, path), str(op.key), op.refresh_ttl), None

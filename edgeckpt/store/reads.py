@@ -8,7 +8,7 @@ from typing import Any
 from langgraph.store.base import Item, ListNamespacesOp, MatchCondition, SearchItem, SearchOp
 
 from edgeckpt.items import layout, reading
-from edgeckpt.items.filters import Test
+from edgeckpt.items.filters import Predicate
 from edgeckpt.items.layout import Namespace, Row
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Transaction, timeline
@@ -62,7 +62,9 @@ class Reader:
             value=value, key=key, namespace=namespace, created_at=created, updated_at=updated
         )
 
-    def search(self, op: SearchOp, test: Test | None, vector: bytes | None) -> list[SearchItem]:
+    def search(
+        self, op: SearchOp, test: Predicate | None, vector: bytes | None
+    ) -> list[SearchItem]:
         def admit(row: Row) -> bool:
             return self.shows(row) and (test is None or test(self._deliver(row, False)))
 

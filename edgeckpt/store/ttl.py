@@ -189,7 +189,7 @@ def _extend(refreshes: list[tuple[bytes, int]], txn: Transaction) -> None:
         for address, expires in refreshes:
             # An item that has been put again since has another address, and a life of its own.
             if row := reading.row_if_any(txn, *layout.split_address(address)):
-                editor.extend_life(row, expires)
+                editor.extend_expiry(row, expires)
 
 
 _instances: weakref.WeakSet[Lifetimes] = weakref.WeakSet()

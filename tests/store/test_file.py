@@ -15,7 +15,7 @@ from edgeckpt import (
     InputError,
     StorageFullError,
 )
-from edgeckpt.items import audit, layout, pages, raw, reading, sketches
+from edgeckpt.items import consistency, layout, raw, reading, sketches, vector_pages
 from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.internals import database_of
@@ -53,7 +53,7 @@ def everything(store):
             return items
 
 
-def surveyed(db):
+def read_past_damage(db):
     items, problems, position = db.read(raw.survey)
     while position is not None:
         more, others, position = db.read(lambda txn, at=position: raw.survey(txn, at))
@@ -110,16 +110,16 @@ def test_removing_works_at_the_size_cap_and_writes_resume(open_store, machine, h
                 [op._replace(ttl=op.ttl if op.namespace == ("user0",) else 9) for op in ops]
             )
             stored += ops
-    doomed = [op for op in stored if op.namespace == ("user0",)]
+    to_remove = [op for op in stored if op.namespace == ("user0",)]
     machine.wait(2)
     if how == "delete":
-        for op in doomed:
+        for op in to_remove:
             store.delete(op.namespace, op.key)
     else:
         removed = store.sweep_ttl() if how == "sweep_ttl" else store.delete_namespace(("user0",))
-        assert removed == len(doomed)
+        assert removed == len(to_remove)
     with EdgeSaver(store.path, readonly=True) as saver:
-        assert saver.stats()["store_items"] == len(stored) - len(doomed)
+        assert saver.stats()["store_items"] == len(stored) - len(to_remove)
     store.batch(ops)
 
 
@@ -184,7 +184,7 @@ class Undo(Exception):
 
 
 def test_verify_notices_the_loss_of_any_row(open_store, monkeypatch):
-    monkeypatch.setattr(audit, "PAGE_ROWS", 5)
+    monkeypatch.setattr(consistency, "PAGE_ROWS", 5)
     store = open_store(index=index_of())
     fill(store, 12)
 
@@ -215,7 +215,7 @@ def test_verify_notices_what_is_left_over(tmp_path):
         assert len(problems_in(database_of(store))) == len(rows_in(database_of(store))) - 1 == 6
 
 
-def test_lost_blobs_are_errors_and_a_survey_rescues_the_rest(tmp_path):
+def test_lost_blobs_are_errors_and_the_rest_can_be_salvaged(tmp_path):
     with EdgeStore(tmp_path, index=index_of()) as store:
         store.put(("a",), "large", {"data": noise(0, 3000)})
         store.put(("a",), "embedded", {"text": "x"})
@@ -223,19 +223,19 @@ def test_lost_blobs_are_errors_and_a_survey_rescues_the_rest(tmp_path):
         def lose_blobs(txn):
             stem = layout.stem_of(("a",))
             txn.delete(BLOBS, layout.value_key(reading.find(txn, stem, "large")))
-            txn.delete(BLOBS, pages.VECTORS.key(stem, 1))
+            txn.delete(BLOBS, vector_pages.VECTORS.key(stem, 1))
 
         database_of(store).write(lose_blobs)
         for read in lambda: store.get(("a",), "large"), lambda: store.search((), query="x"):
             with pytest.raises(CorruptionError):
                 read()
-        items, problems = surveyed(database_of(store))
+        items, problems = read_past_damage(database_of(store))
     assert [(item.key, item.vectors) for item in items] == [("embedded", ())]
     assert [problem[:2] for problem in problems] == [(("a",), "large"), (("a",), "embedded")]
 
 
 def test_a_flipped_bit_in_any_row_gives_the_right_answer_or_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(audit, "PAGE_ROWS", 5)
+    monkeypatch.setattr(consistency, "PAGE_ROWS", 5)
     reads = [
         lambda s: [item.dict() for item in s.search((), limit=99)],
         lambda s: [item.dict() for item in s.search(("user",), query="text 1", limit=99)],
@@ -265,7 +265,7 @@ def test_a_flipped_bit_in_any_row_gives_the_right_answer_or_an_error(tmp_path, m
                     except CorruptionError:
                         refused += 1
                 assert problems_in(database_of(damaged)), key
-                items, problems = surveyed(database_of(damaged))
+                items, problems = read_past_damage(database_of(damaged))
                 assert all(whole[item.key] == item.value for item in items)
                 assert len(items) == 12 or (problems and len(items) >= 10), key
     assert refused > 20

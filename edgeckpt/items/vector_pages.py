@@ -1,15 +1,15 @@
-"""Pages of vectors, and of their sketches. A page holds those of several items of one namespace.
+"""Vector pages: rows that each hold the vectors, or the sketches, of several items of a namespace.
 
-It is the width of its entries, then the entries, each of which starts with its item's order.
-One row for each vector would cost a search a call each, and leave LMDB's pages half empty.
+A page is the width of its entries, then the entries, each of which starts with its item's order.
+One row for each vector would cost a search a call each, and leave LMDB's own pages half empty.
 """
 
-from collections.abc import Iterator
 from hashlib import blake2b
 from struct import Struct
 from typing import NamedTuple
 
 from edgeckpt.items import layout
+from edgeckpt.items.layout import PageHint
 from edgeckpt.storage import Transaction
 from edgeckpt.storage.tables import BLOBS, ITEMS, Table
 
@@ -17,10 +17,12 @@ HEAD = Struct("<I")
 OWNER = Struct("<Q")
 
 
-class Kind(NamedTuple):
+class PageKind(NamedTuple):
+    """Where pages of sketches, or of exact vectors, are stored, and how large they grow."""
+
     table: Table
     tag: bytes
-    capacity: int  # bytes: what a put rewrites, and a search gets for one call
+    capacity: int  # bytes. A put rewrites a whole page, and a search reads one in each call
 
     def key(self, stem: bytes, number: int) -> bytes:
         return self.tag + stem + number.to_bytes(4)
@@ -28,16 +30,18 @@ class Kind(NamedTuple):
     def read(self, txn: Transaction, key: bytes) -> bytes:
         """Empty if there is no such page."""
         record = txn.get(self.table, key)
-        return b"" if record is None else record if self.table.packed else unseal(txn, record)
+        if record is None:
+            return b""
+        return record if self.table.packed else decrypt_sketches(txn, record)
 
 
 # Sketches are scanned, so they need the linked table's proof that none is missing.
-SKETCHES = Kind(ITEMS, layout.SKETCHES, 16_300)  # four of LMDB's pages
-VECTORS = Kind(BLOBS, layout.VECTORS, 12_400)  # three, once packed
+SKETCHES = PageKind(ITEMS, layout.SKETCHES, 16_300)  # four of LMDB's pages
+VECTORS = PageKind(BLOBS, layout.VECTORS, 12_400)  # three, once packed
 
 
-def unseal(txn: Transaction, record: bytes) -> bytes:
-    """Undoing zstd takes longer than the search, so sketches are packed only to hide them."""
+def decrypt_sketches(txn: Transaction, record: bytes) -> bytes:
+    """Decompression takes longer than the search, so sketches are packed only if encrypted."""
     if txn.codec.cipher is None:
         return record
     name = "sketches", blake2b(record, digest_size=16).digest()
@@ -56,8 +60,8 @@ def _starts(page: bytes) -> range:
     return range(HEAD.size, len(page), width_of(page)) if page else range(0)
 
 
-def owners(page: bytes) -> Iterator[int]:
-    return (OWNER.unpack_from(page, start)[0] for start in _starts(page))
+def orders_in(page: bytes) -> set[int]:
+    return {OWNER.unpack_from(page, start)[0] for start in _starts(page)}
 
 
 def entries_of(page: bytes, order: int) -> tuple[bytes, ...]:
@@ -66,19 +70,19 @@ def entries_of(page: bytes, order: int) -> tuple[bytes, ...]:
     return tuple(page[start + OWNER.size : start + starts.step] for start in own)
 
 
-class Pages:
-    """The pages of one kind that a transaction is changing."""
+class PageWriter:
+    """Collects a transaction's changes to pages of one kind, so that each is written once."""
 
-    def __init__(self, txn: Transaction, kind: Kind) -> None:
+    def __init__(self, txn: Transaction, kind: PageKind) -> None:
         self._txn, self._kind = txn, kind
         self._changed: dict[bytes, bytes] = {}
 
-    def add(self, stem: bytes, order: int, entries: list[bytes], ends: layout.Ends) -> layout.Ends:
-        """All of an item's entries go to one page, however large, which becomes the roomy one."""
+    def add(self, stem: bytes, order: int, entries: list[bytes], hint: PageHint) -> PageHint:
+        """Put all of an item's entries on one page, however many. The new hint starts with it."""
         owner, head = OWNER.pack(order), HEAD.pack(OWNER.size + len(entries[0]))
         added = b"".join(owner + entry for entry in entries)
-        room, (roomy, last) = self._kind.capacity - len(added), ends
-        for number in filter(None, dict.fromkeys((roomy, last))):
+        room, last = self._kind.capacity - len(added), hint[1]
+        for number in filter(None, dict.fromkeys(hint)):
             page = self._read(self._kind.key(stem, number)) or head
             if page == head or (page.startswith(head) and len(page) <= room):
                 break

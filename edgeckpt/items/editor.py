@@ -49,9 +49,7 @@ class Editor:
             ballast.keep(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
-                txn.put(
-                    ITEMS, layout.NAMESPACE + stem, encoding.pack(tuple(vars(summary).values()))
-                )
+                txn.put(ITEMS, layout.NAMESPACE + stem, summary.pack())
             else:
                 txn.delete(ITEMS, layout.NAMESPACE + stem)
         if self._state != self._first_state:
@@ -65,7 +63,7 @@ class Editor:
         return moment.age
 
     def _ttl_start(self, ttl: float, remaining: float | None) -> float:
-        """The age at which `ttl` seconds must start to leave `remaining` now, by either clock."""
+        """The age from which `ttl` seconds leave at least `remaining` now, by either clock."""
         age = self._age
         if remaining is None:
             return age

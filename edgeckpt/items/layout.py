@@ -66,6 +66,9 @@ class Summary:
     vector_hint: PageHint = (0, 0)
     labels: Namespace | None = None  # only where the stem is clipped
 
+    def pack(self) -> bytes:
+        return encoding.pack(tuple(vars(self).values()))
+
 
 class State(NamedTuple):
     order: int = 0  # the highest that has been handed out

@@ -2,10 +2,11 @@
 
 import asyncio
 import inspect
+import threading
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Literal
+from typing import Any, Literal
 
 from langchain_core.embeddings import Embeddings
 from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -24,24 +25,26 @@ from langgraph.store.base import (
 
 from edgeckpt.admin.opening import open_database
 from edgeckpt.admin.resource import Resource
+from edgeckpt.errors import BusyError, InputError, ReadOnlyError
 from edgeckpt.items import raw, reading
-from edgeckpt.items.editor import dimension_mismatch
+from edgeckpt.items.editor import Editor, dimension_mismatch
 from edgeckpt.items.layout import Namespace
 from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.retention.timekeeping import Timekeeper
 from edgeckpt.serde.serializer import Serializer, cipher_of
 from edgeckpt.storage import StrPath, Transaction, absolute
 from edgeckpt.storage.timeline import ClockName, require_clock
-from edgeckpt.store.batch import Batch, NamespaceError, checked_prefix, checked_target
-from edgeckpt.store.index import Index
-from edgeckpt.store.reads import Reader
-from edgeckpt.store.reindex import PROBE, Reindexing
-from edgeckpt.store.sweeper import Sweeper
-from edgeckpt.store.ttl import Lifetimes, checked_config, minutes
-from edgeckpt.store.update import ROUNDS, Round, Value, contended
-from edgeckpt.store.view import StoreView
+from edgeckpt.store.batch import Batch, NamespaceError, Update, checked_prefix, checked_target
+from edgeckpt.store.index import Index, pages_to_embed, replace_vectors
+from edgeckpt.store.reads import Reader, Value, matches
+from edgeckpt.store.ttl import ExpiryTracker, Sweeper, checked_config, checked_minutes
 
 Fields = Literal[False] | list[str] | None
+
+# Each failed attempt at an update is another writer's success. So this is reached only if `fn` is
+# far slower than a nonstop writer, or writes the item itself. A backoff would favour that writer.
+_MAX_ATTEMPTS = 1000
+_PROBE = [["probe"]]  # a reindex embeds it first, so that a broken embedder changes nothing
 
 
 class EdgeStore(Resource, BaseStore):
@@ -68,8 +71,9 @@ class EdgeStore(Resource, BaseStore):
         self._serializer = Serializer(serde or JsonPlusSerializer(), path, cipher)
         self._db = open_database(path, cipher, flush_interval=flush_interval, readonly=readonly)
         self._timekeeper = Timekeeper(self._db)
-        self._lifetimes = Lifetimes(self._db, clock)
-        self._sweeper = Sweeper(self._lifetimes)
+        self._expiry = ExpiryTracker(self._db, clock, owner=self)
+        self._sweeper: Sweeper | None = None
+        self._sweeper_lock = threading.Lock()
         try:
             stored = self._index and self._db.read(reading.dimensions)
             if self._index and stored and stored != self._index.dims:
@@ -97,20 +101,20 @@ class EdgeStore(Resource, BaseStore):
 
     def flush(self) -> None:
         try:
-            self._lifetimes.flush()
+            self._expiry.flush()
         finally:
             super().flush()
 
     def backup(self, destination: StrPath) -> None:
-        self._lifetimes.flush()
+        self._expiry.flush()
         super().backup(destination)
 
     def close(self) -> None:
-        self._sweeper.stop()
+        self.stop_ttl_sweeper()
         self._timekeeper.stop()
         try:
             if not self._db.closed:
-                self._lifetimes.flush()
+                self._expiry.flush()
         finally:
             super().close()
 
@@ -119,61 +123,60 @@ class EdgeStore(Resource, BaseStore):
     def get(
         self, namespace: Namespace, key: str, *, refresh_ttl: bool | None = None
     ) -> Item | None:
-        """Spelled out, because making a batch of one would cost more than the lookup."""
+        """Bypasses `batch`, because making a batch of one would cost more than the lookup."""
         labels = checked_prefix(namespace, self._db.path)
         refresh = self._ttl.get("refresh_on_read", True) if refresh_ttl is None else refresh_ttl
         return self._db.read(lambda txn: self._reader(txn).get(labels, str(key), refresh))
 
     def batch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
-        batch = self._batch(ops)
+        batch = self._prepare(ops)
         batch.embed()
-        results: list[Result] = self._read(batch) if batch.has_reads else [None] * len(ops)
-        write = partial(self._write, batch)
-        if batch.writes and not self._commit(batch, write):
-            return self.batch(ops)
+        results: list[Result] = self._read(batch) if batch.reads else [None] * len(batch.ops)
+        if batch.writes and not self._commit(batch):
+            return self.batch(batch.ops)
         return results
 
     async def abatch(self, ops: Iterable[Op]) -> list[Result]:
-        ops = list(ops)
-        batch = self._batch(ops)
+        batch = self._prepare(ops)
         await batch.aembed()
-        results: list[Result] = [None] * len(ops)
-        if batch.has_reads:
+        results: list[Result] = [None] * len(batch.ops)
+        if batch.reads:
             results = await asyncio.to_thread(self._read, batch)
-        write = partial(self._write, batch)
-        if batch.writes and not await self._acommit(batch, write):
-            return await self.abatch(ops)
+        if batch.writes and not await self._acommit(batch):
+            return await self.abatch(batch.ops)
         return results
 
-    def _batch(self, ops: Iterable[Op]) -> Batch:
+    def _prepare(self, ops: Iterable[Op]) -> Batch:
         batch = Batch(ops, self._db.path, self._serializer, self._index)
         if batch.writes:
             self._db.require_writable()
-            self._sweeper.resume_after_fork()
+            if self._sweeper:
+                self._sweeper.periodic.ensure_running()  # in a forked child
             if any(write and write.ttl is not None for write in batch.writes.values()):
                 self._timekeeper.ensure_running()
         return batch
 
-    def _commit(self, batch: Batch, write: Callable[[Transaction], bool]) -> bool:
-        return delete_items(self._db, write) if batch.only_removes else self._db.write(write)
-
-    async def _acommit(self, batch: Batch, write: Callable[[Transaction], bool]) -> bool:
-        if batch.only_removes:
-            return await asyncio.to_thread(self._commit, batch, write)
-        return await self._db.awrite(write)
-
     def _reader(self, txn: Transaction) -> Reader:
-        return Reader(txn, self._serializer, self._lifetimes, self._ttl.get("omit_expired", False))
+        return Reader(txn, self._serializer, self._expiry, self._ttl.get("omit_expired", False))
 
     def _read(self, batch: Batch) -> list[Result]:
         return self._db.read(lambda txn: batch.read(self._reader(txn)))
 
-    def _write(self, batch: Batch, txn: Transaction) -> bool:
-        """False, with nothing written, if `reindex` has replaced the index that embedded it."""
-        if batch.index is not self._index:
+    def _commit(self, batch: Batch, update: Update | None = None) -> bool:
+        write = partial(self._write, batch, update)
+        return delete_items(self._db, write) if batch.only_removes else self._db.write(write)
+
+    async def _acommit(self, batch: Batch, update: Update | None = None) -> bool:
+        if batch.only_removes:
+            return await asyncio.to_thread(self._commit, batch, update)
+        return await self._db.awrite(partial(self._write, batch, update))
+
+    def _write(self, batch: Batch, update: Update | None, txn: Transaction) -> bool:
+        """Writes nothing and returns False if the updated item, or the index, has been replaced."""
+        reader = self._reader(txn)
+        if (update and not update.is_current(reader)) or batch.index is not self._index:
             return False
-        batch.write(txn, self._reader(txn))
+        batch.write(reader)
         return True
 
     # Beyond BaseStore.
@@ -189,17 +192,17 @@ class EdgeStore(Resource, BaseStore):
     ) -> Value:
         """Replace an item's value with `fn(value)` atomically, and return the new value.
 
-        None stands for no item, both ways. `fn` runs outside any lock, and again if another writer
-        came first. The item keeps its `index` and `ttl` unless they are given.
+        `fn` gets None for a missing item, and returns None to delete. It runs outside any lock, and
+        again if another writer came first. The item keeps its `index` and `ttl` unless given.
         """
-        for _ in range(ROUNDS):
-            seen = self._begin_round(namespace, key)
-            value = fn(seen.value)
-            batch = self._batch([seen.put(value, index=index, ttl=ttl)])
+        for _ in range(_MAX_ATTEMPTS):
+            update = self._begin_update(namespace, key)
+            value = fn(update.value)
+            batch = self._prepare([update.as_put(value, index=index, ttl=ttl)])
             batch.embed()
-            if self._commit(batch, partial(self._swap, seen, batch)):
+            if self._commit(batch, update):
                 return value
-        raise contended(self.path, key)
+        raise self._too_many_conflicts(key)
 
     async def aupdate(
         self,
@@ -211,24 +214,27 @@ class EdgeStore(Resource, BaseStore):
         ttl: float | NotProvided | None = NOT_PROVIDED,
     ) -> Value:
         """Like `update`. `fn` may be a coroutine function."""
-        for _ in range(ROUNDS):
-            seen = await asyncio.to_thread(self._begin_round, namespace, key)
-            result = fn(seen.value)
+        for _ in range(_MAX_ATTEMPTS):
+            update = await asyncio.to_thread(self._begin_update, namespace, key)
+            result = fn(update.value)
             value = await result if inspect.isawaitable(result) else result
-            batch = self._batch([seen.put(value, index=index, ttl=ttl)])
+            batch = self._prepare([update.as_put(value, index=index, ttl=ttl)])
             await batch.aembed()
-            if await self._acommit(batch, partial(self._swap, seen, batch)):
+            if await self._acommit(batch, update):
                 return value
-        raise contended(self.path, key)
+        raise self._too_many_conflicts(key)
 
-    def _begin_round(self, namespace: Namespace, key: str) -> Round:
+    def _begin_update(self, namespace: Namespace, key: str) -> Update:
         self._db.require_writable()
         labels = checked_target(namespace, self.path)
-        blank = PutOp(labels, str(key), None, ttl=self._ttl.get("default_ttl"))
-        return self._db.read(lambda txn: Round(txn, self._reader(txn), self._serializer, blank))
+        default = PutOp(labels, str(key), None, ttl=self._ttl.get("default_ttl"))
+        return self._db.read(lambda txn: Update(self._reader(txn), default))
 
-    def _swap(self, seen: Round, batch: Batch, txn: Transaction) -> bool:
-        return seen.is_current(self._reader(txn)) and self._write(batch, txn)
+    def _too_many_conflicts(self, key: str) -> BusyError:
+        return BusyError(
+            f"{self.path}: item {key!r} changed {_MAX_ATTEMPTS} times in a row while `fn` ran. "
+            "Make `fn` quicker, and do not write the item from inside it."
+        )
 
     def delete_namespace(self, prefix: Namespace) -> int:
         """Remove every item under `prefix`, in several commits, and return how many."""
@@ -245,26 +251,37 @@ class EdgeStore(Resource, BaseStore):
 
         A given `index` becomes this store's own, and may have other dimensions.
         """
-        job = Reindexing(self._db, self._serializer, self._index, index)
-        job.index.embed(PROBE)
-        self._begin_reindex(job)
-        while (texts := job.read_page()) is not None:
-            job.write_page(job.index.embed(texts))
-        return job.count
+        new, count = self._index_to_build(index), 0
+        new.embed(_PROBE)
+        self._switch_index(new)
+        for page in pages_to_embed(self._db, self._serializer, new):
+            count += self._db.write(partial(replace_vectors, page, new.embed(page.values())))
+        return count
 
     async def areindex(self, index: IndexConfig | None = None) -> int:
-        job = Reindexing(self._db, self._serializer, self._index, index)
-        await job.index.aembed(PROBE)
-        await asyncio.to_thread(self._begin_reindex, job)
-        while (texts := await asyncio.to_thread(job.read_page)) is not None:
-            await asyncio.to_thread(job.write_page, await job.index.aembed(texts))
-        return job.count
+        new, count = self._index_to_build(index), 0
+        await new.aembed(_PROBE)
+        await asyncio.to_thread(self._switch_index, new)
+        pages = pages_to_embed(self._db, self._serializer, new)
+        while (page := await asyncio.to_thread(next, pages, None)) is not None:
+            write = partial(replace_vectors, page, await new.aembed(page.values()))
+            count += await asyncio.to_thread(self._db.write, write)
+        return count
 
-    def _begin_reindex(self, job: Reindexing) -> None:
-        # Switched within the write, so that the job sees every put made with the former index.
+    def _index_to_build(self, config: IndexConfig | None) -> Index:
+        self._db.require_writable()
+        index = self._index if config is None else Index(config, self.path)
+        if index is None:
+            raise InputError(f"{self.path} was opened without an index. Pass one to reindex().")
+        return index
+
+    def _switch_index(self, index: Index) -> None:
         def switch(txn: Transaction) -> None:
-            job.begin(txn)
-            self._index = job.index
+            with Editor(txn) as editor:
+                editor.set_dimensions(index.dims)
+            # Inside the write, so that each put either uses the new index or is committed before
+            # the reindex reads. It is safe to repeat, and is undone below if the write fails.
+            self._index = index
 
         former = self._index
         try:
@@ -273,7 +290,7 @@ class EdgeStore(Resource, BaseStore):
             self._index = former
             raise
 
-    def with_readonly(self, prefix: Namespace, *more: Namespace) -> StoreView:
+    def with_readonly(self, prefix: Namespace, *more: Namespace) -> "StoreView":
         """A view that refuses writes under these prefixes, in which `*` is any one label."""
         return StoreView(self, (prefix, *more))
 
@@ -281,7 +298,7 @@ class EdgeStore(Resource, BaseStore):
 
     def sweep_ttl(self) -> int:
         """Remove the items that have expired, and return how many."""
-        return self._lifetimes.sweep()
+        return self._expiry.sweep()
 
     async def asweep_ttl(self) -> int:
         return await asyncio.to_thread(self.sweep_ttl)
@@ -289,9 +306,76 @@ class EdgeStore(Resource, BaseStore):
     def start_ttl_sweeper(self, sweep_interval_minutes: float | None = None) -> Future[None]:
         """Sweep in the background. The future ends when that stops; cancelling it stops it."""
         self._db.require_writable()
-        given = minutes(sweep_interval_minutes, "sweep_interval_minutes", self.path)
-        return self._sweeper.start(60 * (given or self._ttl.get("sweep_interval_minutes") or 5))
+        given = checked_minutes(sweep_interval_minutes, "sweep_interval_minutes", self.path)
+        seconds = 60 * (given or self._ttl.get("sweep_interval_minutes") or 5)
+        with self._sweeper_lock:
+            sweeper = self._sweeper
+            if sweeper is None or sweeper.future.done() or sweeper.seconds != seconds:
+                self.stop_ttl_sweeper()
+                sweeper = self._sweeper = Sweeper(self._expiry, seconds)
+            sweeper.periodic.ensure_running()
+            return sweeper.future
 
     def stop_ttl_sweeper(self, timeout: float | None = None) -> bool:
         """False if a sweep was still running after `timeout` seconds."""
-        return self._sweeper.stop(timeout)
+        return self._sweeper is None or self._sweeper.stop(timeout)
+
+
+class StoreView(BaseStore):
+    """Made by `EdgeStore.with_readonly`. It lives as long as its store, and needs no closing."""
+
+    supports_ttl = True
+
+    def __init__(self, store: EdgeStore, prefixes: Iterable[Namespace]) -> None:
+        self._store = store
+        self._prefixes = tuple(checked_prefix(prefix, store.path) for prefix in prefixes)
+        self.ttl_config = store.ttl_config
+
+    def with_readonly(self, prefix: Namespace, *more: Namespace) -> "StoreView":
+        return StoreView(self._store, (*self._prefixes, prefix, *more))
+
+    def batch(self, ops: Iterable[Op]) -> list[Result]:
+        return self._store.batch(self._allowed(ops))
+
+    async def abatch(self, ops: Iterable[Op]) -> list[Result]:
+        return await self._store.abatch(self._allowed(ops))
+
+    def update(
+        self, namespace: Namespace, key: str, fn: Callable[[Value], Value], **options: Any
+    ) -> Value:
+        self._require_writable(namespace)
+        return self._store.update(namespace, key, fn, **options)
+
+    async def aupdate(
+        self,
+        namespace: Namespace,
+        key: str,
+        fn: Callable[[Value], Value | Awaitable[Value]],
+        **options: Any,
+    ) -> Value:
+        self._require_writable(namespace)
+        return await self._store.aupdate(namespace, key, fn, **options)
+
+    def delete_namespace(self, prefix: Namespace) -> int:
+        self._require_writable(prefix, and_below=True)
+        return self._store.delete_namespace(prefix)
+
+    async def adelete_namespace(self, prefix: Namespace) -> int:
+        self._require_writable(prefix, and_below=True)
+        return await self._store.adelete_namespace(prefix)
+
+    def _allowed(self, ops: Iterable[Op]) -> list[Op]:
+        ops = list(ops)
+        for op in ops:
+            if isinstance(op, PutOp):
+                self._require_writable(op.namespace)
+        return ops
+
+    def _require_writable(self, namespace: Namespace, *, and_below: bool = False) -> None:
+        labels = checked_prefix(namespace, self._store.path)
+        for prefix in self._prefixes:
+            if matches(prefix[: len(labels)] if and_below else prefix, labels):
+                raise ReadOnlyError(
+                    f"{self._store.path}: {prefix!r} is read-only in this view, so {labels!r} "
+                    "cannot be changed. Write to another namespace, or through the store itself."
+                )

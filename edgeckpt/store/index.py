@@ -1,15 +1,23 @@
-"""The semantic index's settings, and the way from values to checked vectors."""
+"""The semantic index: its settings, turning values into validated vectors, and reindexing."""
 
 import struct
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from functools import partial
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from langgraph.store.base import IndexConfig, ensure_embeddings, get_text_at_path
 
 from edgeckpt.errors import EdgeError, InputError
-from edgeckpt.items import sketches
+from edgeckpt.items import layout, raw, reading, sketches
+from edgeckpt.items.editor import Editor
 from edgeckpt.items.layout import IndexChoice, Namespace
+from edgeckpt.serde.serializer import Serializer
+from edgeckpt.storage import Database, Transaction
+
+# The texts to embed for some items, by each item's namespace, key and version.
+Texts = dict[tuple[Namespace, str, int | None], list[str]]
 
 _BATCH = 64  # texts in one call to the embedder, whose memory grows with them
 _SETTINGS = {"dims", "embed", "fields", "text_fields", "distance_type"}
@@ -63,13 +71,13 @@ class Index:
                 f"({error}). Index only its text fields, or put it with index=False."
             ) from error
 
-    def embed(self, texts: Iterable[str]) -> dict[str, bytes]:
+    def embed(self, texts: Iterable[list[str]]) -> dict[str, bytes]:
         vectors: dict[str, bytes] = {}
         for batch in _batches(texts):
             vectors.update(self._paired(batch, self.embeddings.embed_documents(list(batch))))
         return vectors
 
-    async def aembed(self, texts: Iterable[str]) -> dict[str, bytes]:
+    async def aembed(self, texts: Iterable[list[str]]) -> dict[str, bytes]:
         vectors: dict[str, bytes] = {}
         for batch in _batches(texts):
             vectors.update(self._paired(batch, await self.embeddings.aembed_documents(list(batch))))
@@ -83,28 +91,52 @@ class Index:
 
     def _paired(self, texts: list[str], vectors: Any) -> Iterator[tuple[str, bytes]]:
         if not isinstance(vectors, Sized) or len(vectors) != len(texts):
-            raise self._refused(f"something other than {len(texts)} vectors for as many texts")
+            raise self._bad_output(f"something other than {len(texts)} vectors for as many texts")
         return zip(texts, map(self._checked, vectors), strict=True)  # type: ignore[call-overload]
 
     def _checked(self, vector: Any) -> bytes:
         try:
             if len(vector) != self.dims:
-                raise self._refused(f"a vector of {len(vector)} dimensions, not {self.dims}")
+                raise self._bad_output(f"a vector of {len(vector)} dimensions, not {self.dims}")
             packed = sketches.to_bytes(vector)
-        except InputError:
+        except InputError:  # it is a TypeError too
             raise
         except (TypeError, OverflowError, struct.error) as error:
-            raise self._refused("a vector that is not a list of float32 numbers") from error
+            raise self._bad_output("a vector that is not a list of float32 numbers") from error
         if not sketches.is_finite(packed):
-            raise self._refused("a vector with NaN or infinity")
+            raise self._bad_output("a vector with NaN or infinity")
         return packed
 
-    def _refused(self, what: str) -> InputError:
+    def _bad_output(self, what: str) -> InputError:
         return InputError(
             f"{self._path}: the embedder returned {what}. Check the index's 'embed' and 'dims'."
         )
 
 
-def _batches(texts: Iterable[str]) -> Iterator[list[str]]:
-    distinct = list(dict.fromkeys(texts))
+def _batches(texts: Iterable[list[str]]) -> Iterator[list[str]]:
+    distinct = list(dict.fromkeys(chain.from_iterable(texts)))
     return (distinct[start : start + _BATCH] for start in range(0, len(distinct), _BATCH))
+
+
+def pages_to_embed(db: Database, serializer: Serializer, index: Index) -> Iterator[Texts]:
+    """Every item's texts. Each page is read in its own transaction, so writers may go on."""
+    after: bytes | None = b""
+    while after is not None:
+        items, after = db.read(partial(raw.page, after=after))
+        page: Texts = {}
+        for item in items:
+            texts = index.texts(serializer.loads(item.value), item.fields, item.namespace, item.key)
+            page[item.namespace, item.key, item.order] = texts
+        yield page
+
+
+def replace_vectors(page: Texts, vectors: dict[str, bytes], txn: Transaction) -> int:
+    """Returns how many items got vectors. One that was put again meanwhile keeps that put's."""
+    count = 0
+    with Editor(txn) as editor:
+        for (namespace, key, order), texts in page.items():
+            row = reading.find(txn, layout.stem_of(namespace), key)
+            if row and row.order == order:
+                editor.replace_vectors(row, [vectors[text] for text in texts])
+                count += bool(texts)
+    return count

@@ -1,18 +1,21 @@
 """The store's reading operations, within one transaction."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from itertools import groupby, islice, takewhile
 from typing import Any
 
-from langgraph.store.base import Item, ListNamespacesOp, MatchCondition, SearchItem, SearchOp
+from langgraph.store.base import Item, MatchCondition, SearchItem, SearchOp
 
 from edgeckpt.items import layout, reading
 from edgeckpt.items.filters import Predicate
 from edgeckpt.items.layout import Namespace, Row
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Transaction, timeline
-from edgeckpt.store.ttl import Lifetimes
+from edgeckpt.store.ttl import ExpiryTracker
+
+Value = dict[str, Any] | None  # of an item; None stands for no item
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
@@ -34,89 +37,87 @@ def _dates(row: Row) -> tuple[datetime, datetime]:
     return created, created if row.updated == row.created else _EPOCH + _MICROSECOND * row.updated
 
 
+@dataclass(slots=True)
 class Reader:
-    """Takes operations that have been checked."""
+    """Takes validated arguments. What it notes in `expiry` is safe to note again on a retry."""
 
-    __slots__ = ("_lifetimes", "_omit_expired", "_serializer", "_txn", "_watch")
-
-    def __init__(
-        self, txn: Transaction, serializer: Serializer, lifetimes: Lifetimes, omit_expired: bool
-    ) -> None:
-        self._txn = txn
-        self._serializer = serializer
-        self._lifetimes = lifetimes
-        self._omit_expired = omit_expired
-        self._watch: timeline.Stopwatch | None = None
+    txn: Transaction
+    serializer: Serializer
+    expiry: ExpiryTracker
+    omit_expired: bool
+    _watch: timeline.Stopwatch | None = None
 
     def find(self, namespace: Namespace, key: str) -> Row | None:
-        row = reading.find(self._txn, layout.stem_of(namespace), key)
-        return row if row and (row.expires is None or self.shows(row)) else None
+        row = reading.find(self.txn, layout.stem_of(namespace), key)
+        return row if row and (row.expires is None or self.is_visible(row)) else None
 
     def get(self, namespace: Namespace, key: str, refresh: bool) -> Item | None:
         row = self.find(namespace, key)
         if row is None:
             return None
         created, updated = _dates(row)
-        value = self._deliver(row, refresh)
+        value = self._value(row, refresh)
         return Item(
             value=value, key=key, namespace=namespace, created_at=created, updated_at=updated
         )
 
     def search(
-        self, op: SearchOp, test: Predicate | None, vector: bytes | None
+        self, op: SearchOp, test: Predicate | None, query: bytes | None, page: range
     ) -> list[SearchItem]:
         def admit(row: Row) -> bool:
-            return self.shows(row) and (test is None or test(self._deliver(row, False)))
+            return self.is_visible(row) and (test is None or test(self._value(row, False)))
 
-        txn, prefix, end = self._txn, op.namespace_prefix, op.offset + op.limit
-        if not op.limit:
+        prefix, refresh = tuple(op.namespace_prefix), op.refresh_ttl
+        if not page:
             return []
-        if vector is not None:
+        if query is not None:
             from edgeckpt.items.nearest import nearest  # numpy is optional
 
             return [
-                self._hit(reading.namespace_of(txn, row.stem), row, op.refresh_ttl, score)
-                for score, row in nearest(txn, prefix, vector, end, admit)[op.offset :]
+                self._result(reading.namespace_of(self.txn, row.stem), row, refresh, score)
+                for score, row in nearest(self.txn, prefix, query, page.stop, admit)[page.start :]
             ]
-        found = reading.newest_under(txn, prefix)
-        if test or self._omit_expired:
+        found = reading.newest_under(self.txn, prefix)
+        if test or self.omit_expired:
             found = (one for one in found if admit(one[1]))
-        page, refresh = list(islice(found, op.offset, end)), op.refresh_ttl
-        return [self._hit(namespace, row, refresh, None) for namespace, row in page]
+        hits = list(islice(found, page.start, page.stop))
+        return [self._result(namespace, row, refresh, None) for namespace, row in hits]
 
-    def list_namespaces(self, op: ListNamespacesOp) -> list[Namespace]:
-        shortened = (namespace[: op.max_depth] for namespace in self._matching(op))
+    def list_namespaces(
+        self, conditions: Sequence[MatchCondition], depth: int | None, page: range
+    ) -> list[Namespace]:
+        shortened = (namespace[:depth] for namespace in self._matching(conditions))
         distinct = (namespace for namespace, _ in groupby(shortened))
-        return list(islice(distinct, op.offset, op.offset + op.limit))
+        return list(islice(distinct, page.start, page.stop))
 
-    def _matching(self, op: ListNamespacesOp) -> Iterator[Namespace]:
-        conditions = op.match_conditions or ()
+    def _matching(self, conditions: Sequence[MatchCondition]) -> Iterator[Namespace]:
         prefixes = (condition.path for condition in conditions if condition.match_type == "prefix")
         literal = (tuple(takewhile(lambda label: label != "*", path)) for path in prefixes)
-        for namespace, stem, _ in reading.namespaces(self._txn, max(literal, key=len, default=())):
+        for namespace, stem, _ in reading.namespaces(self.txn, max(literal, key=len, default=())):
             if all(_meets(condition, namespace) for condition in conditions) and (
-                not self._omit_expired or any(map(self.shows, reading.newest_in(self._txn, stem)))
+                not self.omit_expired
+                or any(map(self.is_visible, reading.newest_in(self.txn, stem)))
             ):
                 yield namespace
 
-    def shows(self, row: Row) -> bool:
-        if row.expires is None or not self._omit_expired:
+    def is_visible(self, row: Row) -> bool:
+        if row.expires is None or not self.omit_expired:
             return True
-        return not self._lifetimes.hides(row, self._now())
+        return not self.expiry.should_omit(row, self._now())
 
-    def _hit(
+    def _result(
         self, namespace: Namespace, row: Row, refresh: bool, score: float | None
     ) -> SearchItem:
         created, updated = _dates(row)
-        return SearchItem(namespace, row.key, self._deliver(row, refresh), created, updated, score)
+        return SearchItem(namespace, row.key, self._value(row, refresh), created, updated, score)
 
-    def _deliver(self, row: Row, refresh: bool) -> Any:
-        value = self._serializer.loads(reading.body_of(self._txn, row)[:2])
+    def _value(self, row: Row, refresh: bool) -> Any:
+        value = self.serializer.loads(reading.body_of(self.txn, row)[:2])
         if refresh and row.expires is not None:
-            self._lifetimes.refresh(row, self._now())
+            self.expiry.refresh(row, self._now())
         return value
 
     def _now(self) -> timeline.Stopwatch:
         if self._watch is None:
-            self._watch = timeline.stopwatch(self._txn, self._lifetimes.clock)
+            self._watch = timeline.stopwatch(self.txn, self.expiry.clock)
         return self._watch

@@ -1,11 +1,13 @@
-"""Time to live: its settings, the refreshes that reads earn, and sweeping."""
+"""Time to live: its settings, refreshing items when they are read, and sweeping expired ones."""
 
+import _thread
 import logging
 import math
 import threading
 import time
 import weakref
 from collections.abc import Callable, Mapping
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from functools import partial
 from itertools import islice, takewhile
@@ -14,23 +16,24 @@ from langgraph.store.base import TTLConfig
 
 from edgeckpt.errors import EdgeError, InputError, StorageFullError
 from edgeckpt.items import layout, reading
-from edgeckpt.items.editor import Editor
+from edgeckpt.items.editor import Editor, remove_all
 from edgeckpt.items.layout import Row
 from edgeckpt.retention import timekeeping
 from edgeckpt.retention.items import remove_in_steps
 from edgeckpt.storage import Database, Purpose, Transaction, timeline
 from edgeckpt.storage.timeline import Stopwatch
 from edgeckpt.system import process
+from edgeckpt.system.background import Periodic
 
 logger = logging.getLogger("edgeckpt")
 
-# A refresh is stored when half of the life that other processes see has passed, within these.
+# A refresh is stored halfway to the expiry that other processes see, but within these seconds.
 _SOONEST, _LATEST = 0.1, 60.0
-_MOST_PENDING = 10_000
+_MAX_PENDING = 10_000
 _STEP = 256  # items changed in one commit
 
 
-def minutes(value: object, name: str, path: str) -> float | None:
+def checked_minutes(value: object, name: str, path: str) -> float | None:
     if value is None:
         return None
     if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value < 1e15:
@@ -44,27 +47,30 @@ def checked_config(config: TTLConfig | None, path: str) -> TTLConfig | None:
     known = TTLConfig.__annotations__.keys()
     if not isinstance(config, Mapping) or config.keys() - known:
         raise InputError(f"{path}: ttl is {config!r}. Give a dict of any of {', '.join(known)}.")
-    minutes(config.get("default_ttl"), "default_ttl", path)
-    minutes(config.get("sweep_interval_minutes"), "sweep_interval_minutes", path)
+    checked_minutes(config.get("default_ttl"), "default_ttl", path)
+    checked_minutes(config.get("sweep_interval_minutes"), "sweep_interval_minutes", path)
     for name in "refresh_on_read", "omit_expired":
         if config.get(name, False) not in (True, False):
             raise InputError(f"{path}: {name} is {config.get(name)!r}. Give True or False.")
     return TTLConfig(**config)
 
 
-class Lifetimes:
-    """A read's refresh holds here at once, and is stored later, many in one commit."""
+class ExpiryTracker:
+    """Decides what has expired. A refresh counts here at once, and is stored later with others."""
 
-    def __init__(self, db: Database, clock: timeline.ClockName) -> None:
+    def __init__(self, db: Database, clock: timeline.ClockName, owner: object) -> None:
         self._db, self.clock = db, clock
         self._recorded_age = -math.inf
-        self._start_afresh()
+        self._reset()
         _instances.add(self)
+        # If `owner` is dropped unclosed, the timer would keep the database open for up to a minute.
+        # Python's collector may run inside any of our locks, so the flush gets its own thread.
+        weakref.finalize(owner, _thread.start_new_thread, self.flush_or_log, ()).atexit = False
 
-    def _start_afresh(self) -> None:
+    def _reset(self) -> None:
         self._lock = threading.Lock()
         self._pending: dict[bytes, int] = {}  # an item's address -> its new expiry
-        self._hidden_at = -math.inf  # an age to record, so that a reboot unhides nothing
+        self._omitted_at = -math.inf  # the age at which a read last omitted an item
         self._timer: threading.Timer | None = None
         self._due = math.inf
 
@@ -72,17 +78,17 @@ class Lifetimes:
         if row.expires is None:
             return False
         expires = max(row.expires, self._pending.get(row.address, 0))
-        return _life_left(expires, row.ttl, watch) <= 0
+        return _seconds_left(expires, row.ttl, watch) <= 0
 
-    def hides(self, row: Row, watch: Stopwatch) -> bool:
-        """For a read that omits what has expired."""
+    def should_omit(self, row: Row, watch: Stopwatch) -> bool:
+        """Whether it has expired. The age gets recorded then, so that a reboot cannot revive it."""
         if not self._is_expired(row, watch):
             return False
         recorded = watch._replace(age=self._recorded_age)
         if not self._db.readonly and not self._is_expired(row, recorded):
             with self._lock:
-                self._hidden_at = max(self._hidden_at, watch.age)
-                self._store_within(_LATEST)
+                self._omitted_at = max(self._omitted_at, watch.age)
+                self._flush_within(_LATEST)
         return True
 
     def refresh(self, row: Row, watch: Stopwatch) -> None:
@@ -90,10 +96,10 @@ class Lifetimes:
             return
         with self._lock:
             self._pending[row.address] = layout.milliseconds(watch.age + row.ttl * 60)
-            crowded = len(self._pending) >= _MOST_PENDING
-            self._store_within(0 if crowded else _life_left(row.expires, row.ttl, watch) / 2)
+            crowded = len(self._pending) >= _MAX_PENDING
+            self._flush_within(0 if crowded else _seconds_left(row.expires, row.ttl, watch) / 2)
 
-    def _store_within(self, seconds: float) -> None:
+    def _flush_within(self, seconds: float) -> None:
         seconds = max(_SOONEST, min(seconds, _LATEST))
         if time.monotonic() + seconds < self._due - _SOONEST / 2:
             self._cancel_timer()
@@ -121,11 +127,11 @@ class Lifetimes:
                 for address, expires in step:
                     if self._pending.get(address) == expires:
                         del self._pending[address]
-        if self._hidden_at > self._recorded_age:
+        if self._omitted_at > self._recorded_age:
             self._recorded_age = self._db.write(timekeeping.record_now, Purpose.UPKEEP)
 
     def _store(self, refreshes: list[tuple[bytes, int]]) -> None:
-        """They take next to no room, and a full disk must not make what is in use expire."""
+        """On a full disk it takes smaller commits, or items that are in use would expire."""
         try:
             self._db.write(partial(_extend, refreshes), Purpose.UPKEEP)
         except StorageFullError:
@@ -141,7 +147,7 @@ class Lifetimes:
             if not self._db.closed:
                 logger.exception("could not store TTL refreshes, and will try again")
                 with self._lock:
-                    self._store_within(_LATEST)
+                    self._flush_within(_LATEST)
 
     def sweep(self, stopping: Callable[[], bool] = bool) -> int:
         self._db.require_writable()
@@ -168,18 +174,35 @@ class Lifetimes:
         return due, rows[-1] if len(rows) == _STEP else None
 
     def _remove_expired(self, due: list[Row], txn: Transaction, limit: int) -> int:
-        """Judges each again, since it may have been put or refreshed meanwhile."""
+        """Checks each again, since it may have been put or refreshed meanwhile."""
         watch = timeline.stopwatch(txn, self.clock)
         current = (reading.row_if_any(txn, row.stem, row.order) for row in due)
-        rows = list(islice((row for row in current if row and self._is_expired(row, watch)), limit))
-        with Editor(txn) as editor:
-            for row in rows:
-                editor.remove(row)
-        return len(rows)
+        expired = (row for row in current if row and self._is_expired(row, watch))
+        return remove_all(txn, list(islice(expired, limit)))
 
 
-def _life_left(expires: int, ttl: float | None, watch: Stopwatch) -> float:
-    """In seconds. An item was last put or refreshed one `ttl` before it `expires`."""
+class Sweeper:
+    """A thread that sweeps every `seconds`, until its future is done or this object is dropped."""
+
+    def __init__(self, expiry: ExpiryTracker, seconds: float) -> None:
+        self._expiry = expiry
+        self.seconds = seconds
+        self.future: Future[None] = Future()
+        # It sweeps at once too, or a program that never runs for a whole interval never would.
+        self.periodic = periodic = Periodic(self._sweep, seconds, "edgeckpt-ttl", first=0)
+        self.future.add_done_callback(lambda _: periodic.stop(0))
+
+    def _sweep(self) -> None:
+        self._expiry.sweep(stopping=self.future.done)
+
+    def stop(self, timeout: float | None) -> bool:
+        with suppress(InvalidStateError):  # it was cancelled, or stopped before
+            self.future.set_result(None)
+        return self.periodic.stop(timeout)
+
+
+def _seconds_left(expires: int, ttl: float | None, watch: Stopwatch) -> float:
+    """An item was last put or refreshed one `ttl` before it `expires`."""
     downtime = watch.downtime.since(expires / 1000 - (ttl or 0) * 60)
     return (expires - layout.milliseconds(watch.age + downtime)) / 1000
 
@@ -187,23 +210,23 @@ def _life_left(expires: int, ttl: float | None, watch: Stopwatch) -> float:
 def _extend(refreshes: list[tuple[bytes, int]], txn: Transaction) -> None:
     with Editor(txn) as editor:
         for address, expires in refreshes:
-            # An item that has been put again since has another address, and a life of its own.
+            # An item that has been put again since has another address, so it keeps its expiry.
             if row := reading.row_if_any(txn, *layout.split_address(address)):
                 editor.extend_expiry(row, expires)
 
 
-_instances: weakref.WeakSet[Lifetimes] = weakref.WeakSet()
+_instances: weakref.WeakSet[ExpiryTracker] = weakref.WeakSet()
 
 
 @process.at_exit
 def _flush_all() -> None:
-    for lifetimes in list(_instances):
-        lifetimes.flush_or_log()
+    for tracker in list(_instances):
+        tracker.flush_or_log()
 
 
 def _leave_refreshes_to_the_parent() -> None:
-    for lifetimes in _instances:
-        lifetimes._start_afresh()
+    for tracker in _instances:
+        tracker._reset()
 
 
 process.at_fork(in_child=_leave_refreshes_to_the_parent)

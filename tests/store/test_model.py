@@ -51,15 +51,15 @@ def fits(pattern, namespace):
 
 
 class Pair:
-    def __init__(self, open_, machine, hides):
-        self.open, self.store, self.machine, self.hides = open_, open_(), machine, hides
+    def __init__(self, open_, machine, omits):
+        self.open, self.store, self.machine, self.omits = open_, open_(), machine, omits
         self.items, self.minute = {}, 0  # in the order of writing
 
     def visible(self, prefix=()):
         return {
             at: item
             for at, item in reversed(self.items.items())
-            if fits(prefix, at[0]) and not (self.hides and item.expires <= self.minute)
+            if fits(prefix, at[0]) and not (self.omits and item.expires <= self.minute)
         }
 
     def set(self, at, value, indexed, ttl):
@@ -114,18 +114,18 @@ class Pair:
             prefix=prefix, suffix=suffix, max_depth=depth, offset=offset, limit=limit
         )
 
-    def remove(self, count, doomed):
-        assert count == len(doomed)
-        for at in doomed:
+    def remove(self, count, addresses):
+        assert count == len(addresses)
+        for at in addresses:
             del self.items[at]
 
     def forget(self, prefix):
-        doomed = [at for at in self.items if fits(prefix, at[0])]
-        self.remove(self.store.delete_namespace(prefix), doomed)
+        addresses = [at for at in self.items if fits(prefix, at[0])]
+        self.remove(self.store.delete_namespace(prefix), addresses)
 
     def sweep(self):
-        doomed = [at for at, item in self.items.items() if item.expires <= self.minute]
-        self.remove(self.store.sweep_ttl(), doomed)
+        addresses = [at for at, item in self.items.items() if item.expires <= self.minute]
+        self.remove(self.store.sweep_ttl(), addresses)
 
     def wait(self, minutes):
         self.minute += minutes
@@ -150,14 +150,14 @@ def test_random_operations_agree_with_a_plain_model(machine, examples):
         suppress_health_check=list(HealthCheck),
     )
     @given(st.lists(puts, min_size=8), st.lists(steps, min_size=15), st.booleans(), st.booleans())
-    def run(first, steps, hides, defers):
+    def run(first, steps, omits, defers):
         options = {
             "index": index_of(DIMS, ["text[*]"]),
-            "ttl": {"omit_expired": hides},
+            "ttl": {"omit_expired": omits},
             "flush_interval": 60 * defers,
         }
         with tempfile.TemporaryDirectory() as path:
-            pair = Pair(lambda: EdgeStore(path, **options), machine, hides)
+            pair = Pair(lambda: EdgeStore(path, **options), machine, omits)
             try:
                 for name, *arguments in [("batch", first), *steps, ("search", (), 0, (0, 999))]:
                     getattr(pair, name)(*arguments)

@@ -71,7 +71,7 @@ def test_a_read_refreshes_as_configured(open_store, machine, config, asked, refr
     assert store.sweep_ttl() == refreshed
 
 
-def test_no_read_shows_or_revives_a_hidden_item(open_store, machine):
+def test_no_read_shows_or_revives_an_omitted_item(open_store, machine):
     store = open_store(ttl={"omit_expired": True}, index=index_of())
     store.put(("b",), "lasting", {"text": "y"})
     store.put(*AT, {"text": "x"}, ttl=1)
@@ -98,7 +98,7 @@ def test_a_reboot_does_not_bring_back_an_item_that_a_read_found_expired(open_sto
     assert open_store(ttl={"omit_expired": True}).get(*AT) is None
 
 
-def test_a_hidden_item_is_replaced_as_if_it_were_gone(open_store, machine):
+def test_an_omitted_item_is_replaced_as_if_it_were_gone(open_store, machine):
     store = open_store(ttl={"omit_expired": True})
     store.put(*AT, {"n": 1}, ttl=1)
     machine.wait(2)

@@ -63,7 +63,7 @@ def test_fn_runs_outside_the_lock_and_again_if_the_item_was_replaced(store, mach
 
 
 def test_an_update_that_can_never_win_gives_up(store, monkeypatch):
-    monkeypatch.setattr(store_module, "ROUNDS", 3)
+    monkeypatch.setattr(store_module, "_MAX_ATTEMPTS", 3)
     with pytest.raises(BusyError):
         store.update(*AT, lambda value: store.put(*AT, {"n": 0}) or {"n": 1})
     assert store.get(*AT).value == {"n": 0}

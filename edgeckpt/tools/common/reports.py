@@ -1,8 +1,11 @@
-"""What `export_to`, `import_from` and `push` say when they are done."""
+"""The reports that `export_to`, `import_from` and `push` return, and the tally behind them."""
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
+
+from edgeckpt.items.raw import RawItem
 
 Progress = Callable[[int, int], object]  # work done and its total, in units that may differ
 SourceKind = Literal["export", "sqlite", "lmdb"]
@@ -10,7 +13,7 @@ SourceKind = Literal["export", "sqlite", "lmdb"]
 
 @dataclass(frozen=True, slots=True)
 class Skipped:
-    """Something that was left behind. `threads` and `store` stand for what cannot be named."""
+    """Something that was not copied. The kinds `threads` and `store` have no name to give."""
 
     kind: Literal["thread", "item", "threads", "store"]
     name: str  # a thread's id, or an item's namespace and key joined by slashes
@@ -46,3 +49,47 @@ class PushReport:
     threads_unchanged: int = 0
     items_unchanged: int = 0
     skipped: tuple[Skipped, ...] = ()
+
+
+ItemOutcome = bool | Skipped  # True if it was copied, False if it was there already
+
+
+class Tally:
+    """What a run has done so far."""
+
+    def __init__(self, progress: Progress | None) -> None:
+        self.counts: Counter[str] = Counter()  # by the name of the report's field
+        self.skipped: list[Skipped] = []
+        self.done = self.total = 0
+        self._progress = progress
+
+    def advance(self, amount: int = 1) -> None:
+        done = min(self.done + amount, self.total)  # a live source may outgrow its total
+        if done > self.done and self._progress:
+            self._progress(done, self.total)
+        self.done = done
+
+    def skip_thread(self, name: str, reason: object) -> None:
+        self.skipped.append(Skipped("thread", name, str(reason)))
+
+    def copy_items(
+        self,
+        items: list[RawItem],
+        copy: Callable[[list[RawItem]], list[ItemOutcome]],
+        refusal: type[Exception],
+    ) -> None:
+        """Count what `copy` returns. If it raises `refusal`, bisect to skip only the bad items."""
+        try:
+            outcomes = copy(items)
+        except refusal as error:
+            if half := len(items) // 2:
+                self.copy_items(items[:half], copy, refusal)
+                self.copy_items(items[half:], copy, refusal)
+                return
+            outcomes = [skipped_item(items[0].namespace, items[0].key, error)]
+        self.counts.update(items=outcomes.count(True), items_unchanged=outcomes.count(False))
+        self.skipped += (outcome for outcome in outcomes if isinstance(outcome, Skipped))
+
+
+def skipped_item(namespace: Iterable[str], key: str, reason: object) -> Skipped:
+    return Skipped("item", "/".join([*namespace, str(key)]), str(reason))

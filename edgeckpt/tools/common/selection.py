@@ -1,21 +1,22 @@
-"""Which threads and items leave a database. What damage keeps back is added to `skipped`."""
+"""Reading the threads and items to export or push. What is damaged is skipped and reported."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
 from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.compat.serialized import Unfit
 from edgeckpt.errors import CorruptionError, InputError, NotFoundError
 from edgeckpt.items import layout, raw
 from edgeckpt.storage import Database
 from edgeckpt.tools.check import thread_list
-from edgeckpt.tools.common.reports import Skipped
+from edgeckpt.tools.common.reports import Skipped, Tally, skipped_item
 
 _SALVAGE = "`edgeckpt salvage` copies all that is intact"
 
 
 def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipped]) -> list[str]:
-    """The longest unused first. A chosen thread that is not there is an error."""
+    """The least recently written first. A chosen thread that does not exist is an error."""
     if chosen is None:
         found = thread_list.take(db)
         if not found.complete:
@@ -25,7 +26,7 @@ def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipp
         raise InputError(f"threads is {chosen!r}. Give a list of ids.")
     orders = dict.fromkeys(map(str, chosen), 0)
     for name in orders:
-        with suppress(CorruptionError):  # which is reported when its turn comes
+        with suppress(CorruptionError):  # `copy_all` reports it
             thread = db.read(partial(Thread.find, name=name))
             if thread is None:
                 raise NotFoundError(
@@ -35,32 +36,51 @@ def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipp
     return sorted(orders, key=orders.__getitem__)
 
 
+def copy_all(
+    db: Database,
+    names: list[str],
+    tally: Tally,
+    copy_thread: Callable[[str], None],
+    copy_items: Callable[[list[raw.RawItem]], None] | None,
+) -> None:
+    """Call `copy_thread` for each name, and then `copy_items` for each page of the store."""
+    tally.total = len(names) + (item_count(db) if copy_items else 0)
+    for name in names:
+        try:
+            copy_thread(name)
+        except (Unfit, CorruptionError) as error:
+            tally.skip_thread(name, error)
+        tally.advance()
+    if copy_items:
+        for page in filter(None, _item_pages(db, tally.skipped)):
+            copy_items(page)
+            tally.advance(len(page))
+
+
 def item_count(db: Database) -> int:
-    """For a progress bar. If damage hides it, any number above zero will do."""
+    """An estimate, for progress. If the totals are damaged, any number above zero will do."""
     try:
         return db.read(raw.totals).items
     except CorruptionError:
         return 1
 
 
-def item_pages(db: Database, skipped: list[Skipped]) -> Iterator[list[raw.RawItem]]:
+def _item_pages(db: Database, skipped: list[Skipped]) -> Iterator[list[raw.RawItem]]:
     after = None
-    while True:
-        try:
+    try:
+        while True:
             items, after = db.read(partial(raw.page, after=after))
-        except CorruptionError:
-            yield from _intact_pages(db, after or b"", skipped)
-            return
-        if items:
             yield items
-        if after is None:
-            return
+            if after is None:
+                return
+    except CorruptionError:
+        yield from _intact_pages(db, after or b"", skipped)
 
 
 def _intact_pages(db: Database, done: bytes, skipped: list[Skipped]) -> Iterator[list[raw.RawItem]]:
-    """The items whose names lie above `done`. One that is written meanwhile may come twice."""
+    """The readable items whose keys sort above `done`. One written meanwhile may come twice."""
     after = None
-    found: dict[Skipped, None] = {}
+    found: dict[Skipped, None] = {}  # an ordered set
     while True:
         items, problems, after = db.read(partial(raw.survey, after=after))
         intact = {item[:2] for item in items}
@@ -70,18 +90,12 @@ def _intact_pages(db: Database, done: bytes, skipped: list[Skipped]) -> Iterator
             else:
                 what = "only its vectors, which are damaged" if (namespace, key) in intact else what
                 found[skipped_item(namespace, key, what)] = None
-        if rest := [i for i in items if layout.name_key(layout.stem_of(i.namespace), i.key) > done]:
-            yield rest
+        yield [i for i in items if layout.name_key(layout.stem_of(i.namespace), i.key) > done]
         if after is None:
             skipped += found
             return
 
 
-def checked_prefix(prefix: object) -> str:
+def check_prefix(prefix: object) -> None:
     if not isinstance(prefix, str):
         raise InputError(f"prefix is {prefix!r}. Give a string to put before each thread's id.")
-    return prefix
-
-
-def skipped_item(namespace: Iterable[str], key: str, reason: object) -> Skipped:
-    return Skipped("item", "/".join([*namespace, str(key)]), str(reason))

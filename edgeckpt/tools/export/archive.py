@@ -7,15 +7,15 @@ key check, and the last is empty. The others are compressed, and encrypted if th
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from hashlib import blake2b
 from struct import Struct
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO, Final
 from zlib import crc32
 
 from edgeckpt.checkpoints.catalog import ThreadRecord
-from edgeckpt.errors import CorruptionError, EncryptionError, FormatError
+from edgeckpt.errors import CorruptionError, FormatError
 from edgeckpt.storage import Cipher, Codec, encoding
 
 SIGNATURE = b"edgeckpt export\n"
@@ -30,14 +30,6 @@ _FRAME_BYTES = 1_000_000
 _HEAD = Struct(">II")
 _DIGEST = 16
 _START = SIGNATURE + VERSION.to_bytes(2)
-
-
-class Mark(NamedTuple):
-    position: int
-    digest: bytes
-    records: list[bytes]
-    length: int
-    size: int
 
 
 class Writer:
@@ -55,16 +47,19 @@ class Writer:
         if self._size >= _FRAME_BYTES:
             self._flush()
 
-    def mark(self) -> Mark:
-        return Mark(self._file.tell(), self._digest, self._records, len(self._records), self._size)
+    def savepoint(self) -> Callable[[], None]:
+        """Returns a function that takes back all that is added after this call."""
+        position, digest, size = self._file.tell(), self._digest, self._size
+        records, count = self._records, len(self._records)
 
-    def rewind(self, mark: Mark) -> None:
-        """Take back all that was added after `mark`."""
-        if self._file.tell() != mark.position:
-            self._file.seek(mark.position)
-            self._file.truncate()
-        del mark.records[mark.length :]
-        self._digest, self._records, self._size = mark.digest, mark.records, mark.size
+        def rollback() -> None:
+            if self._file.tell() != position:
+                self._file.seek(position)
+                self._file.truncate()
+            del records[count:]
+            self._digest, self._records, self._size = digest, records, size
+
+        return rollback
 
     def finish(self) -> None:
         self._flush()
@@ -72,7 +67,7 @@ class Writer:
 
     def _flush(self) -> None:
         if self._records:
-            array = b"\xdd" + len(self._records).to_bytes(4)
+            array = b"\xdd" + len(self._records).to_bytes(4)  # msgpack's array header
             self._frame(self._codec.pack(b"".join([array, *self._records])))
             self._records, self._size = [], 0
 
@@ -84,17 +79,16 @@ class Writer:
 
 
 class Reader:
-    """Checks the whole file as it opens, so that nothing is taken from one that is not sound."""
+    """Verifies the whole file first, so that nothing is imported from a damaged one."""
+
+    kind: Final = "export"
 
     def __init__(self, path: str, file: BinaryIO, cipher: Cipher | None) -> None:
         self._path, self._file = path, file
         self.size = os.fstat(file.fileno()).st_size
         frames = self._frames()
         key_check = encoding.unpack(next(frames))[0]
-        self.encrypted = key_check is not None
-        if self.encrypted and cipher is None:
-            raise needs_key(path)
-        self._codec = Codec(path, cipher if self.encrypted else None)
+        self._codec = Codec(path, None if key_check is None else cipher)
         self._codec.require_key(key_check)
         for _ in frames:
             pass
@@ -154,13 +148,6 @@ def thread_fields(record: ThreadRecord) -> dict[str, Any]:
 def thread_record(fields: dict[str, Any]) -> ThreadRecord:
     names = {stored: name for name, stored in _STORED_AS.items()}
     return ThreadRecord(**{names.get(stored, stored): value for stored, value in fields.items()})
-
-
-def needs_key(path: str) -> EncryptionError:
-    return EncryptionError(
-        f"{path} is encrypted. Pass its EncryptedSerializer as serde, "
-        "or set LANGGRAPH_AES_KEY for the command."
-    )
 
 
 def _chain(digest: bytes, body: bytes) -> bytes:

@@ -2,20 +2,21 @@
 
 import os
 from collections.abc import Iterable
+from contextlib import closing
 from functools import partial
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
-from edgeckpt.admin.opening import existing
+from edgeckpt.admin.opening import open_existing
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.errors import CorruptionError, InputError
-from edgeckpt.serde.serializer import cipher_of
+from edgeckpt.errors import InputError
+from edgeckpt.items.raw import RawItem
 from edgeckpt.storage import Codec, Database, StrPath, absolute
 from edgeckpt.system import files
 from edgeckpt.tools.check.threads import verify
 from edgeckpt.tools.common import selection, thread_dump
-from edgeckpt.tools.common.reports import ExportReport, Progress, Skipped
-from edgeckpt.tools.common.scratch import Scratch, with_thread, writing
+from edgeckpt.tools.common.reports import ExportReport, Progress, Tally
+from edgeckpt.tools.common.scratch import Scratch, read_thread, translate_write_errors
 from edgeckpt.tools.export import archive
 
 
@@ -30,7 +31,7 @@ def export_to(
     overwrite: bool = False,
     progress: Progress | None = None,
 ) -> ExportReport:
-    """Write all or the chosen `threads`, and the store, to `file`: whole, or not at all.
+    """Write all or the chosen `threads`, and the store, to `file`, atomically.
 
     `serde` holds the key of an encrypted database, which encrypts the file too unless `plaintext`
     is set. Writers may go on meanwhile. What is damaged is skipped and reported.
@@ -38,72 +39,66 @@ def export_to(
     file = absolute(file)
     if os.path.islink(file):  # renaming onto it would replace the link
         file = os.path.realpath(file)
-    with Database(existing(path), cipher=cipher_of(serde), readonly=True) as db:
-        _require_free(db, file, overwrite)
-        skipped: list[Skipped] = []
-        names = selection.thread_names(db, threads, skipped)
-        total = len(names) + (selection.item_count(db) if store else 0)
+    tally = Tally(progress)
+    with open_existing(path, serde) as db:
+        _check_destination(db, file, overwrite)
+        names = selection.thread_names(db, threads, tally.skipped)
         codec = Codec(file, None if plaintext else db.cipher)
-        counts: list[int] = []
-        items = 0
-        with Scratch(f"{file}.edgeckpt-tmp", db.cipher) as scratch, writing(file):
+        scratch = Scratch(f"{file}.edgeckpt-tmp", db.cipher)
+        with closing(scratch), translate_write_errors(file):
             draft = os.path.join(scratch.directory, "draft")
             with open(draft, "wb", opener=partial(os.open, mode=0o600)) as output:
                 writer = archive.Writer(output, codec)
-                for done, name in enumerate(names, 1):
-                    try:
-                        if (count := _add_thread(db, name, writer, scratch)) is not None:
-                            counts.append(count)
-                    except CorruptionError as error:
-                        skipped.append(Skipped("thread", name, str(error)))
-                    if progress:
-                        progress(done, total)
-                for page in selection.item_pages(db, skipped) if store else ():
-                    for item in page:
-                        writer.add(archive.ITEM, item._asdict())
-                    items += len(page)
-                    if progress:
-                        progress(min(len(names) + items, total), total)
+                add_thread = partial(_add_thread, db, scratch, writer, tally)
+                add_items = partial(_add_items, writer, tally) if store else None
+                selection.copy_all(db, names, tally, add_thread, add_items)
                 writer.finish()
                 output.flush()
-                os.fsync(output.fileno())
-                size = output.tell()
-            _require_free(db, file, overwrite)
-            os.rename(draft, file)
-            files.sync_directory(os.path.dirname(file))
+                files.sync(output.fileno())
+                tally.counts["bytes"] = output.tell()
+            _check_destination(db, file, overwrite)
+            files.rename_durably(draft, file)
     encrypted = codec.cipher is not None
-    return ExportReport(len(counts), sum(counts), items, size, encrypted, tuple(skipped))
+    return ExportReport(**tally.counts, encrypted=encrypted, skipped=tuple(tally.skipped))
 
 
-def _add_thread(db: Database, name: str, writer: archive.Writer, scratch: Scratch) -> int | None:
-    """Its number of checkpoints, or None if it has been deleted."""
-    mark = writer.mark()
+def _add_thread(
+    db: Database, scratch: Scratch, writer: archive.Writer, tally: Tally, name: str
+) -> None:
+    rollback = writer.savepoint()
 
     def write(thread: Thread) -> int:
+        rollback()  # so that it is safe to run again
         writer.add(archive.THREAD, archive.thread_fields(thread.record))
         for row in thread_dump.rows_of(thread):
             writer.add(archive.ROW, row)
         writer.add(archive.END)
         return thread.record.checkpoints
 
-    def write_what_remains(thread: Thread) -> int | None:
-        writer.rewind(mark)  # a read may be run again
+    def write_without_garbage(thread: Thread) -> int | None:
         verify(thread)
         if not (thread.record.tombstones or thread.record.has_garbage):
             return write(thread)
-        scratch.take(thread)
-        return scratch.look(name, write)
+        scratch.copy_in(thread)
+        return read_thread(scratch.db, name, write)
 
-    count = None
+    checkpoints = None
     try:
-        count = db.read(partial(with_thread, name=name, function=write_what_remains))
+        checkpoints = read_thread(db, name, write_without_garbage)
     finally:
-        if count is None:
-            writer.rewind(mark)
-    return count
+        if checkpoints is None:  # it is damaged, or has been deleted
+            rollback()
+        else:
+            tally.counts.update(threads=1, checkpoints=checkpoints)
 
 
-def _require_free(db: Database, file: str, overwrite: bool) -> None:
+def _add_items(writer: archive.Writer, tally: Tally, items: list[RawItem]) -> None:
+    for item in items:
+        writer.add(archive.ITEM, item._asdict())
+    tally.counts["items"] += len(items)
+
+
+def _check_destination(db: Database, file: str, overwrite: bool) -> None:
     directory = os.path.dirname(file)
     if not os.path.isdir(directory):
         raise InputError(f"{file}: there is no directory {directory}. Create it first.")

@@ -4,7 +4,7 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import lmdb
@@ -12,11 +12,9 @@ import lmdb
 from edgeckpt.checkpoints.records import Write
 from edgeckpt.compat.serialized import Unfit
 from edgeckpt.errors import BusyError, CorruptionError, FormatError
-from edgeckpt.items.raw import RawItem
 from edgeckpt.storage import Value, encoding
 from edgeckpt.storage.lmdb.header import DATA_FILE, LOCK_FILE, MARKER_KEY
-from edgeckpt.tools.common.reports import Skipped, SourceKind
-from edgeckpt.tools.importers.sources import Place, Whole
+from edgeckpt.tools.importers.source import CheckpointKey, Source, SourceCheckpoint
 
 # A key is a thread's id, a namespace and a checkpoint's id, and for a write a task's id and a slot,
 # with NUL between them. These are the tables, and the parts that follow the thread's id in each.
@@ -24,36 +22,28 @@ _PARTS = {"checkpoints": 2, "writes": 4}
 _STOCK_TYPES = ("msgpack", "json", "pickle")
 
 
-class LmdbSource:
-    kind: SourceKind = "lmdb"
+class LmdbSource(Source):
+    kind = "lmdb"
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, stack: ExitStack, path: str) -> None:
         self.path = path
         if os.path.exists(os.path.join(path, LOCK_FILE)):
-            raise self._ours()
+            raise self._is_edgeckpt()
         lock = os.access(os.path.join(path, "lock.mdb"), os.W_OK)  # never create one
-        with self._explained():
+        with self._translate_errors():
             self._env = lmdb.open(path, readonly=True, lock=lock, max_dbs=len(_PARTS))
-        try:
-            with self._explained():
-                self._require_whole()
-                with self._env.begin() as txn:
-                    if txn.get(MARKER_KEY):
-                        raise self._ours()
-                self._tables = {t: self._env.open_db(t.encode(), create=False) for t in _PARTS}
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._env.close()
+            stack.callback(self._env.close)
+            self._check_not_truncated()
+            with self._env.begin() as txn:
+                if txn.get(MARKER_KEY):
+                    raise self._is_edgeckpt()
+            self._tables = {t: self._env.open_db(t.encode(), create=False) for t in _PARTS}
 
     def encrypted_sample(self) -> Value | None:
-        with self.view():
+        with self.snapshot():
             for table, field in (("checkpoints", "checkpoint"), ("writes", "value")):
                 for _, row in self._txn.cursor(self._tables[table]):
-                    with suppress(Unfit), _understood():  # reported with its thread
-                        record = _record(row)
+                    with suppress(Unfit), _parsing(row) as record:  # reported with its thread
                         if "+" in record["type"]:
                             return _value(record["type"], record[field])
         return None
@@ -61,47 +51,40 @@ class LmdbSource:
     def threads(self) -> list[tuple[str, int]]:
         newest: dict[str, str] = {}
         counts: Counter[str] = Counter()
-        with self.view():
+        with self.snapshot():
             for table in _PARTS:
-                for name, _, checkpoint_id, *_ in self._keys(table, b""):
+                for name, _, checkpoint_id, *_ in self._split_keys(table, b""):
                     newest[name] = max(checkpoint_id, newest.get(name, ""))
                     counts[name] += table == "checkpoints"
         return [(name, counts[name]) for name in sorted(newest, key=newest.__getitem__)]
 
     @contextmanager
-    def view(self) -> Iterator[None]:
-        with self._explained(), self._env.begin() as self._txn:
+    def snapshot(self) -> Iterator[None]:
+        with self._translate_errors(), self._env.begin() as self._txn:
             yield
 
-    def places(self, thread: str) -> set[Place]:
-        found = (parts for table in _PARTS for parts in self._keys(table, _key(thread, "")))
-        return {(parts[2], parts[1]) for parts in found if parts[0] == thread}
+    def keys(self, thread: str) -> set[CheckpointKey]:
+        found = (parts for table in _PARTS for parts in self._split_keys(table, _key(thread, "")))
+        return {CheckpointKey(*parts[:3]) for parts in found if parts[0] == thread}
 
-    def checkpoint(self, thread: str, place: Place) -> Whole | None:
-        row = self._txn.get(_key(thread, place[1], place[0]), db=self._tables["checkpoints"])
+    def checkpoint(self, key: CheckpointKey) -> SourceCheckpoint | None:
+        row = self._txn.get(_key(*key), db=self._tables["checkpoints"])
         if row is None:
             return None
-        with _understood():
-            record = _record(row)
+        with _parsing(row) as record:
             checkpoint = _value(record["type"], record["checkpoint"])
-            return Whole(record.get("parent_checkpoint_id"), checkpoint, *_metadata(record))
+            parent = record.get("parent_checkpoint_id")
+            return SourceCheckpoint(parent, checkpoint, *_metadata(record))
 
-    def writes(self, thread: str, place: Place) -> list[Write]:
+    def writes(self, key: CheckpointKey) -> list[Write]:
         found = []
-        for parts in self._keys("writes", _key(thread, place[1], place[0], "")):
-            with _understood():
-                record = _record(self._txn.get(_key(*parts), db=self._tables["writes"]))
+        for parts in self._split_keys("writes", _key(*key, "")):
+            with _parsing(self._txn.get(_key(*parts), db=self._tables["writes"])) as record:
                 value = _value(record["type"], record["value"])
                 found.append(Write("", record["task_id"], int(parts[4]), record["channel"], value))
         return found
 
-    def item_count(self) -> int:
-        return 0
-
-    def items(self) -> Iterator[RawItem | Skipped]:
-        return iter(())
-
-    def _keys(self, table: str, prefix: bytes) -> Iterator[list[str]]:
+    def _split_keys(self, table: str, prefix: bytes) -> Iterator[list[str]]:
         cursor = self._txn.cursor(self._tables[table])
         if cursor.set_range(prefix) if prefix else cursor.first():
             for key in cursor.iternext(values=False):
@@ -109,11 +92,11 @@ class LmdbSource:
                     return
                 parts = bytes(key).decode(errors="replace").rsplit("\0", _PARTS[table])
                 if len(parts) <= _PARTS[table]:
-                    raise self._foreign()
+                    raise self._not_a_saver()
                 yield parts
 
-    def _require_whole(self) -> None:
-        """LMDB kills a process that reads past the end. A sound file may end early too."""
+    def _check_not_truncated(self) -> None:
+        """A read past the end of the map is a SIGBUS. But an intact file may be short too."""
         pages = self._env.info()["last_pgno"] + 1
         if os.path.getsize(os.path.join(self.path, DATA_FILE)) < pages * self._env.stat()["psize"]:
             from lmdb import verify
@@ -121,23 +104,23 @@ class LmdbSource:
             if verify.verify(self.path):  # type: ignore[no-untyped-call]
                 raise CorruptionError(f"{self.path} is truncated. Copy it again.")
 
-    def _ours(self) -> FormatError:
+    def _is_edgeckpt(self) -> FormatError:
         return FormatError(
             f"{self.path} is an edgeckpt database. `edgeckpt export` it, and import that file."
         )
 
-    def _foreign(self) -> FormatError:
+    def _not_a_saver(self) -> FormatError:
         return FormatError(
             f"{self.path} is not a directory of langgraph-checkpoint-lmdb, or is truncated. "
             "Check the path."
         )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except (lmdb.NotFoundError, lmdb.InvalidError, lmdb.IncompatibleError) as error:
-            raise self._foreign() from error
+            raise self._not_a_saver() from error
         except lmdb.Error as error:
             if isinstance(error, lmdb.MapResizedError) or "already open" in str(error):
                 raise BusyError(f"{self.path} is in use. Close it, and import again.") from error
@@ -147,20 +130,16 @@ class LmdbSource:
 
 
 @contextmanager
-def _understood() -> Iterator[None]:
+def _parsing(row: Any) -> Iterator[Any]:
+    """Decode a row, which is msgpack or JSON. A missing or malformed field skips the thread."""
     try:
-        yield
+        yield json.loads(row) if row[:1] == b"{" else encoding.unpack(row)
     except (KeyError, TypeError, ValueError) as error:
         raise Unfit("one of its records is damaged at the source") from error
 
 
 def _key(*parts: str) -> bytes:
     return "\0".join(parts).encode()
-
-
-def _record(row: Any) -> Any:
-    """That saver's `encoding` is msgpack or JSON."""
-    return json.loads(row) if row[:1] == b"{" else encoding.unpack(row)
 
 
 def _metadata(record: dict[str, Any]) -> tuple[Value, bool]:
@@ -181,7 +160,7 @@ def _metadata(record: dict[str, Any]) -> tuple[Value, bool]:
 
 
 def _is_serialized(record: dict[str, Any], kind: object, value: object) -> bool:
-    """A user's own metadata may have just these two keys as well."""
+    """Tells the serializer's output from a user's own metadata with just these two keys."""
     if not isinstance(kind, str):
         return False
     if kind != record["type"] and kind.partition("+")[0] not in _STOCK_TYPES:

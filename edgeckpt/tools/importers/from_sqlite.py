@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,12 @@ from edgeckpt.errors import BusyError, CorruptionError, EdgeError, FormatError
 from edgeckpt.items.raw import RawItem
 from edgeckpt.storage import Value
 from edgeckpt.system import clock
-from edgeckpt.tools.common.reports import Skipped, SourceKind
-from edgeckpt.tools.common.selection import skipped_item
-from edgeckpt.tools.importers.sources import Place, Whole, seconds
+from edgeckpt.tools.common.reports import Skipped, skipped_item
+from edgeckpt.tools.importers.source import CheckpointKey, Source, SourceCheckpoint, timestamp
 
 SIGNATURE = b"SQLite format 3\0"
 
-_PLACE = "thread_id = ? AND checkpoint_id = ? AND checkpoint_ns = ?"
+_AT_KEY = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 _NEEDED = {
     "checkpoints": {"thread_id", "checkpoint_ns", "checkpoint_id", "type", "checkpoint"},
     "writes": {"thread_id", "checkpoint_ns", "checkpoint_id", "task_id", "idx", "value"},
@@ -27,30 +26,33 @@ _NEEDED = {
 }
 
 
-class SqliteSource:
-    kind: SourceKind = "sqlite"
+class SqliteSource(Source):
+    kind = "sqlite"
 
-    def __init__(self, path: str, *, at_rest: bool) -> None:
-        """A file `at_rest` is in WAL mode with no log. To lock it, SQLite would create one."""
+    def __init__(self, stack: ExitStack, path: str, *, immutable: bool) -> None:
+        """`immutable` is for a file in WAL mode without a log, where locking would create one.
+
+        Such a file is read without locks, so we watch its size and date for a writer.
+        """
         self.path = path
-        self._stamp = self._modified() if at_rest else None
-        uri = Path(path).as_uri() + ("?immutable=1" if at_rest else "?mode=ro")
-        with self._explained():
+        self._stat_at_open = self._stat() if immutable else None
+        uri = Path(path).as_uri() + ("?immutable=1" if immutable else "?mode=ro")
+        with self._translate_errors():
             self._connection = sqlite3.connect(uri, uri=True, isolation_level=None, timeout=30)
-        try:
-            columns = {
-                table: {row[1] for row in self._all(f"PRAGMA table_info({table})")}
-                for table in _NEEDED
-            }
-            self._tables = {t: found for t, found in columns.items() if found >= _NEEDED[t]}
-            self._require_known(columns)
-        except BaseException:
-            self.close()
-            raise
+        stack.callback(self._connection.close)
+        columns = {t: {row[1] for row in self._all(f"PRAGMA table_info({t})")} for t in _NEEDED}
+        self._tables = {t: found for t, found in columns.items() if found >= _NEEDED[t]}
         self._thread_tables = [t for t in ("checkpoints", "writes") if t in self._tables]
-
-    def close(self) -> None:
-        self._connection.close()
+        if "thread_ts" in columns["checkpoints"]:
+            raise FormatError(
+                f"{path} was written by a SqliteSaver from before LangGraph 0.2, which "
+                "today's cannot read either. Copy its threads with that version of LangGraph."
+            )
+        if not self._thread_tables and "store" not in self._tables:
+            raise FormatError(
+                f"{path} is a SQLite file, but not a SqliteSaver's or a SqliteStore's. "
+                "Check the path."
+            )
 
     def encrypted_sample(self) -> Value | None:
         for table in self._thread_tables:
@@ -69,7 +71,7 @@ class SqliteSource:
         return [(name, found[name][1]) for name in sorted(found, key=found.__getitem__)]
 
     @contextmanager
-    def view(self) -> Iterator[None]:
+    def snapshot(self) -> Iterator[None]:
         self._all("BEGIN")
         try:
             yield
@@ -77,26 +79,27 @@ class SqliteSource:
             self._connection.rollback()
             self._require_unchanged()
 
-    def places(self, thread: str) -> set[Place]:
-        query = "SELECT DISTINCT checkpoint_id, checkpoint_ns FROM {} WHERE thread_id = ?"
-        return {row for t in self._thread_tables for row in self._all(query.format(t), thread)}
+    def keys(self, thread: str) -> set[CheckpointKey]:
+        query = "SELECT DISTINCT checkpoint_ns, checkpoint_id FROM {} WHERE thread_id = ?"
+        rows = (row for t in self._thread_tables for row in self._all(query.format(t), thread))
+        return {CheckpointKey(thread, *row) for row in rows}
 
-    def checkpoint(self, thread: str, place: Place) -> Whole | None:
+    def checkpoint(self, key: CheckpointKey) -> SourceCheckpoint | None:
         if "checkpoints" not in self._tables:
             return None
         query = "SELECT parent_checkpoint_id, type, checkpoint, metadata FROM checkpoints WHERE "
-        for parent, kind, checkpoint, metadata in self._all(query + _PLACE, thread, *place):
-            return Whole(parent, _value(kind, checkpoint), _value("json", metadata or b"{}"))
+        for parent, kind, data, metadata in self._all(query + _AT_KEY, *key):
+            return SourceCheckpoint(parent, _value(kind, data), _value("json", metadata or b"{}"))
         return None
 
-    def writes(self, thread: str, place: Place) -> list[Write]:
+    def writes(self, key: CheckpointKey) -> list[Write]:
         if "writes" not in self._tables:
             return []
         path = self._column("writes", "task_path")
-        query = f"SELECT {path}, task_id, idx, channel, type, value FROM writes WHERE {_PLACE}"
+        query = f"SELECT {path}, task_id, idx, channel, type, value FROM writes WHERE {_AT_KEY}"
         return [
             Write(task_path or "", task_id, slot, channel, _value(kind, data))
-            for task_path, task_id, slot, channel, kind, data in self._all(query, thread, *place)
+            for task_path, task_id, slot, channel, kind, data in self._all(query, *key)
         ]
 
     def item_count(self) -> int:
@@ -107,7 +110,7 @@ class SqliteSource:
             return
         ttl, expiry = (self._column("store", name) for name in ("ttl_minutes", "expires_at"))
         query = f"SELECT prefix, key, value, created_at, updated_at, {ttl}, {expiry} FROM store"
-        with self._explained():
+        with self._translate_errors():
             for row in self._connection.execute(query + " ORDER BY rowid"):
                 try:
                     item: RawItem | Skipped = self._item(*row)
@@ -125,45 +128,33 @@ class SqliteSource:
             tuple(prefix.split(".")),
             key,
             _value("json", value),
-            round(seconds(created) * 1e6),
-            round(seconds(updated) * 1e6),
+            round(timestamp(created) * 1e6),
+            round(timestamp(updated) * 1e6),
             None if ttl is None else float(ttl),
-            None if expiry is None else seconds(expiry) - clock.wall(),
+            None if expiry is None else timestamp(expiry) - clock.wall(),
             vectors=tuple(vector for (vector,) in vectors if vector),
         )
 
-    def _require_known(self, columns: dict[str, set[str]]) -> None:
-        if "thread_ts" in columns["checkpoints"]:
-            raise FormatError(
-                f"{self.path} was written by a SqliteSaver from before LangGraph 0.2, which "
-                "today's cannot read either. Copy its threads with that version of LangGraph."
-            )
-        if not self._tables.keys() & {"checkpoints", "writes", "store"}:
-            raise FormatError(
-                f"{self.path} is a SQLite file, but not a SqliteSaver's or a SqliteStore's. "
-                "Check the path."
-            )
-
     def _column(self, table: str, name: str) -> str:
-        """For a column that older versions lack."""
+        """What to select for a column that older versions lack."""
         return name if name in self._tables[table] else "NULL"
 
     def _all(self, query: str, *arguments: object) -> list[Any]:
-        with self._explained():
+        with self._translate_errors():
             return self._connection.execute(query, arguments).fetchall()
 
-    def _modified(self) -> tuple[int, int]:
+    def _stat(self) -> tuple[int, int]:
         status = os.stat(self.path)
         return status.st_mtime_ns, status.st_size
 
     def _require_unchanged(self) -> None:
-        if self._stamp and self._stamp != self._modified():
+        if self._stat_at_open and self._stat_at_open != self._stat():
             raise BusyError(
                 f"{self.path}: a program began to write to it during the import. Import again."
             )
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _translate_errors(self) -> Iterator[None]:
         try:
             yield
         except sqlite3.Error as error:

@@ -1,8 +1,8 @@
-"""The receiving end of an import: threads and items go in whole, many to a commit."""
+"""Writing imported threads and items to the database: each atomically, and many to a commit."""
 
-from collections.abc import Callable, Hashable
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
 
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
@@ -12,10 +12,12 @@ from edgeckpt.retention import removal
 from edgeckpt.storage import Database, Purpose, Transaction
 from edgeckpt.storage.space import CapReachedError
 from edgeckpt.tools.check.threads import verify
-from edgeckpt.tools.common import overlap, thread_dump
-from edgeckpt.tools.common.reports import ImportReport, Skipped, SourceKind
-from edgeckpt.tools.common.scratch import with_thread
-from edgeckpt.tools.common.selection import skipped_item
+from edgeckpt.tools.common import fingerprints, thread_dump
+from edgeckpt.tools.common.reports import ItemOutcome, Tally, skipped_item
+from edgeckpt.tools.common.scratch import Scratch, read_thread
+from edgeckpt.tools.common.thread_dump import StagedThread
+
+T = TypeVar("T")
 
 _ITEMS_PER_COMMIT = 512
 _DIFFERENT = "the database has a different thread of this id. Import with a prefix, or delete that"
@@ -24,90 +26,80 @@ _DAMAGED = "the database is damaged there. Remove what `edgeckpt check` names, a
 _OTHER_ITEM = "the database has a different item with this key, written later. Delete that first"
 _OLDER_ITEM = "the database has a different item with this key. --update-items replaces it"
 
-# A thread, and the record of the earlier state of it that it is to replace.
-_Arrival = tuple[thread_dump.Parcel, ThreadRecord | None]
-
 
 class ImportSink:
-    def __init__(self, db: Database, *, update_items: bool = False) -> None:
-        self._db, self._update_items = db, update_items
-        self._threads: list[_Arrival] = []
+    def __init__(
+        self, db: Database, scratch: Scratch, tally: Tally, prefix: str, update_items: bool
+    ) -> None:
+        self.scratch, self.tally = scratch, tally
+        self._db, self._prefix, self._update_items = db, prefix, update_items
+        # The next commit's threads, each with the record of the earlier state that it replaces.
+        self._threads: list[tuple[StagedThread, ThreadRecord | None]] = []
         self._items: list[raw.RawItem] = []
         self._size = 0
-        self._counts = dict.fromkeys(
-            ("threads", "checkpoints", "items", "threads_unchanged", "items_unchanged"), 0
-        )
-        self.skipped: list[Skipped] = []
-        db.write(trash.end_leases, Purpose.DELETION)  # of an import that was cut short
+        db.write(trash.end_leases, Purpose.DELETION)  # of an import that was interrupted
         removal.empty_trash(db)
 
-    def add_thread(self, thread: Thread, record: ThreadRecord) -> None:
-        """Take `thread` of another database, under the name and dates in `record`."""
-        look = partial(with_thread, name=record.name, function=_holdings)
+    def add_thread(self, name: str, created: float, updated: float) -> None:
+        """Copy the thread `name` from the scratch database, and give it these dates."""
+        new_name = self._prefix + name
         try:
-            earlier, held = self._db.read(look) or (None, set())
+            earlier, existing = read_thread(self._db, new_name, _fingerprint) or (None, set())
         except CorruptionError:
-            self.skipped.append(Skipped("thread", record.name, _DAMAGED))
+            self.tally.skip_thread(new_name, _DAMAGED)
             return
         if earlier:
-            offered = overlap.facts(thread)
-            if offered <= held:
-                self._counts["threads_unchanged"] += 1
+            incoming = read_thread(self.scratch.db, name, fingerprints.of_thread) or set()
+            if incoming <= existing:
+                self.tally.counts["threads_unchanged"] += 1
                 return
-            if not held < offered:
-                self.skipped.append(Skipped("thread", record.name, _DIFFERENT))
+            if not existing < incoming:
+                self.tally.skip_thread(new_name, _DIFFERENT)
                 return
-        parcel = thread_dump.receive(
-            self._write, self._db.engine.codec, record, thread_dump.rows_of(thread)
-        )
-        self._threads.append((parcel, earlier))
-        self._size += parcel.size
-        if parcel.number is not None or self._size >= thread_dump.COMMIT_BYTES:
-            self._flush()
+
+        # Safe to run again: rows that are staged and never published are trash.
+        def stage(thread: Thread) -> StagedThread:
+            record = replace(thread.record, name=new_name, created=created, updated=updated)
+            rows = thread_dump.rows_of(thread)
+            return thread_dump.stage(self._write, self._db.engine.codec, record, rows)
+
+        if staged := read_thread(self.scratch.db, name, stage):
+            self._threads.append((staged, earlier))
+            self._size += staged.size
+            if staged.number is not None or self._size >= thread_dump.COMMIT_BYTES:
+                self.flush()
 
     def add_item(self, item: raw.RawItem) -> None:
         self._items.append(item)
         self._size += len(item.value[1]) + sum(map(len, item.vectors))
         if len(self._items) >= _ITEMS_PER_COMMIT or self._size >= thread_dump.COMMIT_BYTES:
-            self._flush()
+            self.flush()
 
-    def finish(self, source: SourceKind) -> ImportReport:
-        self._flush()
-        return ImportReport(source, **self._counts, skipped=tuple(self.skipped))
-
-    def _flush(self) -> None:
+    def flush(self) -> None:
         threads, items = self._threads, self._items
         self._threads, self._items, self._size = [], [], 0
         if threads:
-            landed = self._write(lambda txn: [_publish(txn, *arrival) for arrival in threads])
-            for (parcel, earlier), ok in zip(threads, landed, strict=True):
-                if ok:
-                    self._counts["threads"] += 1
-                    before = earlier.checkpoints if earlier else 0
-                    self._counts["checkpoints"] += parcel.record.checkpoints - before
+            results = self._write(lambda txn: [_publish(txn, *thread) for thread in threads])
+            for (staged, earlier), published in zip(threads, results, strict=True):
+                if published:
+                    added = staged.record.checkpoints - (earlier.checkpoints if earlier else 0)
+                    self.tally.counts.update(threads=1, checkpoints=added)
                 else:
-                    self.skipped.append(Skipped("thread", parcel.record.name, _IN_USE))
+                    self.tally.skip_thread(staged.record.name, _IN_USE)
             removal.empty_trash(self._db)
         if items:
-            self._put_items(items)
+            self.tally.copy_items(items, self._put_items, InputError)
 
-    def _put_items(self, items: list[raw.RawItem]) -> None:
-        try:
-            put = partial(_put_new, items=items, update=self._update_items)
-            unchanged, refused = self._write(put)
-        except InputError as error:  # one of them is at fault, so halve them to find it
-            if len(items) == 1:
-                self.skipped.append(skipped_item(items[0].namespace, items[0].key, error))
-            else:
-                self._put_items(items[: len(items) // 2])
-                self._put_items(items[len(items) // 2 :])
-            return
-        self._counts["items"] += len(items) - unchanged - len(refused)
-        self._counts["items_unchanged"] += unchanged
-        self.skipped += refused
+    def _put_items(self, items: list[raw.RawItem]) -> list[ItemOutcome]:
+        def put(txn: Transaction) -> list[ItemOutcome]:
+            outcomes = [_compare_item(txn, item, self._update_items) for item in items]
+            raw.put(txn, (item for item, new in zip(items, outcomes, strict=True) if new is True))
+            return outcomes
 
-    def _write(self, function: Callable[[Transaction], Any]) -> Any:
-        """An ordinary write would make room under a size cap by removing history."""
+        return self._write(put)
+
+    def _write(self, function: Callable[[Transaction], T]) -> T:
+        """Bypasses `Database.write`, which would evict history to stay under the size cap."""
         try:
             return self._db.engine.write(function)
         except CapReachedError:
@@ -117,39 +109,32 @@ class ImportSink:
             ) from None
 
 
-def _holdings(thread: Thread) -> tuple[ThreadRecord, set[Hashable]]:
-    verify(thread)  # or a damaged thread could pass for the same as its backup
-    return thread.record, overlap.facts(thread)
+def _fingerprint(thread: Thread) -> tuple[ThreadRecord, set[bytes]]:
+    verify(thread)  # or a damaged thread could compare equal to its backup
+    return thread.record, fingerprints.of_thread(thread)
 
 
-def _publish(txn: Transaction, parcel: thread_dump.Parcel, earlier: ThreadRecord | None) -> bool:
-    present = Thread.find(txn, parcel.record.name)
-    if present:
-        if present.record != earlier:
-            return False
-        trash.discard(present)
-    thread_dump.publish(txn, parcel)
+def _publish(txn: Transaction, staged: StagedThread, earlier: ThreadRecord | None) -> bool:
+    """False if the thread has been written to since it was compared."""
+    present = Thread.find(txn, staged.record.name)
+    if present and present.record != earlier:
+        return False
+    thread_dump.publish(txn, staged)
     return True
 
 
-def _put_new(txn: Transaction, items: list[raw.RawItem], update: bool) -> tuple[int, list[Skipped]]:
-    new, refused = [], []
-    for item in items:
-        try:
-            held = raw.get(txn, item.namespace, item.key)
-        except CorruptionError:
-            refused.append(skipped_item(item.namespace, item.key, _DAMAGED))
-            continue
-        if held and held.value == item.value:
-            continue
-        if held is None or (held.created == item.created and held.updated < item.updated):
-            new.append(item)
-        elif held.updated <= item.updated:  # SQLite's dates are in whole seconds
-            if update:
-                new.append(item)
-            else:
-                refused.append(skipped_item(item.namespace, item.key, _OLDER_ITEM))
-        elif held.created != item.created:
-            refused.append(skipped_item(item.namespace, item.key, _OTHER_ITEM))
-    raw.put(txn, new)
-    return len(items) - len(new) - len(refused), refused
+def _compare_item(txn: Transaction, item: raw.RawItem, update: bool) -> ItemOutcome:
+    """Items with the same creation date are taken for states of one item."""
+    try:
+        existing = raw.get(txn, item.namespace, item.key)
+    except CorruptionError:
+        return skipped_item(item.namespace, item.key, _DAMAGED)
+    if existing is None or existing.value == item.value:
+        return existing is None
+    same_item = existing.created == item.created
+    if existing.updated > item.updated:
+        return False if same_item else skipped_item(item.namespace, item.key, _OTHER_ITEM)
+    # Equal dates prove nothing, because SQLite's are in whole seconds.
+    if update or (same_item and existing.updated < item.updated):
+        return True
+    return skipped_item(item.namespace, item.key, _OLDER_ITEM)

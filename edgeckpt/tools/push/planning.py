@@ -1,16 +1,17 @@
-"""What a target lacks of a thread, and whether it can be added without changing either's story."""
+"""Finding what a target lacks of a thread, and whether the two copies have diverged."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple, Self
 
-from edgeckpt.checkpoints import get, index, writes
+from langgraph.checkpoint.base import WRITES_IDX_MAP
+
+from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.checkpoints.records import Address
 from edgeckpt.compat import serialized
 from edgeckpt.compat.serialized import Unfit
-from edgeckpt.tools.push.targets import Outline, Place
-
-Outlines = Mapping[Place, Outline]
+from edgeckpt.storage import encoding
+from edgeckpt.tools.common.fingerprints import resume_answers
 
 _UNRELATED = (
     "the target has a thread of this id that shares no checkpoint with it: another device's, or "
@@ -21,69 +22,69 @@ _DIVERGED = (
 )
 
 
-class Plan(NamedTuple):
-    checkpoints: set[Place]  # to be sent, with their writes
-    writes: set[Place]  # checkpoints that the target has, with fewer writes
+class CheckpointSummary(NamedTuple):
+    """Enough of a checkpoint to recognize it, and to tell how far its tasks have come."""
 
-    def __bool__(self) -> bool:
-        return bool(self.checkpoints or self.writes)
+    parent: str | None
+    ts: Any
+    progress: set[Hashable]  # its writes and resume answers; this only grows
+    replaceable: set[Hashable]  # the values that later writes replace, such as errors
+
+    @classmethod
+    def of(cls, parent: str | None, ts: Any, writes: Iterable[tuple[str, str, Any]]) -> Self:
+        """A write is (task id, channel, value). Only values in negative slots are needed."""
+        summary = cls(parent, ts, set(), set())
+        counts: Counter[tuple[str, str]] = Counter()
+        for task_id, channel, value in writes:
+            counts[task_id, channel] += 1
+            summary.progress.add((task_id, channel, counts[task_id, channel]))
+            summary.progress.update((task_id, a) for a in resume_answers(task_id, channel, value))
+            if channel in WRITES_IDX_MAP:
+                summary.replaceable.add((task_id, channel, encoding.pack(value)))
+        return summary
 
 
-def outlines(thread: Thread) -> dict[Place, Outline]:
+ThreadSummary = dict[tuple[str, str], CheckpointSummary]  # by namespace and checkpoint id
+
+
+def summarize(thread: Thread) -> ThreadSummary:
     found = {}
     for namespace in thread.namespaces():
         for entry in index.oldest_first(thread, namespace):
-            if not entry.row.tombstoned:
-                header = index.header(thread, entry)
-                pending = [
-                    (task, channel, serialized.plain(thread.heap.load(ref)) if slot < 0 else None)
-                    for _, task, slot, channel, ref in writes.of_checkpoint(
-                        thread, namespace, entry.id
-                    )
-                ]
-                ts = header.plain_fields().get("ts")
-                found[namespace.name, entry.id] = Outline.of(header.parent, ts, pending)
+            if entry.row.tombstoned:
+                continue
+            header = index.header(thread, entry)
+            pending = [
+                (task, channel, serialized.plain(thread.heap.load(ref)) if slot < 0 else None)
+                for _, task, slot, channel, ref in writes.of_checkpoint(thread, namespace, entry.id)
+            ]
+            ts = header.plain_fields().get("ts")
+            found[namespace.name, entry.id] = CheckpointSummary.of(header.parent, ts, pending)
     return found
 
 
-def plan(ours: Outlines, theirs: Outlines) -> Plan:
+def to_send(ours: ThreadSummary, theirs: ThreadSummary) -> set[tuple[str, str]]:
+    """The checkpoints that the target lacks, or has with older writes. `Unfit` if they diverged."""
     shared = ours.keys() & theirs.keys()
     new = ours.keys() - shared
-    joints = {(place[0], ours[place].parent) for place in new if ours[place].parent}
-    if any(ours[place].ts != theirs[place].ts for place in shared):
+    parents_of_new = {(key[0], ours[key].parent) for key in new if ours[key].parent}
+    if any(ours[key].ts != theirs[key].ts for key in shared):
         raise Unfit(_DIVERGED)
-    if new and theirs and not shared and joints.isdisjoint(theirs):
+    if new and theirs and not shared and parents_of_new.isdisjoint(theirs):
         raise Unfit(_UNRELATED)
 
-    heads: dict[str, str] = {}
-    for namespace, checkpoint_id in ours:
-        heads[namespace] = max(checkpoint_id, heads.get(namespace, ""))
+    heads = dict(sorted(ours))  # the highest id of each namespace
     # What only the target has is either history that was pruned here, or a run of its own.
-    ran_there = any(theirs[place].progress - ours[place].progress for place in shared) or any(
-        (namespace, outline.parent) in shared
-        or (namespace, outline.parent) in joints
+    ran_there = any(theirs[key].progress - ours[key].progress for key in shared) or any(
+        (namespace, summary.parent) in shared
+        or (namespace, summary.parent) in parents_of_new
         or (namespace in heads and checkpoint_id > heads[namespace])
-        for (namespace, checkpoint_id), outline in theirs.items()
+        for (namespace, checkpoint_id), summary in theirs.items()
         if (namespace, checkpoint_id) not in ours
     )
-    behind = {place for place in shared if ours[place].progress - theirs[place].progress}
+    missing = new | {key for key in shared if ours[key].progress - theirs[key].progress}
     if not ran_there:
-        return Plan(new, behind | {p for p in shared if ours[p].latest != theirs[p].latest})
-    if new or behind:
+        return missing | {key for key in shared if ours[key].replaceable != theirs[key].replaceable}
+    if missing:
         raise Unfit(_DIVERGED)
-    return Plan(set(), set())
-
-
-def new_versions(thread: Thread, place: Place) -> dict[str, Any]:
-    """The versions of a checkpoint's channels that differ from its parent's."""
-
-    def versions_and_parent(checkpoint_id: str) -> tuple[dict[str, Any], str | None]:
-        located = get.locate(thread.txn, Address(thread.record.name, place[0], checkpoint_id))
-        if located is None:
-            return {}, None
-        header = index.header(thread, located.entry)
-        return header.plain_fields().get("channel_versions") or {}, header.parent
-
-    versions, parent = versions_and_parent(place[1])
-    before = versions_and_parent(parent)[0] if parent else {}
-    return {channel: v for channel, v in versions.items() if before.get(channel) != v}
+    return set()

@@ -1,4 +1,4 @@
-"""Postgres as the far end of a push."""
+"""Postgres as the target of a push."""
 
 import re
 import time
@@ -16,14 +16,15 @@ from psycopg.rows import dict_row, tuple_row
 
 from edgeckpt.compat.serialized import Unfit
 from edgeckpt.errors import EdgeError, InputError
-from edgeckpt.tools.push import raw_serde
-from edgeckpt.tools.push.targets import Outline, Place, Target
+from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
+from edgeckpt.tools.push.raw_serde import with_raw_serde
+from edgeckpt.tools.push.targets import Target
 
 T = TypeVar("T")
 
-PAUSES = (0.1, 1, 2, 4, 8, 15)  # seconds before each new try, while nothing gets through
+RETRY_DELAYS = (0.1, 1, 2, 4, 8, 15)  # seconds; they start over once a checkpoint gets through
 
-# Unless the URL says otherwise. Without them, a link that goes silent is waited on for hours.
+# The URL overrides these. Without them, a connection that goes silent blocks for hours.
 _TIMEOUTS = {
     "connect_timeout": 15,
     "keepalives_idle": 20,
@@ -42,12 +43,12 @@ SELECT checkpoint_ns, checkpoint_id, task_id, channel, type, CASE WHEN idx < 0 T
 FROM checkpoint_writes WHERE thread_id = %s"""
 
 
-class Postgres(Target):
+class PostgresTarget(Target):
     """A `PostgresSaver` whose connection or pool is the caller's."""
 
     limits_known = True
 
-    def outlines(self, thread: str) -> dict[Place, Outline]:
+    def summarize(self, thread: str) -> ThreadSummary:
         saver: Any = self.saver
         single = isinstance(saver.conn, psycopg.Connection)
         with (
@@ -62,73 +63,74 @@ class Postgres(Target):
             value = None if data is None else saver.serde.loads_typed((kind, data))
             writes[namespace, id_].append((task_id, channel, value))
         return {
-            (namespace, id_): Outline.of(parent, ts, writes[namespace, id_])
+            (namespace, id_): CheckpointSummary.of(parent, ts, writes[namespace, id_])
             for namespace, id_, parent, ts in checkpoints
         }
 
-    def attempt(self, work: Callable[[], T]) -> T:
-        return super().attempt(lambda: _minding_limits(work))
+    def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return work()
+        except psycopg.Error as error:
+            if (error.sqlstate or "").startswith(_REFUSED_VALUE):
+                raise Unfit(f"Postgres refuses it: {error.diag.message_primary}") from error
+            raise
 
 
-class Link(Postgres):
-    """A connection of our own, which is made again when it drops. No error shows its password."""
+class PostgresUrlTarget(PostgresTarget):
+    """Opens its own connection, and reconnects when that drops. No error shows the password."""
+
+    name = "Postgres"
 
     def __init__(self, url: str, store: BaseStore | bool) -> None:
-        self._settings = _parsed(url)
-        self._own_store = store is True
+        self._settings = _parse_url(url)
+        self._store_option = store
         self._connection: psycopg.Connection[Any] | None = None
-        self.store = None if isinstance(store, bool) else store
-        self.name, self.sent = "Postgres", 0
         try:
             self._connect()
             return
         except psycopg.Error as error:
             self.close()
-            cause = self._told(error)
+            cause = self._redact(error)
         raise EdgeError(f"Postgres cannot be used: {cause}. Check the URL and the server.")
-
-    def attempt(self, work: Callable[[], T]) -> T:
-        return Target.attempt(self, lambda: self._persist(work))
 
     def close(self) -> None:
         if self._connection:
             self._connection.close()
         self._connection = None
 
-    def _persist(self, work: Callable[[], T]) -> T:
-        pauses, sent = iter(PAUSES), self.sent
+    def _run(self, work: Callable[[], T]) -> T:
+        delays, sent = iter(RETRY_DELAYS), self.checkpoints_sent
         while True:
             try:
                 if self._connection is None:
                     self._connect()
-                return _minding_limits(work)
+                return super()._run(work)
             except psycopg.Error as error:
                 dropped = self._connection is None or self._connection.closed
-                cause = self._told(error)
+                cause = self._redact(error)
             self.close()
-            if self.sent > sent:
-                pauses, sent = iter(PAUSES), self.sent
-            if not dropped or (pause := next(pauses, None)) is None:
+            if self.checkpoints_sent > sent:
+                delays, sent = iter(RETRY_DELAYS), self.checkpoints_sent
+            if not dropped or (delay := next(delays, None)) is None:
                 what = "the link to Postgres was lost" if dropped else "Postgres refused"
                 raise EdgeError(f"{what}: {cause}. Push again to go on from where this stopped.")
-            time.sleep(pause)
+            time.sleep(delay)
 
     def _connect(self) -> None:
         self._connection = connection = psycopg.connect(
             **self._settings, autocommit=True, prepare_threshold=0, row_factory=dict_row
         )
-        saver = PostgresSaver(connection)
-        self.saver = raw_serde.carrying(saver)
-        if self._own_store:
-            self.store = PostgresStore(connection)
+        saver, store = PostgresSaver(connection), PostgresStore(connection)
+        self.saver = with_raw_serde(saver)
+        self.store = store if self._store_option is True else self._store_option or None
         # A device's role may be allowed to write the tables, and not to create them.
         with suppress(psycopg.errors.InsufficientPrivilege):
             saver.setup()
-            if self._own_store:
-                PostgresStore(connection).setup()
+            if self.store is store:
+                store.setup()
 
-    def _told(self, error: psycopg.Error) -> str:
-        """Callers raise outside their `except`, since the error holds the connection's settings."""
+    def _redact(self, error: psycopg.Error) -> str:
+        """Raise this outside the `except` block, since a chained `error` holds the password."""
         text = str(error)
         for name in ("password", "sslpassword"):
             if secret := self._settings.get(name):
@@ -136,23 +138,12 @@ class Link(Postgres):
         return " ".join(text.split("\n")[0].split()).rstrip(".")
 
 
-def _minding_limits(work: Callable[[], T]) -> T:
-    try:
-        return work()
-    except psycopg.Error as error:
-        if (error.sqlstate or "").startswith(_REFUSED_VALUE):
-            raise Unfit(f"Postgres refuses it: {error.diag.message_primary}") from error
-        raise
-
-
-def _parsed(url: str) -> dict[str, Any]:
+def _parse_url(url: str) -> dict[str, Any]:
     # With a bare @ or / in it, part of a password would be taken for the host, and shown as that.
     login = re.fullmatch(r"postgres(?:ql)?://(?:(.*)@)?.*", url, re.DOTALL)
     if login and not re.search("[@/]", login[1] or ""):
-        try:
+        with suppress(psycopg.Error, ValueError):
             return {**_TIMEOUTS, **conninfo_to_dict(url)}
-        except (psycopg.Error, ValueError):
-            pass
     raise InputError(
         "the target is not a Postgres URL. Give postgresql://user:password@host/database, with "
         "any @, / or % in its parts written as %40, %2F and %25."

@@ -1,24 +1,30 @@
-"""What a target would change without a word. The rules are Postgres's, and are kept for all."""
+"""Refusing what a target would silently change. The rules are Postgres's, and apply to all."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import BaseCheckpointSaver
+
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import POINTER, Entry, Header
+from edgeckpt.checkpoints.records import POINTER, Entry, Header, Hints
 from edgeckpt.compat import serialized
 from edgeckpt.compat.serialized import Unfit
 from edgeckpt.saver.translate import config_of
-from edgeckpt.tools.push.raw_serde import is_text, survives_json
-from edgeckpt.tools.push.targets import Target
+from edgeckpt.tools.push.planning import ThreadSummary
 from edgeckpt.values.heap import Ref
 
+Saver = BaseCheckpointSaver[Any]
 Versions = dict[tuple[str, Any], Ref | None]  # a channel's value at each of its versions
 
+_PLAIN_FLOATS = 1e16  # from here Python prints an exponent, and Postgres answers with an integer
 
-def require_fit(thread: Thread, name: str, target: Target, held: Mapping[Any, Any]) -> None:
-    """`held` has the places of the checkpoints that the target has under `name`."""
-    textual = isinstance(target.saver.get_next_version(None, None), str)
+
+def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary) -> None:
+    """Raise `Unfit` unless `saver`, which has `theirs` under `name`, can hold the thread."""
+    textual = isinstance(saver.get_next_version(None, None), str)
     for namespace in thread.namespaces():
         entries = list(index.oldest_first(thread, namespace))
         ids = [entry.id for entry in entries]
@@ -30,25 +36,44 @@ def require_fit(thread: Thread, name: str, target: Target, held: Mapping[Any, An
         versions: Versions = {}
         for entry in entries:
             header = index.header(thread, entry)
-            _require_names(thread, namespace, entry, header)
-            metadata = _require_json(thread, header)
-            _require_versions(thread, header, versions, textual)
-            if entry.row.replay_base and (namespace.name, entry.id) not in held:
-                replayed = metadata.get("counters_since_delta_snapshot") or ()
-                pasts = {
-                    c: p for c, p in ancestry.replay_base(thread, entry).items() if c in replayed
-                }
-                if pasts and not (
-                    (namespace.name, header.parent) in held
-                    and _has_pasts(thread, target, name, namespace.name, header, pasts)
-                ):
-                    raise Unfit(
-                        f"DeltaChannel {min(pasts)!r} is rebuilt from checkpoints that were pruned "
-                        "before the target had them. Export it instead"
-                    )
+            _check_names(thread, namespace, entry, header)
+            metadata = _check_json(thread, header)
+            _check_versions(thread, header, versions, textual)
+            if not entry.row.replay_base or (namespace.name, entry.id) in theirs:
+                continue
+            replayed = Hints.delta_channels_in(metadata)
+            pasts = {c: p for c, p in ancestry.replay_base(thread, entry).items() if c in replayed}
+            parent = namespace.name, header.parent or ""
+            if pasts and not (
+                parent in theirs and _has_history(thread, saver, config_of(name, *parent), pasts)
+            ):
+                raise Unfit(
+                    f"DeltaChannel {min(pasts)!r} is rebuilt from checkpoints that were pruned "
+                    "before the target had them. Export it instead"
+                )
 
 
-def _require_names(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> None:
+def survives_json(item: Any) -> bool:
+    """Whether Postgres's `jsonb` gives `item` back as it was."""
+    if isinstance(item, str):
+        return is_text(item)
+    if isinstance(item, float):
+        return abs(item) < _PLAIN_FLOATS and (item != 0 or math.copysign(1, item) > 0)
+    if isinstance(item, dict):
+        return all(isinstance(k, str) and is_text(k) and survives_json(v) for k, v in item.items())
+    if isinstance(item, list):
+        return all(map(survives_json, item))
+    return item is None or isinstance(item, int)
+
+
+def is_text(name: str) -> bool:
+    try:
+        return b"\0" not in name.encode()
+    except UnicodeEncodeError:
+        return False
+
+
+def _check_names(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> None:
     pending = writes.of_checkpoint(thread, namespace, entry.id)
     # The saver reads these back through a cast to bytes, which takes a backslash for an escape.
     cast = [*header.values, *(name for write in pending for name in (write.task_id, write.channel))]
@@ -57,23 +82,21 @@ def _require_names(thread: Thread, namespace: Namespace, entry: Entry, header: H
         raise Unfit("a name in it has a NUL, a backslash or broken Unicode. Export it instead")
 
 
-def _require_json(thread: Thread, header: Header) -> dict[str, Any]:
-    metadata = serialized.plain(thread.heap.load(header.metadata))
-    extras = serialized.plain(thread.heap.load(header.extras)) if header.extras else None
-    if not (
-        isinstance(metadata, dict) and survives_json([metadata, extras, header.plain_fields()])
-    ):
+def _check_json(thread: Thread, header: Header) -> dict[str, Any]:
+    metadata = _plain(thread, header.metadata)
+    parts = [metadata, header.extras and _plain(thread, header.extras), header.plain_fields()]
+    if not isinstance(metadata, dict) or not survives_json(parts):
         raise Unfit("its metadata is not plain JSON, as the target needs. Export it instead")
     if "writes" in metadata:
         raise Unfit("the target would drop the key 'writes' from its metadata. Export it instead")
     return metadata
 
 
-def _require_versions(thread: Thread, header: Header, known: Versions, textual: bool) -> None:
+def _check_versions(thread: Thread, header: Header, known: Versions, textual: bool) -> None:
     """The target keeps one value for each version of a channel, and none without a version."""
     if any(ref[0] == POINTER for ref in header.values.values()):
         raise Unfit("it has a transcript, which push does not carry. Export it instead")
-    versions = header.plain_fields().get("channel_versions") or {}
+    versions = header.versions()
     if unversioned := header.values.keys() - versions.keys():
         raise Unfit(f"channel {min(unversioned)!r} has a value but no version. Export it instead")
     for channel, version in versions.items():
@@ -94,21 +117,15 @@ def _require_versions(thread: Thread, header: Header, known: Versions, textual: 
             )
 
 
-def _has_pasts(
-    thread: Thread,
-    target: Target,
-    name: str,
-    namespace: str,
-    header: Header,
-    pasts: Mapping[str, ancestry.Past],
+def _has_history(
+    thread: Thread, saver: Saver, config: RunnableConfig, pasts: Mapping[str, ancestry.Past]
 ) -> bool:
-    """Whether a child of `header`'s parent would be rebuilt at the target as it is here."""
-    config = config_of(name, namespace, header.parent or "")
-    parent = target.saver.get_tuple(config)
+    """Whether a child of `config` would get the same DeltaChannel values at the target as here."""
+    parent = saver.get_tuple(config)
     if parent is None:
         return False
     values = parent.checkpoint["channel_values"]
-    older = target.saver.get_delta_channel_history(
+    older = saver.get_delta_channel_history(
         config=config, channels=[channel for channel in pasts if channel not in values]
     )
     for channel, (seed, refs) in pasts.items():

@@ -1,74 +1,45 @@
-"""The far end of a push, and what it holds of a thread already."""
+"""The saver and the store that a push writes to. `postgres` has subclasses for Postgres."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable
 from inspect import signature
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
-from langgraph.checkpoint.base import WRITES_IDX_MAP, BaseCheckpointSaver
-from langgraph.checkpoint.serde.types import RESUME
+from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
 from edgeckpt.compat.serialized import Unfit
 from edgeckpt.errors import EdgeError
-from edgeckpt.storage import encoding
-from edgeckpt.tools.common import overlap
-from edgeckpt.tools.push import raw_serde
+from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
+from edgeckpt.tools.push.raw_serde import with_raw_serde
 
 T = TypeVar("T")
-
-Place = tuple[str, str]  # a checkpoint's namespace and id
-
-
-class Outline(NamedTuple):
-    """Enough of a checkpoint to recognize it, and to tell how far its tasks have come."""
-
-    parent: str | None
-    ts: Any
-    progress: frozenset[Hashable]  # only grows
-    latest: frozenset[Hashable]  # the writes that later ones replace: errors and interrupts
-
-    @classmethod
-    def of(cls, parent: str | None, ts: Any, writes: Iterable[tuple[str, str, Any]]) -> "Outline":
-        """Only the values in negative slots are looked at."""
-        counts: Counter[tuple[str, str]] = Counter()
-        progress: set[Hashable] = set()
-        latest: set[Hashable] = set()
-        for task_id, channel, value in writes:
-            counts[task_id, channel] += 1
-            progress.add((task_id, channel, counts[task_id, channel]))
-            if channel in WRITES_IDX_MAP:
-                latest.add((task_id, channel, encoding.pack(value)))
-            if channel == RESUME:
-                progress.update((task_id, answer) for answer in overlap.answers(task_id, value))
-        return cls(parent, ts, frozenset(progress), frozenset(latest))
 
 
 class Target:
     """Any saver, and perhaps a store."""
 
     takes_task_path = True
-    limits_known = False  # otherwise every checkpoint is read back, not only the latest
+    limits_known = False  # to `target_limits`; if not, every checkpoint is read back to verify it
+    checkpoints_sent = 0
 
     def __init__(self, saver: BaseCheckpointSaver[Any], store: BaseStore | None) -> None:
-        self.saver, self.store = raw_serde.carrying(saver), store
+        self.saver, self.store = with_raw_serde(saver), store
         self.name = type(saver).__name__
         self.takes_task_path = "task_path" in signature(saver.put_writes).parameters
-        self.sent = 0  # checkpoints
 
-    def outlines(self, thread: str) -> dict[Place, Outline]:
+    def summarize(self, thread: str) -> ThreadSummary:
         found = {}
         for item in self.saver.list({"configurable": {"thread_id": thread}}):
-            where = item.config["configurable"]
+            where, writes = item.config["configurable"], item.pending_writes or ()
             parent = (item.parent_config or {}).get("configurable", {}).get("checkpoint_id")
-            outline = Outline.of(parent, item.checkpoint.get("ts"), item.pending_writes or ())
-            found[where.get("checkpoint_ns", ""), where["checkpoint_id"]] = outline
+            summary = CheckpointSummary.of(parent, item.checkpoint.get("ts"), writes)
+            found[where.get("checkpoint_ns", ""), where["checkpoint_id"]] = summary
         return found
 
     def attempt(self, work: Callable[[], T]) -> T:
         """Run `work`, which must be safe to run again. Raises only `Unfit` and our errors."""
         try:
-            return work()
+            return self._run(work)
         except (Unfit, EdgeError):
             raise
         except Exception as error:
@@ -78,4 +49,7 @@ class Target:
             ) from error
 
     def close(self) -> None:
-        """What the caller opened, the caller closes."""
+        """The caller's own saver stays open."""
+
+    def _run(self, work: Callable[[], T]) -> T:
+        return work()

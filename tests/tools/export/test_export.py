@@ -101,7 +101,7 @@ def test_every_kind_of_thread_arrives_whole_and_resumes(full, new):
     assert "import.tmp" not in os.listdir(new.path)
 
 
-def test_items_keep_their_dates_lives_and_vectors(full, new):
+def test_items_keep_their_dates_ttls_and_vectors(full, new):
     import_from(new.path, full[1])
     found = []
     for path in (full[0], new.path):
@@ -274,15 +274,15 @@ def test_a_damaged_thread_is_reported_and_the_rest_exported(old, new, tmp_path):
     assert import_from(new.path, tmp_path / "file").threads == 1
 
 
-def test_a_rewound_writer_leaves_no_trace(tmp_path, monkeypatch):
+def test_a_rollback_of_the_writer_leaves_no_trace(tmp_path, monkeypatch):
     monkeypatch.setattr(archive, "_FRAME_BYTES", 50)
     with open(tmp_path / "file", "wb") as file:
         writer = archive.Writer(file, archive.Codec("file", None))
         writer.add(archive.ROW, (b"", b"", b"kept "))
-        mark = writer.mark()
+        rollback = writer.savepoint()
         for _ in range(20):
             writer.add(archive.ROW, (b"", b"", b"taken back"))
-        writer.rewind(mark)
+        rollback()
         writer.add(archive.ROW, (b"", b"", b"too"))
         writer.finish()
     assert everything_in(tmp_path / "file") == b"kept too"
@@ -386,7 +386,7 @@ def in_the_trash(saver):
 
 def between_commits(monkeypatch, new, action):
     """Call `action` after each commit that stores a part of a large thread."""
-    receive = thread_dump.receive
+    stage = thread_dump.stage
 
     def watched(write, *arguments):
         def then_act(function):
@@ -395,21 +395,21 @@ def between_commits(monkeypatch, new, action):
                 action()
             return number
 
-        return receive(then_act, *arguments)
+        return stage(then_act, *arguments)
 
     monkeypatch.setattr(thread_dump, "COMMIT_BYTES", 200_000)
-    monkeypatch.setattr(thread_dump, "receive", watched)
+    monkeypatch.setattr(thread_dump, "stage", watched)
 
 
 def test_a_thread_of_many_commits_is_unseen_until_the_last(old, new, monkeypatch):
     frames(old, "big", 8)
     seen = []
 
-    def look():
+    def observe():
         new.delete_thread("another")  # which empties the trash
         seen.append((new.threads(), list(new.list(None))))
 
-    between_commits(monkeypatch, new, look)
+    between_commits(monkeypatch, new, observe)
     move(old, new)
     assert len(seen) > 2 and all(view == ([], []) for view in seen)
     assert list(new.list(None)) == list(old.list(None))

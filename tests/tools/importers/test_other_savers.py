@@ -103,7 +103,7 @@ def test_a_snapshot_shows_in_later_checkpoints(file, old, new):
     assert scenes.story(new, ["fan"]) == scenes.story(old, ["fan"])
 
 
-def test_a_source_at_rest_is_left_exactly_as_it_was(file, old, new):
+def test_a_closed_source_is_left_exactly_as_it_was(file, old, new):
     graphs.talk(graphs.chat(old), 2)
     old.conn.close()
     before = scenes.contents(file.parent)
@@ -121,7 +121,7 @@ def test_a_log_left_by_a_crash_is_read_and_not_applied(file, old, new, tmp_path)
     assert before.items() <= scenes.contents(crashed).items()
 
 
-def test_a_source_that_wakes_up_meanwhile_is_noticed(file, old, new):
+def test_a_source_that_is_written_to_meanwhile_is_noticed(file, old, new):
     graphs.put(old, "t", {"x": 1})
     old.conn.close()
 
@@ -225,7 +225,7 @@ class NoExtensions(sqlite3.Connection):
     load_extension = enable_load_extension
 
 
-def test_a_sqlite_store_keeps_values_dates_lives_and_vectors(file, new):
+def test_a_sqlite_store_keeps_values_dates_ttls_and_vectors(file, new):
     index = {"dims": 2, "embed": lambda texts: [[len(t), 9.0] for t in texts], "fields": ["text"]}
     with closing(sqlite3.connect(file, isolation_level=None, factory=NoExtensions)) as connection:
         old = SqliteStore(connection, index={**index, "text_fields": ["text"]})

@@ -16,7 +16,7 @@ from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, InputError, Retention
-from edgeckpt.tools.push import postgres as link
+from edgeckpt.tools.push import postgres as postgres_target
 from edgeckpt.tools.push.push import push
 from tests.fixtures import scenes
 from tests.fixtures.postgres import PASSWORD, postgres, url
@@ -193,7 +193,7 @@ def test_a_device_with_retention_builds_the_whole_history_at_the_target(tmp_path
             assert list(far.list(config("late/t")))[-1].parent_config is None
 
 
-def test_a_pruned_past_must_match_the_one_at_the_target(tmp_path, far):
+def test_pruned_history_must_match_the_one_at_the_target(tmp_path, far):
     with EdgeSaver(tmp_path, flush_interval=9, retention=Retention(keep_last=3)) as edge:
         graph = graphs.talk(graphs.chat(edge, "delta"), 1)
         push(edge.path, far)
@@ -285,16 +285,18 @@ class Flaky:
             sink.shutdown(socket.SHUT_RDWR)
 
 
-def test_a_link_that_keeps_dropping_is_made_again(full, url, postgres, far, monkeypatch):
-    monkeypatch.setattr(link, "PAUSES", (0, 0))
+def test_a_connection_that_keeps_dropping_is_reopened(full, url, postgres, far, monkeypatch):
+    monkeypatch.setattr(postgres_target, "RETRY_DELAYS", (0, 0))
     with closing(Flaky(postgres, 20_000, connections=99)) as proxy:
         assert push(full.path, proxy.url(url, postgres), store=False).skipped == ()
     assert proxy.cuts > 3
     assert scenes.story(far, PORTABLE) == scenes.story(full, PORTABLE)
 
 
-def test_a_link_that_stays_down_leaves_an_earlier_state(edge, url, postgres, far, monkeypatch):
-    monkeypatch.setattr(link, "PAUSES", (0, 0))
+def test_a_connection_that_stays_down_leaves_an_earlier_state(
+    edge, url, postgres, far, monkeypatch
+):
+    monkeypatch.setattr(postgres_target, "RETRY_DELAYS", (0, 0))
     history = graphs.history(graphs.talk(graphs.chat(edge, "delta"), 8))
     proxy = Flaky(postgres, 20_000, connections=1)
     with pytest.raises(EdgeError, match="was lost"):
@@ -314,7 +316,7 @@ def test_no_error_shows_a_password(edge, url, password):
 
 
 def test_a_target_that_is_none_is_refused_before_any_connection(edge, monkeypatch):
-    monkeypatch.setattr(link.psycopg, "connect", lambda **_: pytest.fail("it connected"))
+    monkeypatch.setattr(postgres_target.psycopg, "connect", lambda **_: pytest.fail("it connected"))
     targets = ["", "zebra", "postgres://u:a@zebra@host/db", "postgres://u:1/zebra@host/db", None]
     for target in targets:
         with pytest.raises(InputError) as caught:

@@ -1,6 +1,5 @@
-"""Telling whether one thread is the same as another, a later state of it, or neither."""
+"""Comparing two copies of a thread: the same, an earlier and a later state, or diverged."""
 
-from collections.abc import Hashable
 from functools import cache
 from hashlib import blake2b
 from typing import Any
@@ -16,39 +15,40 @@ from edgeckpt.values.heap import Ref
 _NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
-def facts(thread: Thread) -> set[Hashable]:
-    """All that a thread holds, as a set that only grows while graphs run on it."""
+def of_thread(thread: Thread) -> set[bytes]:
+    """A hash of each checkpoint and write. An earlier state of the thread has a subset of them."""
 
     @cache
     def digest(ref: Ref) -> bytes:
         return _digest(thread.heap.load(ref))
 
-    found: set[Hashable] = set()
+    found = set()
     for namespace in thread.namespaces():
-        hidden = set()
+        tombstoned = set()
         for entry in index.oldest_first(thread, namespace):
             if entry.row.tombstoned:
-                hidden.add(entry.id)
+                tombstoned.add(entry.id)
                 continue
             header = index.header(thread, entry)
             content = [header.fields, list(header.values), list(map(digest, header.refs()))]
             found.add(_digest([namespace.name, entry.id, content]))
         for task in writes.tasks(thread, namespace):
-            for write in () if task.checkpoint_id in hidden else writes.at(thread, task.record):
+            for write in () if task.checkpoint_id in tombstoned else writes.at(thread, task.record):
                 where = [namespace.name, task.checkpoint_id, *write[:4]]
-                # A negative slot is overwritten as a run goes on, so its value is no fact.
+                # A negative slot is overwritten as a run goes on, so its value is left out.
                 found.add(_digest([where, digest(write.value) if write.slot >= 0 else None]))
                 if write.channel == RESUME:
                     value = serialized.plain(thread.heap.load(write.value))
-                    found.update(_digest([where, a]) for a in answers(write.task_id, value))
+                    answers = resume_answers(write.task_id, write.channel, value)
+                    found.update(_digest([where, answer]) for answer in answers)
     return found
 
 
-def answers(task_id: str, resume: Any) -> list[bytes]:
-    """A task's resume write lists the answers to its interrupts so far, and grows with each."""
-    if task_id == _NO_TASK or not isinstance(resume, list):
+def resume_answers(task_id: str, channel: str, value: Any) -> list[bytes]:
+    """A task's resume write lists the answers to its interrupts so far. Other writes have none."""
+    if channel != RESUME or task_id == _NO_TASK or not isinstance(value, list):
         return []
-    return [encoding.pack(numbered) for numbered in enumerate(resume)]
+    return [encoding.pack(numbered) for numbered in enumerate(value)]
 
 
 def _digest(content: Any) -> bytes:

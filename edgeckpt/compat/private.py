@@ -1,84 +1,15 @@
-"""LangGraph's private names. No other module uses one, so an upgrade is mended here."""
+"""LangGraph's private types, for the saver and `push`. The store must not import this module."""
 
-from collections.abc import Callable
-from types import CellType, FunctionType
-from typing import Any
+try:
+    from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
+    from langgraph.checkpoint.serde.types import _Transcript as Transcript
+    from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
+    from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
+    from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
+except ImportError as error:
+    raise ImportError(
+        f"EdgeSaver and push need a name that the installed LangGraph lacks: {error}. "
+        "Upgrade edgeckpt, or install langgraph-checkpoint 4.4.2. EdgeStore is not affected."
+    ) from error
 
-from langgraph.checkpoint.serde import jsonplus
-from langgraph.checkpoint.serde.types import _DeltaSnapshot as DeltaSnapshot
-from langgraph.checkpoint.serde.types import _Transcript as Transcript
-from langgraph.checkpoint.serde.types import _TranscriptEntry as TranscriptEntry
-from langgraph.checkpoint.serde.types import _TranscriptRef as TranscriptRef
-from langgraph.checkpoint.serde.types import _TranscriptWrite as TranscriptWrite
-
-__all__ = [
-    "DeltaSnapshot",
-    "Encode",
-    "ExtHook",
-    "Transcript",
-    "TranscriptEntry",
-    "TranscriptRef",
-    "TranscriptWrite",
-    "default_with",
-    "dumps_typed_with",
-    "dumps_unchanged",
-    "ext_hook_with",
-    "pack_options",
-    "stock_ext_hook",
-]
-
-Encode = Callable[[Any], bytes]
-ExtHook = Callable[[int, bytes], Any]
-
-# What follows opens up the stock serializer. We run its own code for every type but messages, in
-# private copies of its functions whose nested calls come back to us. LangGraph's module is never
-# changed. If one of these names goes, the self-check fails and the serializer is used as it is.
-_Stock = jsonplus.JsonPlusSerializer
-_DUMPS, _LOADS = _Stock.dumps_typed, _Stock.loads_typed
-_NAMES = vars(jsonplus)
-_DEFAULT, _ENCODE = _NAMES.get("_msgpack_default"), _NAMES.get("_msgpack_enc")
-_HOOK_CODE = getattr(_NAMES.get("_msgpack_ext_hook"), "__code__", object())
-
-
-def pack_options() -> int:
-    return int(_NAMES["_option"])
-
-
-def dumps_unchanged(serde: Any) -> bool:
-    """Whether `serde` dumps with the stock code, neither overridden nor patched."""
-    return (
-        getattr(serde.dumps_typed, "__func__", None) is _DUMPS
-        and _NAMES.get("_msgpack_default") is _DEFAULT
-        and _NAMES.get("_msgpack_enc") is _ENCODE
-    )
-
-
-def stock_ext_hook(serde: Any) -> ExtHook | None:
-    """The hook that holds `serde`'s allowlist, if `serde` loads with nothing but stock code."""
-    if getattr(serde.loads_typed, "__func__", None) is _LOADS:
-        hook = getattr(serde, "_unpack_ext_hook", None)
-        if type(hook) is FunctionType and hook.__code__ is _HOOK_CODE:
-            return hook
-    return None
-
-
-def dumps_typed_with(encode: Encode) -> Callable[[Any, Any], tuple[str, bytes]]:
-    """The stock `dumps_typed(serde, value)`, with `encode` to make its msgpack."""
-    return _copy(_DUMPS, {**_NAMES, "_msgpack_enc": encode}, _DUMPS.__closure__)
-
-
-def default_with(encode: Encode) -> Callable[[Any], Any]:
-    """The stock packer of one object, with `encode` to pack what the object holds."""
-    return _copy(_DEFAULT, {**_NAMES, "_msgpack_enc": encode}, None)
-
-
-def ext_hook_with(hook: Any, nested: ExtHook) -> ExtHook:
-    """A stock `hook`, with its allowlist, and with `nested` to load what an object holds."""
-    cells = (CellType(nested) if cell.cell_contents is hook else cell for cell in hook.__closure__)
-    return _copy(hook, hook.__globals__, tuple(cells))
-
-
-def _copy(function: Any, names: dict[str, Any], cells: tuple[CellType, ...] | None) -> FunctionType:
-    copy = FunctionType(function.__code__, names, None, function.__defaults__, cells)
-    copy.__kwdefaults__ = function.__kwdefaults__
-    return copy
+__all__ = ["DeltaSnapshot", "Transcript", "TranscriptEntry", "TranscriptRef", "TranscriptWrite"]

@@ -1,30 +1,29 @@
 """Values to and from bytes, through the serializer that the user chose.
 
-The stock `JsonPlusSerializer` is run through `stock`, which gives the same bytes and equal objects
-faster, and bounds nesting and the use of the C stack. Any other serializer is called as it is.
+The stock `JsonPlusSerializer` takes the fast path in `stock`, which gives the same bytes and equal
+objects, and bounds nesting and the use of the C stack. Any other serializer is called as it is.
 """
 
-from collections.abc import Callable
 from functools import cache
 from typing import Any
 
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from ormsgpack import OPT_NON_STR_KEYS, unpackb
 
-from edgeckpt.compat.private import ExtHook, dumps_unchanged, stock_ext_hook
+from edgeckpt.compat.stock_serializer import dumps_unchanged, stock_ext_hook
 from edgeckpt.errors import InputError
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.serde import memory, selfcheck, stock
 
 __all__ = ["dumps", "loads"]
 
-# These hold nothing, so there is nothing to bound or to shorten.
+# These contain no other values, so the fast path has nothing to bound or to speed up.
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 # No message packs into so few bytes, and nothing deep enough to fill a stack.
 _TINY_BYTES = 128
 
-_shortcuts = cache(selfcheck.trusted)
+_checked_fast_path = cache(selfcheck.trusted)
+_bounds_only = cache(lambda: stock.FastPath(kinds=()))
 
 
 def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
@@ -35,12 +34,10 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
     if kind not in _SCALARS or (kind is str and len(value) > _TINY_BYTES):
         memory.require_for_packing(value)
     try:
-        if kind in _SCALARS or not dumps_unchanged(serde) or (shortcuts := _shortcuts()) is None:
-            type_, data = serde.dumps_typed(value)
-        elif type(serde) is JsonPlusSerializer:
-            type_, data = shortcuts.dumps(serde, value)
+        if kind not in _SCALARS and dumps_unchanged(serde) and (fast := _fast_path(serde)):
+            type_, data = fast.dumps(serde, value)
         else:
-            type_, data = _bounded_dumps()(serde, value)
+            type_, data = serde.dumps_typed(value)
     except MemoryError:
         raise  # no fault of the value
     except stock.NestingError as error:
@@ -62,22 +59,15 @@ def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> An
     """Return fresh objects equal to `serde.loads_typed((type_, data))`, with no tie to `data`."""
     if len(data) > _TINY_BYTES and type_ == "msgpack":
         memory.require_for_unpacking(len(data))
-        if (hook := stock_ext_hook(serde)) is not None and (shortcuts := _shortcuts()) is not None:
-            hook_for = shortcuts.hook_for if type(serde) is JsonPlusSerializer else _bounded_hooks()
-            return unpackb(data, ext_hook=hook_for(hook), option=OPT_NON_STR_KEYS)
+        if (hook := stock_ext_hook(serde)) and (fast := _fast_path(serde)):
+            return fast.loads(hook, data)
     return serde.loads_typed((type_, data if type(data) is bytes else bytes(data)))
 
 
-@cache
-def _bounded_dumps() -> stock.Dumps:
-    """For a subclass that inherits `dumps_typed`: the bound on nesting, with no shortcut."""
-    return stock.dumper(())
-
-
-@cache
-def _bounded_hooks() -> Callable[[ExtHook], ExtHook]:
-    """For a subclass that inherits `loads_typed`: the bound on the stack, with no shortcut."""
-    return stock.hooks(())
+def _fast_path(serde: SerializerProtocol) -> stock.FastPath | None:
+    """A subclass of the stock serializer gets the bounds, but no shortcut for messages."""
+    fast = _checked_fast_path()
+    return fast if fast is None or type(serde) is JsonPlusSerializer else _bounds_only()
 
 
 def _too_large(size: int) -> InputError:

@@ -1,4 +1,4 @@
-"""Keeping ormsgpack from a failed allocation, on which it aborts the process.
+"""Testing that there is enough memory for ormsgpack, which aborts the process if it runs out.
 
 An allocation fails only under a limit on the process's memory. Without one nothing is checked,
 since measuring a value takes longer than serializing it.
@@ -18,8 +18,12 @@ _PEAK = 4  # times a value's size: a buffer that doubles, and a copy for the obj
 
 def require_for_packing(value: object) -> None:
     """Raise `MemoryError` unless there is room to serialize `value`."""
-    if process.has_memory_limit() and not _is_plenty() and (size := _footprint(value)) > _SMALL:
-        bytes(_PEAK * size)
+    if (
+        process.has_memory_limit()
+        and not _has_ample_room()
+        and (size := _footprint(value)) > _SMALL
+    ):
+        bytes(_PEAK * size)  # a trial allocation
 
 
 def require_for_unpacking(size: int) -> None:
@@ -27,7 +31,7 @@ def require_for_unpacking(size: int) -> None:
         bytes(_PEAK * size)
 
 
-def _is_plenty() -> bool:
+def _has_ample_room() -> bool:
     """Whether there is room to serialize all that the process has ever held."""
     try:
         bytes(_PEAK * process.peak_memory())

@@ -14,7 +14,7 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ormsgpack import Ext, packb, unpackb
 from pydantic import BaseModel
 
-from edgeckpt.compat.private import ExtHook
+from edgeckpt.compat.stock_serializer import ExtHook
 
 Fields = dict[str, Any]
 
@@ -46,16 +46,17 @@ _PREFIX_BYTES = 38
 
 
 class Kind(NamedTuple):
-    """What we know about one message class. `selfcheck` holds it against the installed one."""
+    """What we know about one message class. `selfcheck` compares it with the installed one."""
 
     cls: type[BaseMessage]
     fields: tuple[str, ...]
     validators: tuple[str, ...]
     # Given these fields in this order: would validation leave every value as it is?
-    settled: Callable[[Fields], bool]
+    is_valid: Callable[[Fields], bool]
 
 
-def _common_settled(content: Any, kwargs: Any, metadata: Any, name: Any, id_: Any) -> bool:
+# These run for each message loaded, and unpacking `values()` is faster than a lookup by name.
+def _is_valid_common(content: Any, kwargs: Any, metadata: Any, name: Any, id_: Any) -> bool:
     if type(content) is not str:
         if type(content) is not list:
             return False
@@ -70,57 +71,56 @@ def _common_settled(content: Any, kwargs: Any, metadata: Any, name: Any, id_: An
     )
 
 
-def _plain_settled(expected_type: str) -> Callable[[Fields], bool]:
-    def settled(fields: Fields) -> bool:
+def _plain_check(expected_type: str) -> Callable[[Fields], bool]:
+    def is_valid(fields: Fields) -> bool:
         content, kwargs, metadata, type_, name, id_ = fields.values()
-        return type_ == expected_type and _common_settled(content, kwargs, metadata, name, id_)
+        return type_ == expected_type and _is_valid_common(content, kwargs, metadata, name, id_)
 
-    return settled
+    return is_valid
 
 
-def _tool_settled(fields: Fields) -> bool:
+def _is_valid_tool(fields: Fields) -> bool:
     content, kwargs, metadata, type_, name, id_, call_id, _, status = fields.values()
     return (
         type_ == "tool"
         and type(call_id) is str
         and (status == "success" or status == "error")
-        and _common_settled(content, kwargs, metadata, name, id_)
+        and _is_valid_common(content, kwargs, metadata, name, id_)
     )
 
 
-def _ai_settled(fields: Fields) -> bool:
+def _is_valid_ai(fields: Fields) -> bool:
     content, kwargs, metadata, type_, name, id_, calls, invalid, usage = fields.values()
     if type_ != "ai" or type(calls) is not list or type(invalid) is not list or invalid:
         return False
-    if not _common_settled(content, kwargs, metadata, name, id_):
+    if not _is_valid_common(content, kwargs, metadata, name, id_):
         return False
-    if calls:
-        for call in calls:
-            if type(call) is not dict or tuple(call) != _TOOL_CALL:
-                return False
-            name, args, id_, type_ = call.values()
-            if type(name) is not str or type(args) is not dict or type_ != "tool_call":
-                return False
-            if type(id_) is not str and id_ is not None:
-                return False
-    elif "tool_calls" in kwargs:  # A provider's raw calls would be parsed into the empty list.
+    if not calls and "tool_calls" in kwargs:  # A provider's raw calls would be parsed into `calls`.
         return False
+    for call in calls:
+        if type(call) is not dict or tuple(call) != _TOOL_CALL:
+            return False
+        name, args, id_, type_ = call.values()
+        if type(name) is not str or type(args) is not dict or type_ != "tool_call":
+            return False
+        if type(id_) is not str and id_ is not None:
+            return False
     if type(usage) is not dict:
         return usage is None
     keys = tuple(usage)
     if keys == _TOTALS:
         read, written, total = usage.values()
         return type(read) is int and type(written) is int and type(total) is int
-    return keys[:3] == _TOTALS and _counts_settled(usage, _USAGE)
+    return keys[:3] == _TOTALS and _are_valid_counts(usage, _USAGE)
 
 
-def _counts_settled(counts: Any, declared: tuple[str, ...]) -> bool:
+def _are_valid_counts(counts: Any, declared: tuple[str, ...]) -> bool:
     if type(counts) is not dict or not _in_order(tuple(counts), declared):
         return False
     for key in declared:
         if key in counts:
             if key in _DETAILS:
-                if not _counts_settled(counts[key], _DETAILS[key]):
+                if not _are_valid_counts(counts[key], _DETAILS[key]):
                     return False
             elif type(counts[key]) is not int:
                 return False
@@ -137,10 +137,10 @@ def _in_order(keys: tuple[str, ...], declared: tuple[str, ...]) -> bool:
 _AI = (*_COMMON, "tool_calls", "invalid_tool_calls", "usage_metadata")
 _TOOL = (*_COMMON, "tool_call_id", "artifact", "status")
 KINDS = (
-    Kind(HumanMessage, _COMMON, (), _plain_settled("human")),
-    Kind(SystemMessage, _COMMON, (), _plain_settled("system")),
-    Kind(AIMessage, _AI, ("_backwards_compat_tool_calls",), _ai_settled),
-    Kind(ToolMessage, _TOOL, ("coerce_args",), _tool_settled),
+    Kind(HumanMessage, _COMMON, (), _plain_check("human")),
+    Kind(SystemMessage, _COMMON, (), _plain_check("system")),
+    Kind(AIMessage, _AI, ("_backwards_compat_tool_calls",), _is_valid_ai),
+    Kind(ToolMessage, _TOOL, ("coerce_args",), _is_valid_tool),
 )
 
 
@@ -167,11 +167,11 @@ def packer(kinds: Iterable[Kind]) -> Callable[[Any], Ext | None]:
 def ext_hook(kinds: Iterable[Kind], otherwise: ExtHook) -> ExtHook:
     """Make a hook that builds messages of `kinds`, and leaves the rest to `otherwise`."""
     known = {}
-    for cls, keys, _, settled in kinds:
+    for cls, keys, _, is_valid in kinds:
         prefix = packb((cls.__module__, cls.__name__, None, None))[:_PREFIX_BYTES]
         # ormsgpack reuses its key strings, and a string is compared fastest with itself.
         keys = tuple(unpackb(packb(dict.fromkeys(keys))))
-        known[prefix] = (cls, cls.__name__, keys, settled, set(keys))
+        known[prefix] = (cls, cls.__name__, keys, is_valid, set(keys))
 
     # A model's whole state is four slots. Its own `__setattr__` is far slower than they are.
     new, slots = object.__new__, vars(BaseModel)
@@ -183,7 +183,7 @@ def ext_hook(kinds: Iterable[Kind], otherwise: ExtHook) -> ExtHook:
     def hook(code: int, data: bytes) -> Any:
         if code != MODEL_EXT or (found := known.get(data[:_PREFIX_BYTES])) is None:
             return otherwise(code, data)
-        cls, class_name, keys, settled, given = found
+        cls, class_name, keys, is_valid, given = found
         try:
             # With no hook and no options, this refuses objects, and keys that are not strings.
             _, name, fields, _ = unpackb(data)
@@ -193,7 +193,7 @@ def ext_hook(kinds: Iterable[Kind], otherwise: ExtHook) -> ExtHook:
             name == class_name
             and type(fields) is dict
             and tuple(fields) == keys
-            and settled(fields)
+            and is_valid(fields)
         ):
             message = new(cls)
             set_fields(message, fields)

@@ -1,22 +1,20 @@
-"""Hold our shortcuts against the installed LangChain and LangGraph, and keep those that agree.
+"""Testing the fast path against the installed LangChain and LangGraph, before its first use.
 
 An upgrade that changes a message class or the stock serializer costs speed, never data.
 """
 
 import logging
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Any, NamedTuple
+from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from ormsgpack import OPT_NON_STR_KEYS, unpackb
 from pydantic import BaseModel
 
-from edgeckpt.compat import private
-from edgeckpt.compat.private import ExtHook
-from edgeckpt.serde import stock
+from edgeckpt.compat.stock_serializer import snapshot_of, stock_ext_hook
 from edgeckpt.serde.messages import KINDS, Fields, Kind
+from edgeckpt.serde.stock import FastPath
 
 logger = logging.getLogger("edgeckpt")
 
@@ -51,42 +49,32 @@ _OWN_FIELDS: dict[str, tuple[Fields, Fields]] = {
 }
 
 
-class Shortcuts(NamedTuple):
-    kinds: Sequence[Kind]
-    dumps: stock.Dumps
-    hook_for: Callable[[ExtHook], ExtHook]
-
-
-def trusted() -> Shortcuts | None:
-    """The shortcuts that agree with the stock serializer, or `None` if it must be used as it is."""
-    kinds = [kind for kind in KINDS if _holds(_declared_as_known, kind)]
+def trusted() -> FastPath | None:
+    """A fast path for the message classes that pass, or None if the rest of it fails."""
+    kinds = [kind for kind in KINDS if _passes(_is_declared_as_known, kind)]
     try:
-        shortcuts = _shortcuts(kinds)
-        if not _holds(_agrees, shortcuts):
-            shortcuts = _shortcuts([kind for kind in kinds if _holds(_agrees, _shortcuts([kind]))])
-            if not _agrees(shortcuts):
+        fast = FastPath(kinds)
+        if not _passes(_agrees, fast):
+            fast = FastPath([kind for kind in kinds if _passes(_agrees, FastPath([kind]))])
+            if not _agrees(fast):
                 raise ValueError("its bytes or its objects differ from ours")
     except Exception as error:
         logger.info("no fast path: the stock serializer is not as expected: %r", error)
         return None
     for kind in KINDS:
-        if kind not in shortcuts.kinds:
+        if kind not in fast.kinds:
             logger.info("no fast path for %s: it is not as expected", kind.cls.__name__)
-    return shortcuts
+    return fast
 
 
-def _shortcuts(kinds: Sequence[Kind]) -> Shortcuts:
-    return Shortcuts(kinds, stock.dumper(kinds), stock.hooks(kinds))
-
-
-def _holds(check: Callable[[Any], bool], subject: object) -> bool:
+def _passes(check: Callable[[Any], bool], subject: object) -> bool:
     try:
         return check(subject)
     except Exception:
         return False
 
 
-def _declared_as_known(kind: Kind) -> bool:
+def _is_declared_as_known(kind: Kind) -> bool:
     """Samples cannot show a rule that acts only on other values, but the declarations do."""
     cls = kind.cls
     decorators = cls.__pydantic_decorators__
@@ -117,24 +105,23 @@ def _declared_as_known(kind: Kind) -> bool:
     )
 
 
-def _agrees(shortcuts: Shortcuts) -> bool:
+def _agrees(fast: FastPath) -> bool:
     # The strictest allowlist: a class that it lets through is let through by every other.
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)
-    hook = private.stock_ext_hook(serde)
+    hook = stock_ext_hook(serde)
     samples = [
         _sample(kind, common | own)
-        for kind in shortcuts.kinds
+        for kind in fast.kinds
         for common, own in zip((_BARE, _FULL), _OWN_FIELDS[kind.cls.__name__], strict=True)
     ]
     others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
     for depth in range(4):  # deep enough to be done from the inside out
         others = {"held": deque([others, {depth}])}
-    value = [private.DeltaSnapshot(samples), others]
+    value = [samples, snapshot_of(samples), others]
     type_, data = serde.dumps_typed(value)
-    if hook is None or type_ != "msgpack" or shortcuts.dumps(serde, value) != (type_, data):
+    if hook is None or type_ != "msgpack" or fast.dumps(serde, value) != (type_, data):
         return False
-    loaded = unpackb(data, ext_hook=shortcuts.hook_for(hook), option=OPT_NON_STR_KEYS)
-    return _state(loaded) == _state(serde.loads_typed((type_, data)))
+    return _state(fast.loads(hook, data)) == _state(serde.loads_typed((type_, data)))
 
 
 def _sample(kind: Kind, fields: Fields) -> BaseModel:
@@ -145,17 +132,13 @@ def _sample(kind: Kind, fields: Fields) -> BaseModel:
 
 
 def _state(loaded: Any) -> object:
-    """All that can be told about a loaded sample. Unlike `==`, `repr` sees order and types."""
-    snapshot, others = loaded
-    return (
-        type(snapshot),
-        repr(others),
-        [
-            (
-                type(message),
-                repr((vars(message), message.__pydantic_extra__, message.__pydantic_private__)),
-                message.model_fields_set,
-            )
-            for message in snapshot.value
-        ],
-    )
+    """All that can be observed of a loaded sample. Unlike `==`, `repr` sees order and types."""
+    samples, *others = loaded
+    return repr(others), [
+        (
+            type(message),
+            repr((vars(message), message.__pydantic_extra__, message.__pydantic_private__)),
+            message.model_fields_set,
+        )
+        for message in samples
+    ]

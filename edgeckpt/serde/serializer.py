@@ -1,4 +1,4 @@
-"""The user's serializer, taken apart so that deltas and zstd come before its cipher."""
+"""The user's serializer, with its cipher split off so that deltas and zstd see plain bytes."""
 
 from typing import Any
 
@@ -21,7 +21,7 @@ class Serializer:
 
     def __init__(self, serde: SerializerProtocol, path: str, cipher: Cipher | None) -> None:
         # A subclass that does more than encrypt is used whole, and so is a serializer with
-        # another cipher: its output does not shrink, but nothing that it hides is laid open.
+        # another cipher: its output does not compress, but it stays as secret as it was.
         kind = type(serde)
         if (
             cipher is not None

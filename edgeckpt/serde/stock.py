@@ -8,17 +8,16 @@ work from the inside out: the objects that an object holds are done first, betwe
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import lru_cache
-from typing import Any, NoReturn
+from functools import lru_cache, partial
+from typing import Any
 
 from ormsgpack import OPT_NON_STR_KEYS, Ext, MsgpackDecodeError, MsgpackEncodeError, packb, unpackb
 
-from edgeckpt.compat import private
-from edgeckpt.compat.private import Encode, ExtHook
+from edgeckpt.compat import stock_serializer
+from edgeckpt.compat.stock_serializer import Encode, ExtHook
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
 from edgeckpt.serde import messages
 
-Dumps = Callable[[Any, Any], tuple[str, bytes]]
 Default = Callable[[Any], Any]
 
 # Working inside out takes a second pass, so the value itself and two levels of objects, which is
@@ -27,21 +26,33 @@ _NESTED_CALLS = 3
 
 # ormsgpack replaces whatever its `default` raises with an error that names only the outermost
 # object. The real one waits here, for the `encode` that is about to fail in the same thread.
-_hidden = threading.local()
+_swallowed = threading.local()
 
 
 class NestingError(TypeError):
-    """A `TypeError`, as are the errors that the stock `pickle_fallback` answers."""
+    """A `TypeError`, so that the stock `pickle_fallback` catches it."""
 
 
-def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
-    """Make a `dumps_typed(serde, value)` with a shortcut for messages of `kinds`."""
+class FastPath:
+    """The stock `dumps_typed` and `loads_typed`, with a shortcut for messages of `kinds`."""
+
+    def __init__(self, kinds: Sequence[messages.Kind]) -> None:
+        self.kinds = kinds
+        self.dumps = stock_serializer.dumps_typed_with(_outermost_encoder(kinds))
+        # There is a stock hook for each serializer, and so one for each allowlist.
+        self._hook_for = lru_cache(maxsize=64)(partial(_outermost_hook, kinds))
+
+    def loads(self, stock_hook: ExtHook, data: bytes | memoryview) -> Any:
+        return unpackb(data, ext_hook=self._hook_for(stock_hook), option=OPT_NON_STR_KEYS)
+
+
+def _outermost_encoder(kinds: Sequence[messages.Kind]) -> Encode:
     pack_message = messages.packer(kinds)
     # One encoder for each depth, so that nothing has to be counted while a value is packed.
     encode = _encoder(lambda _: None, _too_deep)
     for depth in reversed(range(MAX_OBJECT_DEPTH)):
         encoder = _encoder if depth < _NESTED_CALLS else _inside_out_encoder
-        encode = encoder(pack_message, private.default_with(encode))
+        encode = encoder(pack_message, stock_serializer.default_with(encode))
     classes = {kind.cls for kind in kinds}
 
     def encode_outermost(value: Any) -> bytes:
@@ -49,7 +60,7 @@ def dumper(kinds: Sequence[messages.Kind]) -> Dumps:
             value = [pack_message(item) or item for item in value]  # cheaper than being called back
         return encode(value)
 
-    return private.dumps_typed_with(encode_outermost)
+    return encode_outermost
 
 
 def _too_deep(obj: object) -> Any:
@@ -57,34 +68,38 @@ def _too_deep(obj: object) -> Any:
 
 
 def _encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
-    options = private.pack_options()
+    options = stock_serializer.pack_options()
 
     def default(obj: object) -> Any:
         try:
             return pack_message(obj) or pack_object(obj)
         except BaseException as error:
-            _hidden.error = error
+            _swallowed.error = error
             raise
 
     def encode(value: Any) -> bytes:
         try:
             return packb(value, default, options)
         except MsgpackEncodeError as error:
-            cause = vars(_hidden).pop("error", error)
-        _raise_clearly(cause)
+            cause = vars(_swallowed).pop("error", error)
+        if not isinstance(cause, Exception):
+            raise cause  # Ctrl-C is no fault of the value.
+        # These are ormsgpack's message, and pydantic's.
+        if str(cause) == "Recursion limit reached" or "Circular reference detected" in str(cause):
+            raise NestingError(
+                f"lists and dicts are nested over the limit of {MAX_CONTAINER_DEPTH} deep"
+            ) from cause
+        if isinstance(cause, MsgpackEncodeError):
+            raise cause
+        raise MsgpackEncodeError(f"{type(cause).__name__}: {cause}") from cause
 
     return encode
 
 
 def _inside_out_encoder(pack_message: Callable[[Any], Ext | None], pack_object: Default) -> Encode:
-    options = private.pack_options()
-
     def encode(value: Any) -> bytes:
         held: list[Any] = []
-        try:
-            data = packb(value, held.append, options)
-        except MsgpackEncodeError as error:
-            _raise_clearly(error)
+        data = _encoder(lambda _: None, held.append)(value)  # a first pass, to find the objects
         if not held:
             return data
         packed = {}
@@ -96,46 +111,26 @@ def _inside_out_encoder(pack_message: Callable[[Any], Ext | None], pack_object: 
     return encode
 
 
-def _raise_clearly(cause: BaseException) -> NoReturn:
-    if not isinstance(cause, Exception):
-        raise cause  # Ctrl-C is no fault of the value.
-    # ormsgpack's words, and pydantic's.
-    if str(cause) == "Recursion limit reached" or "Circular reference detected" in str(cause):
-        raise NestingError(
-            f"lists and dicts are nested over the limit of {MAX_CONTAINER_DEPTH} deep"
-        ) from cause
-    if isinstance(cause, MsgpackEncodeError):
-        raise cause
-    raise MsgpackEncodeError(f"{type(cause).__name__}: {cause}") from cause
-
-
-def hooks(kinds: Sequence[messages.Kind]) -> Callable[[ExtHook], ExtHook]:
-    """Make a function that gives a stock hook a shortcut for `kinds`, and a bounded stack."""
-
-    # There is a stock hook for each serializer, and so one for each allowlist.
-    @lru_cache(maxsize=64)
-    def with_shortcut(stock_hook: ExtHook) -> ExtHook:
-        hook = _inside_out_hook(kinds, stock_hook)
-        for _ in range(_NESTED_CALLS - 1):
-            hook = messages.ext_hook(kinds, private.ext_hook_with(stock_hook, hook))
-        return hook
-
-    return with_shortcut
+def _outermost_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> ExtHook:
+    hook = _inside_out_hook(kinds, stock_hook)
+    for _ in range(_NESTED_CALLS - 1):
+        hook = messages.ext_hook(kinds, stock_serializer.ext_hook_with(stock_hook, hook))
+    return hook
 
 
 def _inside_out_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> ExtHook:
     def load_object(code: int, data: bytes) -> Any:
         held: list[tuple[int, bytes]] = []
-        with suppress(MsgpackDecodeError):  # the stock hook will meet it too, and decide
+        with suppress(MsgpackDecodeError):  # the stock hook meets the same error, and handles it
             unpackb(data, ext_hook=lambda *ext: held.append(ext), option=OPT_NON_STR_KEYS)
         if not held:
             return stock_hook(code, data)
         loaded = []
-        with suppress(Exception):  # `loaded` runs out at this object, which fails the stock way
+        with suppress(Exception):  # the stock hook then finds `loaded` short, and handles that
             for inner_code, inner_data in held:
                 loaded.append(hook(inner_code, inner_data))
         in_order = iter(loaded)
-        return private.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
+        return stock_serializer.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
 
     hook = messages.ext_hook(kinds, load_object)
     return hook

@@ -18,7 +18,7 @@ from langgraph.types import Send
 from pydantic import Field, PrivateAttr, StringConstraints, field_validator
 
 import edgeckpt.serde
-from edgeckpt.compat import private
+from edgeckpt.compat import stock_serializer
 from edgeckpt.compat.private import DeltaSnapshot, TranscriptWrite
 from edgeckpt.errors import InputError
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH, MAX_VALUE_BYTES
@@ -177,12 +177,12 @@ def test_a_value_that_contains_itself_is_refused(serde):
 @pytest.fixture
 def upgraded(monkeypatch):
     """Patches made through this come before the first use of the fast path."""
-    monkeypatch.setattr(edgeckpt.serde, "_shortcuts", cache(selfcheck.trusted))
+    monkeypatch.setattr(edgeckpt.serde, "_checked_fast_path", cache(selfcheck.trusted))
     return monkeypatch
 
 
 def trusted_classes():
-    return {kind.cls.__name__ for kind in edgeckpt.serde._shortcuts().kinds}
+    return {kind.cls.__name__ for kind in edgeckpt.serde._checked_fast_path().kinds}
 
 
 class MessageWithNewField(HumanMessage):
@@ -265,6 +265,6 @@ def test_a_new_wire_format_for_models_is_followed(upgraded):
 
 
 def test_a_private_name_that_goes_costs_only_the_fast_path(upgraded):
-    upgraded.setattr(private, "_DEFAULT", None)
+    upgraded.setattr(stock_serializer, "_DEFAULT", None)
     assert_as_stock(typical())
-    assert edgeckpt.serde._shortcuts() is None
+    assert edgeckpt.serde._checked_fast_path() is None

@@ -1,9 +1,10 @@
-"""Making room under the size cap: expired data and slack go first, and then the oldest history."""
+"""Eviction: making room under the size cap. `_steps` has the order in which data goes."""
 
 import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
@@ -16,10 +17,9 @@ from edgeckpt.errors import CorruptionError, StorageFullError
 from edgeckpt.items import raw
 from edgeckpt.retention import removal, tombstones
 from edgeckpt.storage import Engine, Transaction
-from edgeckpt.storage.engine import Reclaimer
 from edgeckpt.storage.space import live_limit, shrink_target
 
-_FIRST_SHARE = 1 / 16  # of the history, that goes at a time. It doubles while that is too little
+_FIRST_SHARE = 1 / 16  # of all history, evicted in the first round; each further round doubles it
 _NAMESPACES_PER_ROUND = 1000
 
 
@@ -49,7 +49,7 @@ def make_room(engine: Engine, needed: int) -> None:
         if engine.writer.commits != commits and engine.usage().live_bytes <= goal:
             return  # another caller has done it
         if not shrink(engine, goal):
-            raise full(engine, cap)
+            raise _nothing_left(engine, cap)
 
 
 def shrink(engine: Engine, goal: int) -> bool:
@@ -63,17 +63,24 @@ def shrink(engine: Engine, goal: int) -> bool:
 
 
 def _steps(engine: Engine, goal: int) -> Iterator[bool]:
-    """Each way to free room, the least painful first. Yields whether it did anything."""
-    yield _empty_trash(engine)
-    for reclaimer in list(engine.reclaimers):
-        yield _reclaim(engine, reclaimer)
+    """Run each way to free room, the least harmful first, and yield whether it freed any."""
+    had_trash = bool(engine.read(trash.waiting))
+    removal.empty_trash(engine)
+    yield had_trash
+    for reclaimer in list(engine.reclaimers):  # they remove expired threads and items
+        before = engine.usage().live_bytes
+        try:
+            freed = reclaimer.reclaim()
+        except removal.DAMAGED_OR_FULL:  # it has done what it could; sweeps report the rest
+            freed = engine.usage().live_bytes < before
+        yield freed
     yield _collect(engine, lambda record: record.tombstones > 0)
-    passed_over: set[str] = set()
+    skipped: set[str] = set()
     share = _FIRST_SHARE
     while True:
-        # What a small thread loses is only room inside its pages, until they are repacked.
+        # Evicting from a small thread only leaves gaps inside its pages, until they are repacked.
         yield engine.repack(goal)
-        if (evicted := _evict_oldest(engine, share, passed_over)) is None:
+        if (evicted := _evict_oldest(engine, share, skipped)) is None:
             break
         yield evicted > 0
         share = min(1.0, 2 * share)
@@ -84,11 +91,11 @@ def _steps(engine: Engine, goal: int) -> Iterator[bool]:
 
 
 def _has_garbage_in_blocks(record: ThreadRecord) -> bool:
-    """An ordinary collection leaves up to a quarter of a closed block dead."""
+    """Ordinary GC leaves up to a quarter of a closed block dead."""
     return record.has_garbage and bool(record.log[1] or record.data[1])
 
 
-def full(engine: Engine, cap: int) -> StorageFullError:
+def _nothing_left(engine: Engine, cap: int) -> StorageFullError:
     damage: list[Damage] = []
     found = each_thread(engine, lambda t: (t.disk_bytes(), t.record.name), damage=damage)
     sizes = sorted(found, reverse=True)
@@ -103,48 +110,29 @@ def full(engine: Engine, cap: int) -> StorageFullError:
     )
 
 
-def _empty_trash(engine: Engine) -> bool:
-    found = bool(engine.read(trash.waiting))
-    removal.empty_trash(engine)
-    return found
-
-
-def _reclaim(engine: Engine, reclaimer: Reclaimer) -> bool:
-    before = engine.usage().live_bytes
-    try:
-        return reclaimer.reclaim()
-    except (CorruptionError, StorageFullError):  # it has done what it could; sweeps report the rest
-        return engine.usage().live_bytes < before
-
-
 def _collect(
     engine: Engine, chosen: Callable[[ThreadRecord], bool], *, thorough: bool = False
 ) -> bool:
-    """True if any of the chosen threads has become smaller."""
-
-    def size(txn: Transaction, name: str) -> int:
-        thread = Thread.find(txn, name)
-        return thread.disk_bytes() if thread else 0
-
-    def look(thread: Thread) -> tuple[str, int] | None:
-        return (thread.record.name, thread.disk_bytes()) if chosen(thread.record) else None
-
+    """Run GC on the chosen threads. True if any has become smaller."""
     progress = False
-    for name, before in filter(None, each_thread(engine, look, damage=[])):
-        if _try_to_remove(engine, name, lambda thread: None, thorough=thorough):
-            progress = engine.read(partial(size, name=name)) < before or progress
+    for record in each_thread(engine, lambda thread: thread.record, damage=[]):
+        if chosen(record):
+            # A thread that is damaged, or too large for GC just now, must not stop all writes.
+            with suppress(*removal.DAMAGED_OR_FULL):
+                progress |= removal.remove(engine, record.name, thorough=thorough) > 0
     return progress
 
 
-def _evict_oldest(engine: Engine, share: float, passed_over: set[str]) -> int | None:
+def _evict_oldest(engine: Engine, share: float, skipped: set[str]) -> int | None:
     """Remove a share of all history, the oldest first whichever thread it is in.
 
-    Returns how many threads lost some, or None if there is no history.
+    Returns how many threads lost some, or None if there is no history. A thread for which it
+    fails is added to `skipped`.
     """
 
     def histories(thread: Thread) -> list[_History]:
         name = thread.record.name
-        if thread.record.checkpoints < 2 or name in passed_over:
+        if thread.record.checkpoints < 2 or name in skipped:
             return []
         return [
             _History(index.at(thread, n, n.oldest).row.age, name, n.name, n.oldest, n.count - 1)
@@ -159,12 +147,16 @@ def _evict_oldest(engine: Engine, share: float, passed_over: set[str]) -> int | 
     for _, thread, namespace in islice(by_age, count):
         counts[thread][namespace] += 1
     for thread, chosen in counts.items():
-        if not _try_to_remove(engine, thread, partial(_hide, counts=chosen)):
-            passed_over.add(thread)
-    return len(counts.keys() - passed_over) if every else None
+        try:
+            removal.remove(engine, thread, partial(_mark_oldest, counts=chosen))
+        except removal.DAMAGED_OR_FULL:
+            skipped.add(thread)
+    return len(counts.keys() - skipped) if every else None
 
 
 def _ages(engine: Engine, history: _History) -> Iterator[tuple[int, str, str]]:
+    """The age, thread and namespace of each checkpoint in `history`, the oldest first."""
+
     def page(txn: Transaction, start: Position) -> list[tuple[Position, int]]:
         thread = Thread.find(txn, history.thread)
         namespace = thread.namespace(history.namespace) if thread else None
@@ -181,22 +173,11 @@ def _ages(engine: Engine, history: _History) -> Iterator[tuple[int, str, str]]:
         yield from ((age, history.thread, history.namespace) for _, age in found)
         try:
             found = engine.read(partial(page, start=found[-1][0]))
-        except CorruptionError:  # removing what was found so far will meet it too
+        except CorruptionError:  # removing what was found so far meets the damage too
             return
 
 
-def _hide(thread: Thread, counts: Counter[str]) -> None:
+def _mark_oldest(thread: Thread, counts: Counter[str]) -> None:
     for name, count in counts.items():
         if namespace := thread.namespace(name):
             tombstones.mark_oldest(thread, namespace, count)
-
-
-def _try_to_remove(
-    engine: Engine, name: str, choose: Callable[[Thread], None], *, thorough: bool = False
-) -> bool:
-    """One thread that is damaged, or too large to collect just now, must not stop all writes."""
-    try:
-        removal.remove(engine, name, choose, thorough=thorough)
-    except (CorruptionError, StorageFullError):
-        return False
-    return True

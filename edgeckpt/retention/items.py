@@ -2,48 +2,44 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 from typing import TypeVar
 
 from edgeckpt.errors import StorageFullError
 from edgeckpt.items import ballast
+from edgeckpt.retention.removal import retry_smaller
 from edgeckpt.storage import Purpose, Transaction, Writable
 
 T = TypeVar("T")
 
-_STEP = 256
+_ITEMS_PER_COMMIT = 256
 
 
 def delete_items(db: Writable, function: Callable[[Transaction], T]) -> T:
-    """Run a deletion of items, with the ballast's pages if it finds no others."""
-    write: Callable[[], T] = partial(db.write, function, Purpose.DELETION)
+    """If the file is full, retry with the consecutive pages that a placeholder row holds for it."""
     try:
-        return write()
+        return db.write(function, Purpose.DELETION)
     except StorageFullError:
         if not db.write(ballast.release, Purpose.DELETION):
             raise
     try:
-        return write()
+        return db.write(function, Purpose.DELETION)
     finally:
-        with suppress(StorageFullError):  # then the next put with a vector brings it back
+        with suppress(StorageFullError):  # then the next put with a vector restores the row
             db.write(ballast.keep, Purpose.DELETION)
 
 
 def remove_in_steps(db: Writable, remove: Callable[[Transaction, int], int]) -> int:
-    """Call `remove` until it takes fewer items than it may, and return how many went."""
-    total, step = 0, _STEP
+    """Call `remove(txn, limit)` until it removes fewer than `limit` items. Returns the total."""
+
+    def delete(limit: int) -> int:
+        if limit == 1:  # the last resort
+            return delete_items(db, lambda txn: remove(txn, 1))
+        return db.write(lambda txn: remove(txn, limit), Purpose.DELETION)
+
+    total, limit = 0, _ITEMS_PER_COMMIT
     while True:
-        write = (
-            partial(delete_items, db) if step == 1 else partial(db.write, purpose=Purpose.DELETION)
-        )
-        try:
-            count: int = write(lambda txn: remove(txn, step))  # noqa: B023
-        except StorageFullError:
-            if step == 1:
-                raise
-            step = max(1, step // 8)
-            continue
+        count, limit = retry_smaller(delete, limit)
         total += count
-        if count < step:
+        if count < limit:
             return total
-        step = min(_STEP, step + 1 + step // 4)
+        limit = min(_ITEMS_PER_COMMIT, limit + 1 + limit // 4)

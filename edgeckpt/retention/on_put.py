@@ -6,7 +6,7 @@ from edgeckpt.retention import garbage, tombstones
 from edgeckpt.retention.policy import Retention
 from edgeckpt.storage import Transaction
 
-_MOST_TOMBSTONES = 64  # in one put; it takes more than one only if history predates the policy
+_MOST_TOMBSTONES = 64  # in one put, which makes over one only if the history predates the policy
 
 
 def put_and_prune(txn: Transaction, new: NewCheckpoint, policy: Retention) -> None:

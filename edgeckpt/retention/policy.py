@@ -1,4 +1,4 @@
-"""What may be removed, and when."""
+"""The user's retention settings. `rules` turns them into what a sweep does."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class Retention:
         """The policy in that file's `checkpointer.ttl`. Without the block, one that keeps all."""
         try:
             with open(os.path.expanduser(path), "rb") as file:
-                settings = json.loads(file.read())  # from bytes it knows UTF-16 and a BOM
+                settings = json.loads(file.read())  # given bytes, it detects UTF-16 and a BOM
             block = _object(_object(_object(settings).get("checkpointer")).get("ttl"))
             if unknown := sorted(block.keys() - _JSON_NAMES.keys()):
                 raise InputError(f"checkpointer.ttl has {unknown}. It takes {list(_JSON_NAMES)}.")

@@ -1,19 +1,23 @@
-"""Removals that are asked for by name. Each is a few commits, and works on a full disk."""
+"""Deleting threads and checkpoints, in commits small enough to work on a full disk."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
+from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import TypeVar
 
 from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, name_in_errors
 from edgeckpt.checkpoints.records import Entry
-from edgeckpt.checkpoints.thread_scan import Damage, each_thread
+from edgeckpt.checkpoints.thread_scan import Damage, each_thread, skip_if_damaged
 from edgeckpt.errors import CorruptionError, StorageFullError
-from edgeckpt.retention import tombstones
-from edgeckpt.retention.garbage import collect
+from edgeckpt.retention import garbage, tombstones
 from edgeckpt.storage import Purpose, Transaction, Writable
 
 T = TypeVar("T")
+
+# These may concern only the rows that a removal touched, so a smaller or another one is tried.
+DAMAGED_OR_FULL = CorruptionError, StorageFullError
 
 
 def delete_thread(db: Writable, name: str) -> None:
@@ -22,16 +26,16 @@ def delete_thread(db: Writable, name: str) -> None:
             trash.discard(thread)
 
     with name_in_errors(name):
-        discarding(db, delete)
+        write_and_empty_trash(db, delete)
 
 
-def discarding(
+def write_and_empty_trash(
     db: Writable, function: Callable[[Transaction], T], purpose: Purpose = Purpose.DELETION
 ) -> T:
-    """Run a removal and empty the trash, in one commit if that fits and meets no damage."""
+    """Both share one commit, unless that does not fit or meets damage."""
     try:
         result, emptied = db.write(lambda txn: (function(txn), trash.empty_some(txn)), purpose)
-    except (CorruptionError, StorageFullError):
+    except DAMAGED_OR_FULL:
         result, emptied = db.write(function, purpose), False
     if not emptied:
         empty_trash(db)
@@ -39,32 +43,31 @@ def discarding(
 
 
 def empty_trash(db: Writable) -> None:
-    """Rows on or beside a damaged page cannot go. They are put off, or no removal would work."""
+    """Rows on or beside a damaged page cannot go. They are postponed, or no removal would work."""
+
+    def empty_some(only: bytes | None, rows: int) -> None:
+        db.write(partial(trash.empty_some, only=only, allowance=rows), Purpose.DELETION)
+
     while waiting := db.read(trash.waiting):
-        try:
-            _empty_some(db)
-        except CorruptionError:
-            prefix, thread_key = waiting[0]
-            try:
-                _empty_some(db, only=prefix)
-            except CorruptionError:
-                db.write(
-                    partial(trash.put_off, prefix=prefix, thread_key=thread_key),
-                    Purpose.DELETION,
-                )
+        prefix, thread_key = waiting[0]
+        for only in (None, prefix):  # any thread's rows, and after damage only the first thread's
+            with suppress(CorruptionError):
+                retry_smaller(partial(empty_some, only), trash.ROWS_PER_COMMIT)
+                break
+        else:
+            db.write(partial(trash.put_off, prefix=prefix, thread_key=thread_key), Purpose.DELETION)
 
 
-def _empty_some(db: Writable, only: bytes | None = None) -> None:
-    """A commit copies each page that it changes, so a full file may take only a few rows."""
-    rows = trash.ROWS_PER_COMMIT
-    while True:
-        try:
-            db.write(partial(trash.empty_some, only=only, allowance=rows), Purpose.DELETION)
-            return
-        except StorageFullError:
-            if rows == 1:
-                raise
-            rows = max(1, rows // 16)
+def retry_smaller(delete: Callable[[int], T], step: int) -> tuple[T, int]:
+    """Call `delete(step)`, with ever smaller steps while the disk is full. Returns the step too.
+
+    A commit copies each page that it changes, so a full file may have room to delete only a little.
+    """
+    while step > 1:
+        with suppress(StorageFullError):
+            return delete(step), step
+        step = max(1, step // 8)
+    return delete(1), 1
 
 
 def keep_last(db: Writable, name: str, count: int) -> None:
@@ -72,32 +75,24 @@ def keep_last(db: Writable, name: str, count: int) -> None:
 
 
 def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
-    """A damaged thread is passed over, and reported by raising once the rest is done."""
+    """A damaged thread is skipped, and raises once the others are done."""
 
-    def of_runs(thread: Thread) -> list[tuple[str, Entry]]:
-        return [
-            (namespace.name, entry)
-            for namespace in thread.namespaces()
-            for entry in index.oldest_first(thread, namespace)
-            if index.header(thread, entry).run_id in run_ids
-        ]
+    def of_runs(thread: Thread, entries: Iterable[Entry]) -> list[Entry]:
+        return [entry for entry in entries if index.header(thread, entry).run_id in run_ids]
 
-    def hide_runs(thread: Thread) -> None:
-        doomed = {(name, entry.id) for name, entry in of_runs(thread)}
+    def name_if_affected(thread: Thread) -> list[str]:
+        affected = any(of_runs(thread, index.oldest_first(thread, n)) for n in thread.namespaces())
+        return [thread.record.name] if affected else []
+
+    def mark(thread: Thread) -> None:
         for namespace in thread.namespaces():
-            entries = tombstones.visible(thread, namespace, namespace.count)
-            tombstones.mark(
-                thread, namespace, [e for e in entries if (namespace.name, e.id) in doomed]
-            )
+            visible = tombstones.visible(thread, namespace, namespace.count)
+            tombstones.mark(thread, namespace, of_runs(thread, visible))
 
     damage: list[Damage] = []
-    threads = each_thread(db, lambda t: (t.record.name, bool(of_runs(t))), damage=damage)
-    for name, affected in threads:
-        try:
-            if affected:
-                remove(db, name, hide_runs, spare=False)
-        except CorruptionError as error:
-            damage.append(Damage(name, error))
+    for name in chain.from_iterable(each_thread(db, name_if_affected, damage=damage)):
+        with skip_if_damaged(name, damage):
+            remove(db, name, mark, spare=False)
     if damage:
         raise damage[0].error
 
@@ -105,48 +100,41 @@ def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
 def remove(
     db: Writable,
     name: str,
-    choose: Callable[[Thread], object] = lambda thread: None,
+    mark: Callable[[Thread], None] | None = None,
     *,
     spare: bool = True,
     thorough: bool = False,
-) -> None:
-    """Let `choose` hide checkpoints of a thread, and collect them in the same commit."""
+) -> int:
+    """Let `mark` tombstone checkpoints of a thread, and run GC on it. Returns the bytes freed.
 
-    def begin(txn: Transaction, frugal: bool) -> bool:
-        thread = Thread.find(txn, name)
-        if thread is None:
-            return True
-        choose(thread)
-        if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
-            return True
-        return collect(thread, thorough=thorough, spare=spare, frugal=frugal)
+    The first commit removes the checkpoints, and later ones may be needed to free all their space.
+    `garbage.collect` explains the options.
+    """
 
-    with name_in_errors(name):
-        try:
-            done = db.write(partial(begin, frugal=False), Purpose.UPKEEP)
-        except StorageFullError:
-            done = db.write(partial(begin, frugal=True), Purpose.UPKEEP)
-        if not done:
-            finish(db, name, thorough=thorough)
-    empty_trash(db)
-
-
-def finish(db: Writable, name: str, *, thorough: bool = False) -> int:
-    """Go on with a collection that takes several commits. Returns the bytes that this frees."""
-
-    def step(txn: Transaction) -> tuple[bool, int]:
+    def step(txn: Transaction, first: bool = False, low_space: bool = False) -> tuple[bool, int]:
         thread = Thread.find(txn, name)
         if thread is None:
             return True, 0
-        before = thread.disk_bytes()
-        return collect(thread, thorough=thorough), max(0, before - thread.disk_bytes())
+        before = thread.disk_bytes_if_readable()
+        if first and mark:
+            mark(thread)
+        if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
+            return True, 0
+        protect = spare or not first  # later commits meet only the tombstones of other writers
+        done = garbage.collect(thread, thorough=thorough, protect_runs=protect, low_space=low_space)
+        return done, before - thread.disk_bytes_if_readable()
 
-    done, freed = False, 0
-    try:
-        while not done:
-            done, more = db.write(step, Purpose.UPKEEP)
-            freed += more
-    except StorageFullError:
-        if thorough:  # otherwise the removal stands, and only some of its space is not back
-            raise
+    with name_in_errors(name):
+        try:
+            done, freed = db.write(partial(step, first=True), Purpose.UPKEEP)
+        except StorageFullError:
+            done, freed = db.write(partial(step, first=True, low_space=True), Purpose.UPKEEP)
+        try:
+            while not done:
+                done, more = db.write(step, Purpose.UPKEEP)
+                freed += more
+        except StorageFullError:
+            if thorough:  # otherwise the removal stands, and only some of its space is not back
+                raise
+    empty_trash(db)
     return freed

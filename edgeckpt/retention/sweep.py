@@ -1,6 +1,7 @@
-"""Applying a retention policy in periodic sweeps. `on_put` has the part that runs with a put."""
+"""Periodic sweeps: finding the threads that each of the `rules` selects, and applying it."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
@@ -8,15 +9,14 @@ from itertools import islice
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord, name_in_errors
 from edgeckpt.checkpoints.thread_scan import PAGE, Damage, scan
-from edgeckpt.errors import CorruptionError, EdgeError, StorageFullError
-from edgeckpt.retention import garbage, removal, timekeeping, tombstones, verdicts
+from edgeckpt.errors import EdgeError, StorageFullError
+from edgeckpt.retention import garbage, removal, timekeeping, tombstones
 from edgeckpt.retention.policy import Retention
-from edgeckpt.retention.verdicts import Verdict
+from edgeckpt.retention.rules import Rule, rules_of
 from edgeckpt.storage import Database, Purpose, Transaction, timeline
-from edgeckpt.storage.timeline import Stopwatch
 from edgeckpt.system.background import Periodic
 
-_CHECKPOINTS_PER_COMMIT = 4  # threads share a commit up to this, and so hold up no put for long
+_CHECKPOINTS_PER_COMMIT = 4  # threads share a commit up to this, so that no put waits for long
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,7 +26,7 @@ class SweepReport:
     threads_deleted: tuple[str, ...] = ()
     threads_pruned: tuple[str, ...] = ()  # they lost history, and keep their latest state
     checkpoints_removed: int = 0
-    bytes_freed: int = 0  # about; the file reuses them, and shrinks only on `compact`
+    bytes_freed: int = 0  # an estimate; the file reuses them, and shrinks only on `compact`
     dry_run: bool = False
 
 
@@ -36,7 +36,7 @@ class _Outcome:
     deleted: bool
     checkpoints: int
     bytes: int
-    collected: bool = True  # or the space takes more commits to free
+    gc_done: bool = True  # False if freeing its space takes more commits
 
 
 class Sweeper:
@@ -44,19 +44,20 @@ class Sweeper:
         self._db, self.policy = db, policy
         self._periodic: Periodic | None = None
         self._timekeeper = timekeeping.Timekeeper(db)
-        # The orders up to which no thread needs another look, until it is written to again.
-        self._expired_to = self._trimmed_to = 0
+        self._rules = rules_of(policy)
+        # Each rule is done with the threads up to this `order`. A write moves a thread beyond it.
+        self._cursors = dict.fromkeys(self._rules, 0)
 
     def start(self) -> None:
         """Sweep in the background. The interval runs on across restarts, for short programs."""
-        if self.policy.ttl is None and self.policy.keep_last is None:
+        if not self._rules:
             return
         interval = self.policy.sweep_interval.total_seconds()
         waited = self._db.read(partial(timekeeping.since_last_sweep, clock=self.policy.clock))
         if waited is None:  # as a deletion, so that a full database opens; it happens once
             self._db.write(timekeeping.note_sweep, Purpose.DELETION)
         first = max(0.0, interval - (waited or 0.0))
-        self._periodic = Periodic(self._sweep_unattended, interval, "edgeckpt-sweep", first=first)
+        self._periodic = Periodic(self._background_sweep, interval, "edgeckpt-sweep", first=first)
         self._db.engine.reclaimers.add(self)
         self.keep_running()
 
@@ -66,13 +67,14 @@ class Sweeper:
         self._timekeeper.stop()
 
     def keep_running(self) -> None:
+        """Restart the background threads after a fork."""
         if self._periodic:
             self._periodic.ensure_running()
             if self.policy.ttl is not None:
                 self._timekeeper.ensure_running()
 
     def reclaim(self) -> bool:
-        """For the size cap, which takes expired data first."""
+        """Eviction calls this first, so that expired data goes first. True if any went."""
         if self._db.closed:
             return False
         try:
@@ -85,30 +87,32 @@ class Sweeper:
         self, *, dry_run: bool = False, unlimited: bool = False, stop: Callable[[], bool] = bool
     ) -> SweepReport:
         """A thread that is damaged, or that there is no room to prune, raises at the end."""
-        db = self._db
         if not dry_run:
-            db.require_writable()
-            removal.empty_trash(db)
+            self._db.require_writable()
+            removal.empty_trash(self._db)
         outcomes: list[_Outcome] = []
         failures: list[EdgeError] = []
-        marks = [self._expired_to, self._trimmed_to]
-        for names in self._due(marks, failures, None if unlimited else self.policy.sweep_limit):
-            if stop():
-                return SweepReport()
-            try:
-                outcomes += self._apply(names, dry_run)
-            except (CorruptionError, StorageFullError):
-                for name in names:
-                    try:
-                        outcomes += self._apply([name], dry_run, frugal=True)
-                    except (CorruptionError, StorageFullError) as error:
-                        failures.append(error)
-        if not dry_run and (self.policy.ttl or self.policy.keep_last):
-            db.write(timekeeping.note_sweep, Purpose.UPKEEP)
+        cursors = dict(self._cursors)  # kept only if the whole sweep succeeds
+        seen: set[str] = set()
+        for rule in self._rules:
+            selected = self._select(rule, cursors, failures)
+            for names in _batches(islice(selected, None if unlimited else rule.limit), seen):
+                if stop():
+                    return SweepReport()
+                try:
+                    outcomes += self._apply(rule, names, dry_run)
+                except removal.DAMAGED_OR_FULL:
+                    for name in names:
+                        try:
+                            outcomes += self._apply(rule, [name], dry_run, low_space=True)
+                        except removal.DAMAGED_OR_FULL as error:
+                            failures.append(error)
+        if self._rules and not dry_run:
+            self._db.write(timekeeping.note_sweep, Purpose.UPKEEP)
         if failures:
             raise failures[0]
         if not dry_run:
-            self._expired_to, self._trimmed_to = marks
+            self._cursors = cursors
         return SweepReport(
             tuple(outcome.thread for outcome in outcomes if outcome.deleted),
             tuple(o.thread for o in outcomes if o.checkpoints and not o.deleted),
@@ -117,113 +121,88 @@ class Sweeper:
             dry_run,
         )
 
-    def _sweep_unattended(self) -> None:
+    def _background_sweep(self) -> None:
         if not self._db.closed:
             self.sweep(stop=lambda: self._periodic is not None and self._periodic.stopping)
 
-    def _due(
-        self, marks: list[int], failures: list[EdgeError], limit: int | None
-    ) -> Iterator[list[str]]:
-        """Groups of threads that have something to lose. Moves `marks` past those that have not."""
-        chosen: set[str] = set()
-        if self.policy.ttl is not None:
-            expired = self._scan(marks, 0, verdicts.on_expiry, failures)
-            yield from _grouped(islice(expired, limit), chosen)
-        if self.policy.keep_last is not None:
-            yield from _grouped(self._scan(marks, 1, verdicts.on_length, failures), chosen)
+    def _select(
+        self, rule: Rule, cursors: dict[Rule, int], failures: list[EdgeError]
+    ) -> Iterator[ThreadRecord]:
+        """The threads that `rule` selects, the longest idle first. Advances its cursor."""
+        now, advancing = self._db.read(timeline.now), True
 
-    def _scan(
-        self,
-        marks: list[int],
-        which: int,
-        judge: Callable[[Retention, Thread, Stopwatch], Verdict | None],
-        failures: list[EdgeError],
-    ) -> Iterator[tuple[str, int]]:
-        """Goes from the longest unused thread, until `judge` has no verdict."""
-        end, settled = self._db.read(timeline.now).order, True
+        def judge(thread: Thread) -> tuple[ThreadRecord, bool] | None:
+            idle = self._idle_seconds(thread)
+            return None if idle < rule.min_idle else (thread.record, rule.selects(thread, idle))
 
-        def look(thread: Thread) -> tuple[ThreadRecord, Verdict] | None:
-            verdict = judge(self.policy, thread, timeline.stopwatch(thread.txn, self.policy.clock))
-            return verdict and (thread.record, verdict)
-
-        for order, result in scan(self._db, look, after=marks[which], page_size=PAGE // 8):
-            if order > end or result is None:
+        for order, result in scan(self._db, judge, after=cursors[rule], page_size=PAGE // 8):
+            if order > now.order or result is None:  # all later threads are more recent still
                 return
             if isinstance(result, Damage):
                 failures.append(result.error)
-                settled = False
                 continue
-            record, verdict = result
-            if settled := settled and verdict.settled:
-                marks[which] = order
-            if verdict.needs_work:
-                yield record.name, record.checkpoints + record.tombstones
+            record, selected = result
+            # GC may keep tombstones during the grace period, so such a thread is visited again.
+            advancing = advancing and now.age - record.age >= garbage.GRACE_PERIOD
+            if advancing:
+                cursors[rule] = order
+            if selected:
+                yield record
 
-    def _apply(self, names: list[str], dry_run: bool, *, frugal: bool = False) -> list[_Outcome]:
-        """`frugal` needs the least room. It is for one thread, whose deletion is never refused."""
-        if dry_run:
-            return self._db.read(partial(self._treat, names=names, at_once=True))
-        deletes = frugal and self._db.read(partial(self._is_doomed, name=names[0]))
-        treat = partial(self._treat, names=names, frugal=frugal)
-        outcomes = removal.discarding(
-            self._db, treat, Purpose.DELETION if deletes else Purpose.UPKEEP
-        )
-        for outcome in outcomes:
-            if not outcome.collected:
-                outcome.bytes += removal.finish(self._db, outcome.thread)
-        return outcomes
+    def _idle_seconds(self, thread: Thread) -> float:
+        return timeline.stopwatch(thread.txn, self.policy.clock).since(thread.record.age)
 
-    def _treat(
-        self, txn: Transaction, names: list[str], *, at_once: bool = False, frugal: bool = False
+    def _apply(
+        self, rule: Rule, names: list[str], dry_run: bool, *, low_space: bool = False
     ) -> list[_Outcome]:
-        """Judges each thread again, since it may have been written to after it was chosen."""
-        watch, outcomes = timeline.stopwatch(txn, self.policy.clock), []
-        for name in names:
-            with name_in_errors(name):
-                if thread := Thread.find(txn, name):
-                    outcomes.append(self._treat_thread(thread, watch, at_once, frugal))
+        """With `low_space`, GC rewrites no block, and a deletion may use the whole reserve."""
+
+        def apply(txn: Transaction) -> list[_Outcome]:
+            outcomes = []
+            for name in names:
+                with name_in_errors(name):
+                    if thread := Thread.find(txn, name):
+                        idle = self._idle_seconds(thread)  # it may have been written to meanwhile
+                        if idle >= rule.min_idle and rule.selects(thread, idle):
+                            outcomes.append(_prune_or_delete(thread, rule.keep, dry_run, low_space))
+            return outcomes
+
+        if dry_run:
+            return self._db.read(apply)
+        purpose = Purpose.DELETION if low_space and not rule.keep else Purpose.UPKEEP
+        outcomes = removal.write_and_empty_trash(self._db, apply, purpose)
+        for outcome in outcomes:
+            if not outcome.gc_done:
+                with suppress(StorageFullError):  # only some of the space is not back yet
+                    outcome.bytes += max(0, removal.remove(self._db, outcome.thread))
         return outcomes
 
-    def _is_doomed(self, txn: Transaction, name: str) -> bool:
-        with name_in_errors(name):
-            thread, watch = Thread.find(txn, name), timeline.stopwatch(txn, self.policy.clock)
-            return thread is not None and self._deletes(
-                verdicts.on_expiry(self.policy, thread, watch)
-            )
 
-    def _deletes(self, expired: Verdict | None) -> bool:
-        return expired is not None and expired.needs_work and self.policy.on_expiry == "delete"
-
-    def _treat_thread(
-        self, thread: Thread, watch: Stopwatch, at_once: bool, frugal: bool
-    ) -> _Outcome:
-        record, keep = thread.record, self.policy.keep_last
-        checkpoints, size = record.checkpoints, thread.disk_bytes_if_readable()
-        expired = verdicts.on_expiry(self.policy, thread, watch)
-        if self._deletes(expired):
-            trash.discard(thread)
-            return _Outcome(record.name, True, checkpoints, size)
-        if expired and self.policy.on_expiry == "keep_latest":
-            keep = 1
-        if keep is not None:
-            tombstones.keep_last(thread, keep)
-        collected = not record.tombstones or garbage.collect(thread, frugal=frugal)
-        while at_once and not collected:
-            collected = garbage.collect(thread)
-        freed = max(0, size - thread.disk_bytes())
-        return _Outcome(record.name, False, checkpoints - record.checkpoints, freed, collected)
+def _prune_or_delete(thread: Thread, keep: int, dry_run: bool, low_space: bool) -> _Outcome:
+    record = thread.record
+    checkpoints, size = record.checkpoints, thread.disk_bytes_if_readable()
+    if not keep:
+        trash.discard(thread)
+        return _Outcome(record.name, True, checkpoints, size)
+    tombstones.keep_last(thread, keep)
+    done = garbage.collect(thread, low_space=low_space)
+    while dry_run and not done:  # a dry run has no later commits
+        done = garbage.collect(thread)
+    freed = max(0, size - thread.disk_bytes())
+    return _Outcome(record.name, False, checkpoints - record.checkpoints, freed, done)
 
 
-def _grouped(threads: Iterator[tuple[str, int]], chosen: set[str]) -> Iterator[list[str]]:
-    group: list[str] = []
-    weight = 0
-    for name, checkpoints in threads:
-        if name not in chosen:
-            chosen.add(name)
-            group.append(name)
-            weight += max(1, checkpoints)
-        if weight >= _CHECKPOINTS_PER_COMMIT:
-            yield group
-            group, weight = [], 0
-    if group:
-        yield group
+def _batches(records: Iterator[ThreadRecord], seen: set[str]) -> Iterator[list[str]]:
+    """The names of the threads that are not yet `seen`, in one list for each commit."""
+    names: list[str] = []
+    checkpoints = 0
+    for record in records:
+        if record.name not in seen:
+            seen.add(record.name)
+            names.append(record.name)
+            checkpoints += max(1, record.checkpoints + record.tombstones)
+        if checkpoints >= _CHECKPOINTS_PER_COMMIT:
+            yield names
+            names, checkpoints = [], 0
+    if names:
+        yield names

@@ -12,7 +12,7 @@ from edgeckpt.system.background import Periodic
 logger = logging.getLogger("edgeckpt")
 
 TICK = 60.0  # seconds
-_LONGEST_UNRECORDED = 900.0
+_LONGEST_UNRECORDED = 900.0  # seconds
 _LAST_SWEEP = b"!swept"
 
 
@@ -37,7 +37,7 @@ class Timekeeper:
 
 
 def on_tick(engine: Engine) -> None:
-    """The longer it has been open, the rarer the records: a power cut loses a tenth at most."""
+    """Record the age ever less often, so that a power cut loses a tenth of the time open."""
 
     def is_due(txn: Transaction) -> bool:
         seconds = min(max(TICK / 2, _open_for(txn) / 10), _LONGEST_UNRECORDED)
@@ -48,15 +48,15 @@ def on_tick(engine: Engine) -> None:
 
 
 def on_close(engine: Engine) -> None:
-    """A failure only makes things expire later, so it does not fail the closing."""
+    """Record the age. A failure only makes data expire later, so it does not raise."""
 
     def is_due(txn: Transaction) -> bool:
-        # Where nothing expires yet, a brief look is not worth a commit.
+        # Where nothing expires yet, a short time open is not worth a commit.
         return _is_unrecorded(txn, 1.0) and (_open_for(txn) >= TICK or _has_expiry(txn))
 
     try:
         due = engine.env.writable and engine.read(is_due)
-    except EdgeError:  # damaged or replaced, which each call that needs it has been told
+    except EdgeError:  # the file is damaged or replaced, and other calls have reported that
         return
     try:
         if due:
@@ -87,7 +87,7 @@ def record_now(txn: Transaction) -> float:
 
 
 def _record(engine: Engine) -> None:
-    """A process that is writing records the age itself, and may keep the lock for long."""
+    """Skipped while another process writes: it records the age, and may hold the lock for long."""
     if not engine.writer.lock.is_held_elsewhere():
         engine.write(record_now, Purpose.UPKEEP)
 

@@ -1,6 +1,6 @@
-"""The first half of removing a checkpoint: users stop seeing it. That takes a constant time.
+"""Tombstoning a checkpoint: users stop seeing it. That takes constant time.
 
-It still serves as an ancestor, and keeps its bytes, until `collect` comes round.
+It still serves as an ancestor, and keeps its bytes, until garbage collection.
 """
 
 from collections.abc import Sequence
@@ -12,10 +12,14 @@ from edgeckpt.checkpoints.records import Entry
 
 
 def mark_oldest(thread: Thread, namespace: Namespace, count: int) -> None:
-    """Hide up to `count` checkpoints, never the latest."""
+    """Tombstone up to `count` checkpoints, never the latest."""
     count = min(count, namespace.count - 1)
     if count > 0:
         mark(thread, namespace, visible(thread, namespace, count))
+
+
+def mark_all(thread: Thread, namespace: Namespace) -> None:
+    mark(thread, namespace, visible(thread, namespace, namespace.count))
 
 
 def keep_last(thread: Thread, count: int) -> None:
@@ -24,7 +28,7 @@ def keep_last(thread: Thread, count: int) -> None:
 
 
 def mark(thread: Thread, namespace: Namespace, entries: Sequence[Entry]) -> None:
-    """Hide visible checkpoints, and with them the subgraph runs that they started."""
+    """Tombstone visible checkpoints, and with them the subgraph runs that they started."""
     if not entries:
         return
     for entry in entries:
@@ -43,11 +47,11 @@ def mark(thread: Thread, namespace: Namespace, entries: Sequence[Entry]) -> None
             namespace.head = next(entry.position for entry in older if not entry.row.tombstoned)
     for entry in entries:
         for called in thread.called_by(namespace, entry.id):
-            mark(thread, called, visible(thread, called, called.count))
+            mark_all(thread, called)
 
 
 def visible(thread: Thread, namespace: Namespace, count: int) -> list[Entry]:
-    """The oldest `count` checkpoints that are not hidden."""
+    """The oldest `count` checkpoints that are not tombstoned."""
     entries = index.oldest_first(thread, namespace, namespace.oldest or (0, ""))
     found = list(islice((entry for entry in entries if not entry.row.tombstoned), count))
     if len(found) < count:

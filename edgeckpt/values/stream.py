@@ -1,7 +1,8 @@
-"""An append-only run of bytes, cut into compressed blocks. An address is never used twice.
+"""An append-only byte stream, stored in compressed blocks. An address is never used twice.
 
 The last block is still open. It is kept as small fragments, so that an append rewrites little,
 and is compressed as a whole when it closes. A closed block may have holes where bytes were dropped.
+Each closed block and each fragment is one row, known by its first address.
 """
 
 from bisect import bisect_right
@@ -12,11 +13,11 @@ from edgeckpt.storage import Packed, Transaction, encoding
 from edgeckpt.storage.tables import BLOCKS
 
 FRAGMENT = 8112  # with its framing, even one that does not compress fits in two pages
-BLOCK = 16 * FRAGMENT  # the addresses of a block; those that it closes without using are skipped
+BLOCK = 16 * FRAGMENT  # addresses in a block; those still unused when it closes are skipped
 USUAL_BLOCK = 8 * FRAGMENT  # a block closes with the append that takes it this far
 _LONG_APPEND = 4 * FRAGMENT  # closes its last block at once, rather than write those bytes twice
-_SLACK = 0.25  # of a block or a fragment, that may be dead before it is rewritten
-_UNITS_HELD = 48  # decompressed blocks that one transaction keeps at hand
+_MAX_DEAD = 0.25  # the share of a row that may be dead bytes before GC rewrites it
+_ROWS_CACHED = 48  # decompressed rows that a stream keeps during its transaction
 
 Span = tuple[int, int]  # address, length
 Segment = tuple[int, bytes]  # address, bytes
@@ -27,7 +28,7 @@ _address = itemgetter(0)
 class Stream:
     """One stream inside one transaction. Its owner stores `end` and `closed_bytes`."""
 
-    __slots__ = ("_name", "_owner", "_txn", "_units", "closed_bytes", "end")
+    __slots__ = ("_name", "_owner", "_rows", "_txn", "closed_bytes", "end")
 
     def __init__(
         self, txn: Transaction, owner: bytes, name: bytes, end: int, closed_bytes: int
@@ -35,7 +36,7 @@ class Stream:
         self._txn, self._owner, self._name = txn, owner, name
         self.end = end
         self.closed_bytes = closed_bytes  # what the closed blocks take on disk
-        self._units: dict[int, Sequence[Segment]] = {}  # blocks and fragments, by first address
+        self._rows: dict[int, Sequence[Segment]] = {}  # a cache of decompressed rows
 
     def append(self, data: bytes) -> Span:
         span = self.end, len(data)
@@ -56,7 +57,7 @@ class Stream:
         address, length = span
         parts = []
         while length > 0:
-            segments = self._unit(self._unit_at(address))
+            segments = self._row(self._row_start(address))
             start, data = segments[max(0, bisect_right(segments, address, key=_address) - 1)]
             part = data[address - start : address - start + length] if address >= start else b""
             if not part:
@@ -67,7 +68,7 @@ class Stream:
         return b"".join(parts)
 
     def segments(self, spans: Iterable[Span]) -> list[Segment]:
-        """All that is held in the blocks and fragments which `spans` touch, in order."""
+        """The whole content of the rows that `spans` touch, in order."""
         touched: set[int] = set()
         for address, length in spans:
             first, last = address // FRAGMENT, (address + length - 1) // FRAGMENT
@@ -75,40 +76,41 @@ class Stream:
                 touched.add(first)
             else:
                 touched.update(range(first, last + 1))
-        starts = sorted({self._unit_at(number * FRAGMENT) for number in touched})
-        return [segment for start in starts for segment in self._unit(start)]
+        starts = sorted({self._row_start(number * FRAGMENT) for number in touched})
+        return [segment for start in starts for segment in self._row(start)]
 
     def held(self) -> Iterator[Span]:
         """Every range that is stored, in order."""
         closed = [start for start, _ in self._closed_blocks()]
         for start in (*closed, *self._open_fragments()):
-            yield from ((address, len(data)) for address, data in self._unit(start))
+            yield from ((address, len(data)) for address, data in self._row(start))
 
     def disk_bytes(self) -> int:
         rows = (self._txn.get_packed(BLOCKS, self._key(start)) for start in self._open_fragments())
         return self.closed_bytes + sum(len(row or b"") for row in rows)
 
-    def keep_only(self, spans: Iterable[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:
-        """Drop the bytes outside `spans`. Returns the budget left, and whether it was enough.
+    def drop_all_but(self, live: list[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:
+        """Drop the bytes outside `live`. Returns the budget left, and whether it was enough.
 
-        No rewriting begins once it has taken `budget` bytes on disk. `thorough` leaves not one
-        dead byte. Otherwise only what is worth it is rewritten, and no row is added or grows,
+        Rewriting stops once it has written `budget` bytes. `thorough` drops every dead byte.
+        Otherwise only rows with many dead bytes are rewritten, and no row is added or grows,
         since that could take more pages than the dead bytes did.
         """
         just_closed = None
-        if thorough and self.end % BLOCK and budget > 0:
+        if thorough and self.end % BLOCK and budget > 0:  # only a closed block can have holes
             just_closed = self.end - self.end % BLOCK
             self._close_block(memoryview(b""))
-        live, enough = _by_block(spans), not (thorough and self.end % BLOCK)
-        share = 1 if thorough else 1 - _SLACK
+        by_block, enough = _by_block(live), not (thorough and self.end % BLOCK)
+        share = 1 if thorough else 1 - _MAX_DEAD
         self.closed_bytes = 0
         for start, size in self._closed_blocks():
-            wanted = live.get(start)
+            wanted = by_block.get(start)
             if wanted is None:
                 self._txn.delete(BLOCKS, self._key(start))
                 continue
             needed = sum(length for _, length in wanted)
-            if needed < BLOCK * share and needed < self._held(start) * share:
+            # The first test saves decompressing a block that is clearly full enough.
+            if needed < BLOCK * share and needed < sum(len(s[1]) for s in self._row(start)) * share:
                 if budget > 0 or start == just_closed:
                     packed = self._packed([(span[0], self.read(span)) for span in wanted])
                     if thorough or len(packed) < size:
@@ -118,18 +120,18 @@ class Stream:
                     enough = False
             self.closed_bytes += size
         for start in self._open_fragments():
-            if packed_fragment := self._blanked(start, live.get(start - start % BLOCK, ())):
+            if zeroed := self._zero_dead_bytes(start, by_block.get(start - start % BLOCK, ())):
                 if budget > 0:
-                    self._txn.put(BLOCKS, self._key(start), packed_fragment)
-                    budget -= len(packed_fragment)
+                    self._txn.put(BLOCKS, self._key(start), zeroed)
+                    budget -= len(zeroed)
                 else:
                     enough = False
-        self._units.clear()
+        self._rows.clear()
         return budget, enough
 
-    def _blanked(self, start: int, wanted: Iterable[Span]) -> Packed | None:
-        """A fragment can have no holes. This one has zeros for dead bytes, if that saves enough."""
-        content = self._unit(start)[0][1]
+    def _zero_dead_bytes(self, start: int, wanted: Iterable[Span]) -> Packed | None:
+        """A fragment can have no holes, but zeros compress away. None if that saves too little."""
+        content = self._row(start)[0][1]
         kept = bytearray(len(content))
         for address, length in wanted:
             part = slice(max(0, address - start), max(0, address + length - start))
@@ -138,25 +140,22 @@ class Stream:
             return None
         packed = self._txn.codec.pack(encoding.number(start) + kept)
         stored = self._txn.get_packed(BLOCKS, self._key(start)) or b""
-        return packed if len(packed) < len(stored) * (1 - _SLACK) else None
-
-    def _held(self, start: int) -> int:
-        return sum(len(data) for _, data in self._unit(start))
+        return packed if len(packed) < len(stored) * (1 - _MAX_DEAD) else None
 
     def _extend_fragment(self, data: memoryview) -> None:
         start = self.end - self.end % FRAGMENT
-        content = (self._unit(start)[0][1] if start < self.end else b"") + data
+        content = (self._row(start)[0][1] if start < self.end else b"") + data
         self._txn.put(BLOCKS, self._key(start), encoding.number(start) + content)
-        self._units[start] = [(start, content)]
+        self._rows[start] = [(start, content)]
         self.end += len(data)
 
     def _close_block(self, last_part: memoryview) -> None:
         start = self.end - self.end % BLOCK
         fragments = self._open_fragments()
-        content = b"".join([*(self._unit(fragment)[0][1] for fragment in fragments), last_part])
+        content = b"".join([*(self._row(fragment)[0][1] for fragment in fragments), last_part])
         for fragment in fragments:
             self._txn.delete(BLOCKS, self._key(fragment))
-            self._units.pop(fragment, None)
+            self._rows.pop(fragment, None)
         self.end = start + BLOCK
         packed = self._packed([(start, content)])
         self._txn.put(BLOCKS, self._key(start), packed)
@@ -179,7 +178,7 @@ class Stream:
     def _is_open(self, address: int) -> bool:
         return address >= self.end - self.end % BLOCK
 
-    def _unit_at(self, address: int) -> int:
+    def _row_start(self, address: int) -> int:
         return address - address % (FRAGMENT if self._is_open(address) else BLOCK)
 
     def _key(self, start: int) -> bytes:
@@ -187,24 +186,23 @@ class Stream:
             return self._owner + b"~" + self._name + bytes([start % BLOCK // FRAGMENT])
         return self._owner + self._name + encoding.number(start // BLOCK)
 
-    def _unit(self, start: int) -> Sequence[Segment]:
-        segments = self._units.get(start)
+    def _row(self, start: int) -> Sequence[Segment]:
+        segments = self._rows.get(start)
         if segments is None:
             row = self._txn.get(BLOCKS, self._key(start)) if start < self.end else None
             if row is None:
                 raise self._missing(start)
             if self._is_open(start):
-                # A fragment's key is used again for each block, so it must say which it is.
-                segments = [encoding.split_number(row)]
-                if segments[0][0] != start or len(segments[0][1]) != min(
-                    FRAGMENT, self.end - start
-                ):
+                # A fragment's key is used again for each block, so its row starts with its address.
+                address, data = encoding.split_number(row)
+                if address != start or len(data) != min(FRAGMENT, self.end - start):
                     raise self._missing(start)
+                segments = [(start, data)]
             else:
                 segments = encoding.unpack(row)
-            if len(self._units) >= _UNITS_HELD:
-                del self._units[next(iter(self._units))]
-            self._units[start] = segments
+            if len(self._rows) >= _ROWS_CACHED:
+                del self._rows[next(iter(self._rows))]
+            self._rows[start] = segments
         return segments
 
     def _missing(self, address: int) -> Exception:

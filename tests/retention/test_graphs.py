@@ -114,12 +114,12 @@ def test_no_use_of_a_graph_can_tell_that_history_has_gone(open_saver, monkeypatc
     assert len(list(saver.list(config()))) <= 6
 
 
-@pytest.mark.parametrize("collected", [False, True])
+@pytest.mark.parametrize("after_gc", [False, True])
 @pytest.mark.parametrize("kind", ["delta", "transcript"])
-def test_a_copy_of_a_checkpoint_whose_parent_is_gone_has_its_state(open_saver, kind, collected):
+def test_a_copy_of_a_checkpoint_whose_parent_is_gone_has_its_state(open_saver, kind, after_gc):
     saver = open_saver(retention=Retention(keep_last=1))
     graph = talk(chat(saver, kind), 3)
-    if collected:
+    if after_gc:
         saver.sweep()
     graph.update_state(config(), None, as_node="__copy__")
     saver.compact()

@@ -264,6 +264,17 @@ def test_a_sweep_lets_no_more_expire_than_its_limit(open_saver, clocks):
     assert deleted[0][0] == "0"
 
 
+def test_the_limit_on_expiry_holds_beside_keep_last(open_saver, clocks):
+    with open_saver() as saver:
+        for thread in "abc":
+            put(saver, put(saver, thread, {}), {})
+    saver = open_saver(retention=Retention(ttl=DAY, sweep_limit=1, keep_last=1))
+    clocks.wait(days=2)
+    report = saver.sweep()
+    assert (report.threads_deleted, report.threads_pruned) == (("a",), ("b", "c"))
+    assert [saver.sweep().threads_deleted for _ in range(3)] == [("b",), ("c",), ()]
+
+
 @pytest.mark.parametrize("jump", [{"days": 7}, {"days": 20_000}, {"days": -7}, {"days": -20_000}])
 @pytest.mark.parametrize("reboot", [False, True])
 def test_a_jump_of_the_date_expires_nothing_and_stops_nothing(open_saver, clocks, jump, reboot):

@@ -110,10 +110,10 @@ def test_space_freed_in_single_pages_takes_a_large_value(open_saver):
 def stored_rows(saver, prefix):
     """Each part of a split row counts."""
 
-    def look(txn):
+    def count_rows(txn):
         return sum(key.startswith(prefix) for key, _ in txn._snapshot.rows(BLOCKS).copy())
 
-    return database_of(saver).read(look)
+    return database_of(saver).read(count_rows)
 
 
 def test_a_write_that_can_never_fit_costs_no_history(open_saver):

@@ -10,18 +10,18 @@ from edgeckpt.storage import Transaction, Value, encoding
 from edgeckpt.values import delta, rope
 from edgeckpt.values.stream import USUAL_BLOCK, Span, Stream
 
-Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, packed root)
+Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, the packed root of its rope)
 
 INLINE = 128  # below this, a value repeated in each header costs less than pointing to it
-_EFFORT = 256  # bytes of source worth searching for each byte that might be saved
-_MORE_SOURCE = 8_000_000  # beyond four times the value, since sources are held in memory
-_WORTH_A_SECOND_LOOK = 512
+_SEARCH_PER_BYTE = 256  # bytes of source worth searching for each byte that might be saved
+_EXTRA_SOURCE_BYTES = 8_000_000  # sources are held in memory: four times the value, and this
+_MIN_UNMATCHED = 512  # bytes that make it worth searching the `far` values too
 
 # A value is written afresh once reading it would decompress eight times its size, or join more
 # than one piece for 64 bytes. Getting there takes so many changes that the cost stays linear.
-_SPARE_BLOCKS, _READ_AMPLIFICATION = 4, 8
-_SPARE_PIECES, _BYTES_PER_PIECE = 32, 64
-_PIECE_MEMORY = 150
+_BASE_BLOCKS, _READ_AMPLIFICATION = 4, 8
+_BASE_PIECES, _BYTES_PER_PIECE = 32, 64
+_PIECE_MEMORY = 150  # bytes that the cache counts for one piece
 
 
 class _Loaded(NamedTuple):
@@ -34,12 +34,12 @@ def size_of(ref: Ref) -> int:
 
 
 class Heap:
-    """The values of one thread, inside one transaction."""
+    """One thread's values in a transaction: `store` turns one into a `Ref`, and `load` back."""
 
     __slots__ = ("_txn", "owner", "stream")
 
     def __init__(self, txn: Transaction, owner: Hashable, stream: Stream) -> None:
-        self._txn, self.owner, self.stream = txn, owner, stream
+        self._txn, self.owner, self.stream = txn, owner, stream  # `owner` prefixes the cache keys
 
     def load(self, ref: Ref, *, remember: bool = False) -> Value:
         """`remember` keeps the bytes in the cache, for a value that the next put will build on."""
@@ -57,15 +57,15 @@ class Heap:
         if len(data) < INLINE:
             return value
         sources: dict[bytes, _Loaded] = {}
-        for root, source in self._affordable(near, len(data), len(data), sources):
+        for root, source in self._load_sources(near, len(data), len(data), sources):
             if source.data == data:
                 return kind, len(data), root
             sources[root] = source
         steps = _encode(data, sources)
         unmatched = sum([len(s) for s in steps if type(s) is bytes and len(s) >= delta.MIN_COPY])
-        if unmatched >= _WORTH_A_SECOND_LOOK:
+        if unmatched >= _MIN_UNMATCHED:
             known = len(sources)
-            for root, source in self._affordable(far(), unmatched, len(data), sources):
+            for root, source in self._load_sources(far(), unmatched, len(data), sources):
                 sources[root] = source
             if len(sources) > known:
                 steps = _encode(data, sources)
@@ -75,7 +75,7 @@ class Heap:
         return kind, len(data), root
 
     def forget(self, ref: Ref) -> None:
-        """Free the cache of a value that has been superseded."""
+        """Drop a superseded value from the cache."""
         if len(ref) == 3:
             self._txn.cache.discard((self.owner, ref[2]))
 
@@ -85,10 +85,11 @@ class Heap:
         for root in {ref[2] for ref in refs if len(ref) == 3}:
             yield from rope.spans(root, self.stream, seen)
 
-    def _affordable(
+    def _load_sources(
         self, refs: Iterable[Ref], gain: int, size: int, known: dict[bytes, _Loaded]
     ) -> Iterator[tuple[bytes, _Loaded]]:
-        budget = min(gain * _EFFORT, 4 * size + _MORE_SOURCE)
+        """Load those of `refs` that are worth searching in order to save up to `gain` bytes."""
+        budget = min(gain * _SEARCH_PER_BYTE, 4 * size + _EXTRA_SOURCE_BYTES)
         for ref in refs:
             if len(ref) == 3 and ref[1] <= budget and ref[2] not in known:
                 budget -= ref[1]
@@ -120,7 +121,7 @@ class Heap:
 
     def _load(self, ref: Ref, remember: bool) -> _Loaded:
         _, size, root = ref
-        # Neither thread numbers nor addresses are used twice, so a root always means the same.
+        # Neither thread numbers nor addresses are used twice, so a cached value is never stale.
         loaded: _Loaded | None = self._txn.cache.get((self.owner, root))
         if loaded is None:
             if size > MAX_VALUE_BYTES:
@@ -152,6 +153,6 @@ def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span
 
 def _too_scattered(pieces: Sequence[rope.Piece], size: int) -> bool:
     return (
-        rope.count_leaves(pieces) > _SPARE_PIECES + size // _BYTES_PER_PIECE
-        or len(rope.blocks_of(pieces)) > _SPARE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
+        rope.count_leaves(pieces) > _BASE_PIECES + size // _BYTES_PER_PIECE
+        or len(rope.blocks_of(pieces)) > _BASE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
     )

@@ -1,8 +1,8 @@
-"""A value's pieces, as a tree whose unchanged branches are shared with its earlier versions.
+"""A value as a rope: a list of pieces, whose unchanged nodes are shared with earlier versions.
 
 A piece is a few literal bytes, an `(address, length)` range of the stream, or a node: a list of
 pieces that is itself stored in the stream. No piece refers to another value, so there is no chain
-to follow, and dropping a value never disturbs another.
+to follow, and dropping a value never disturbs another. The top list is the *root*.
 """
 
 from collections.abc import Iterator, Sequence
@@ -12,7 +12,7 @@ from edgeckpt.storage import encoding
 from edgeckpt.values.stream import BLOCK, Span, Stream
 
 MAX_LITERAL = 32  # longer bytes go to the stream, where they are not repeated with every root
-_ROOT_LIMIT = 24  # the root is stored with each checkpoint, so past this it is folded to half
+_ROOT_LIMIT = 24  # the root is stored with each checkpoint, so a longer one is folded to half this
 _FANOUT = 32
 
 
@@ -60,7 +60,7 @@ def spans(record: bytes, stream: Stream, seen: set[Span]) -> Iterator[Span]:
 
 
 def measure(record: bytes, stream: Stream, sizes: dict[Span, int]) -> int:
-    """The bytes that a packed list of pieces comes to. `sizes` holds the nodes measured so far."""
+    """The size of the value that a packed root describes. `sizes` caches those of nodes."""
     total = 0
     for piece in encoding.unpack(record):
         if type(piece) is bytes:
@@ -121,10 +121,10 @@ def add_slice(pieces: list[Piece], source: Sequence[Piece], start: int, stop: in
             low, high = max(start, 0), min(stop, size)
             if isinstance(piece, Node):
                 add_slice(pieces, piece.children, low, high)
+            elif isinstance(piece, bytes):
+                add(pieces, piece[low:high])
             else:
-                add(
-                    pieces, piece[low:high] if isinstance(piece, bytes) else _part(piece, low, high)
-                )
+                add(pieces, (piece[0] + low, high - low))
         start -= size
         stop -= size
         if stop <= 0:
@@ -158,10 +158,6 @@ def _fold_level(pieces: list[Piece], level: int, stream: Stream) -> list[Piece]:
             children = run[len(run) * number // groups : len(run) * (number + 1) // groups]
             folded.append(Node(stream.append(pack(children)), sum(map(_size, children)), children))
     return folded
-
-
-def _part(span: Span, low: int, high: int) -> Span:
-    return span[0] + low, high - low
 
 
 def _size(piece: Piece) -> int:

@@ -10,7 +10,6 @@ _ffi, _lib = _module.ffi, _module.lib
 _BYTES, _SIZE = _ffi.typeof("char[]"), _ffi.typeof("size_t *")
 # Most of the room for a delta is never touched, so it costs nothing unless it is cleared.
 _uncleared = _ffi.new_allocator(should_clear_after_alloc=False)
-_ONE_SHORT_LITERAL = b"\x91\xc4%c%b"
 
 _FAILURES: dict[int, tuple[type[Exception], str]] = {
     _lib.DELTA_NO_MEMORY: (MemoryError, "no memory left to encode a delta"),
@@ -32,8 +31,6 @@ ENCODER = f"C ({next(iter(PATHS))})"
 
 def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
     """Describe `target` by literals and by copies out of `sources`, laid end to end."""
-    if 0 < len(target) < pieces.MIN_COPY:  # Not worth giving up the GIL for.
-        return _ONE_SHORT_LITERAL % (len(target), target)
     return encode_on(0, target, sources)
 
 

@@ -1,4 +1,4 @@
-"""What the twins agree on: the shortest copy, and the words for a delta that is refused."""
+"""What the C and the Python encoder share: the shortest copy, and the error messages."""
 
 # Shorter repeats are left to zstd, since every copy fragments the stored value.
 MIN_COPY = 96

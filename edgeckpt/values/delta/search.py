@@ -1,8 +1,8 @@
 """How the Python twin finds copies, with no loop over single bytes of a large input.
 
-It first follows the target along the first source, which settles appends and edits. The gaps that
-remain are sampled every q bytes and each source every p bytes. With p and q coprime, a shared run
-of p * q + WINDOW - 1 bytes holds a window that both sides sampled.
+It first walks along the target and the first source together, which finds appends and edits. The
+gaps that remain are sampled every q bytes and each source every p bytes. With p and q coprime, a
+shared run of p * q + WINDOW - 1 bytes holds a window that both sides sampled.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,15 +10,15 @@ from functools import lru_cache
 from itertools import chain, compress, count
 from math import gcd, isqrt
 from struct import Struct
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from edgeckpt.values.delta.pieces import MIN_COPY
 
 WINDOW = 64
 # The largest p * q that finds every run of 200 bytes.
 PERIOD = 200 - WINDOW + 1
-# A match this long settles its part of the target. Shorter ones are often mere boilerplate.
-SETTLED = 256
+# What a match this long covers is not searched again. Shorter ones are often mere boilerplate.
+LONG_MATCH = 256
 # Bounds on memory and time. Once gaps and sources both pass about 4 MB, the strides widen to keep
 # within them, and only longer runs are sure to be found.
 MAX_GAP_SAMPLES = 1 << 17
@@ -33,7 +33,7 @@ _Region = tuple[int, int, int]  # The start and end of a part of a source, and i
 
 
 class Match(NamedTuple):
-    """target[start:end] stands in sources[source], `shift` bytes further on."""
+    """target[start:end] is also in sources[source], `shift` bytes further on."""
 
     start: int
     end: int
@@ -79,55 +79,41 @@ class _Pair:
 
     def grow(self, position: int, offset: int, shortest: int) -> Match | None:
         """Extend target[position] and source[offset] both ways, to the exact byte."""
-        end = position + self._ahead(position, offset)
+        room = min(len(self.target) - position, len(self.source) - offset)
+        end = position + self._common_length(position, offset, room, backwards=False)
         if end <= self.covered:
             return None
         floor = max(0, min(position, self.covered - self._credit))
-        start = position - self._behind(position, offset, min(position - floor, offset))
+        room = min(position - floor, offset)
+        start = position - self._common_length(position, offset, room, backwards=True)
         if end - start < shortest:
             return None
         self._credit -= max(0, self.covered - start)
         self.covered = end
         return Match(start, end, self._number, offset - position)
 
-    def _ahead(self, position: int, offset: int) -> int:
+    def _common_length(self, position: int, offset: int, limit: int, *, backwards: bool) -> int:
+        """Count equal bytes, up to `limit`: a galloping search, then an XOR of the last 256."""
         target, view = self.target, self._view
-        limit = min(len(target) - position, len(view) - offset)
         same, step, growing = 0, 256, True
         while step >= 256:
-            at = offset + same
-            if same + step <= limit and target.startswith(view[at : at + step], position + same):
+            at = -same - step if backwards else same
+            low = offset + at
+            if same + step <= limit and target.startswith(view[low : low + step], position + at):
                 same += step
             else:
                 growing = False
             step = step * 2 if growing else step // 2
         rest = min(256, limit - same)
-        ours, theirs = position + same, offset + same
-        difference = int.from_bytes(target[ours : ours + rest], "big") ^ int.from_bytes(
-            view[theirs : theirs + rest], "big"
-        )
-        return same + rest - (difference.bit_length() + 7) // 8
-
-    def _behind(self, position: int, offset: int, limit: int) -> int:
-        target, view = self.target, self._view
-        same, step, growing = 0, 256, True
-        while step >= 256:
-            at = offset - same
-            if same + step <= limit and target.endswith(view[at - step : at], 0, position - same):
-                same += step
-            else:
-                growing = False
-            step = step * 2 if growing else step // 2
-        rest = min(256, limit - same)
-        ours, theirs = position - same, offset - same
-        difference = int.from_bytes(target[ours - rest : ours], "little") ^ int.from_bytes(
-            view[theirs - rest : theirs], "little"
-        )
-        return same + rest - (difference.bit_length() + 7) // 8
+        at = -same - rest if backwards else same
+        order: Literal["little", "big"] = "little" if backwards else "big"
+        ours = int.from_bytes(target[position + at : position + at + rest], order)
+        theirs = int.from_bytes(view[offset + at : offset + at + rest], order)
+        return same + rest - ((ours ^ theirs).bit_length() + 7) // 8
 
 
 def _whole_sources(target: bytes, sources: Sequence[bytes]) -> Iterator[Match]:
-    """Find a source that the target equals or thinly wraps, which beats patching another."""
+    """Find a source that the target holds whole, and that makes up at least half of it."""
     for number, source in enumerate(sources):
         slack = len(target) - len(source)
         if 0 <= slack <= len(source) >= MIN_COPY:
@@ -146,7 +132,7 @@ def _follow(pair: _Pair) -> Iterator[Match]:
         if not source.startswith(needle, offset):
             reach = 8 * skip + 512
             offset = source.find(needle, max(0, offset - skip - reach), offset + reach)
-        if offset >= 0 and (match := pair.grow(position, offset, SETTLED)):
+        if offset >= 0 and (match := pair.grow(position, offset, LONG_MATCH)):
             yield match
             # Past the source's end start again at its front, where repetitive data has most room.
             shift = match.shift if match.end + match.shift < len(source) else -match.end
@@ -156,11 +142,11 @@ def _follow(pair: _Pair) -> Iterator[Match]:
 
 
 def _gaps(matches: list[Match], size: int) -> list[_Gap]:
-    """Return the unsettled parts of the target that have room for a copy."""
+    """Return the parts of the target that no long match covers, and that have room for a copy."""
     gaps = []
     done = 0
     for start, end, _, _ in sorted(matches):
-        if end - start >= SETTLED:
+        if end - start >= LONG_MATCH:
             if start - done >= MIN_COPY:
                 gaps.append((done, start))
             done = max(done, end)

@@ -1,7 +1,5 @@
 """A short tour of edgeckpt on a real LangGraph agent."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -18,13 +16,16 @@ _EXTRA_MODULES = ("langgraph.graph", "langgraph.prebuilt", "langgraph.checkpoint
 def run(path: str | None = None) -> None:
     """Print the tour. Its database is kept only if `path`, a new or empty directory, is given.
 
-    Raises `EdgeError` if anything that the tour claims turns out not to be so.
+    Raises `EdgeError` if one of the tour's own checks fails.
     """
     _require_extra()
-    from edgeckpt.demo import tour
+    from edgeckpt.demo import tour  # It imports the packages of the demo extra.
 
-    with _directory(path) as directory:
-        tour.show(directory, kept=path is not None)
+    if path is None:
+        with TemporaryDirectory(prefix="edgeckpt-demo-") as name:
+            tour.show(Path(name), kept=False)
+    else:
+        tour.show(_empty_directory(path), kept=True)
 
 
 def _require_extra() -> None:
@@ -38,12 +39,7 @@ def _require_extra() -> None:
             ) from error
 
 
-@contextmanager
-def _directory(path: str | None) -> Iterator[Path]:
-    if path is None:
-        with TemporaryDirectory(prefix="edgeckpt-demo-") as name:
-            yield Path(name)
-        return
+def _empty_directory(path: str) -> Path:
     directory = Path(absolute(path))
     with translate_os_errors(str(directory)):
         if directory.exists() and (not directory.is_dir() or any(directory.iterdir())):
@@ -51,4 +47,4 @@ def _directory(path: str | None) -> Iterator[Path]:
                 f"{directory} already holds data, which the demo leaves alone. "
                 "Give a new or empty directory, or no path at all."
             )
-    yield directory
+    return directory

@@ -25,7 +25,7 @@ _DOCSTRING_OR_COMMENT = re.compile(r'"""(.*?)"""|((?:^ *# [^\n]*\n){2,})', re.DO
 
 
 class Text:
-    """Hands out consecutive pieces of about 2.5 MB of prose and 8 MB of code."""
+    """Returns consecutive pieces from about 2.5 MB of prose and 8 MB of code."""
 
     def __init__(self, seed: int = 0) -> None:
         self._random = random.Random(seed)
@@ -33,8 +33,8 @@ class Text:
         files = _source_files()
         self._random.shuffle(manual)
         self._random.shuffle(files)
-        # Prose starts at the far end of the files, to keep clear of the code that contains it.
-        self._prose = _Stream("prose", chain(manual, _remarks(reversed(files))))
+        # Prose takes the files in reverse order, so that it does not repeat what the code holds.
+        self._prose = _Stream("prose", chain(manual, _docstrings_and_comments(reversed(files))))
         self._code = _Stream("code", map(_read, files))
 
     def prose(self, about: int) -> str:
@@ -93,8 +93,8 @@ def _read(path: Path) -> str:
     return path.read_text(encoding="utf-8", errors="replace")
 
 
-def _remarks(files: Iterable[Path]) -> Iterator[str]:
-    """Docstrings and block comments, without the indentation that would flatter a compressor."""
+def _docstrings_and_comments(files: Iterable[Path]) -> Iterator[str]:
+    """Without their indentation, which would make the text compress better than real prose."""
     for path in files:
         for docstring, comment in _DOCSTRING_OR_COMMENT.findall(_read(path)):
             yield "\n".join(line.strip(" #") for line in (docstring or comment).splitlines())

@@ -7,9 +7,10 @@ import pytest
 from rich.console import Console
 
 from edgeckpt import EdgeError, EdgeSaver, demo
-from edgeckpt.demo import agent, race, victim
-from edgeckpt.demo.scenes import Scenes
-from edgeckpt.demo.script import Script
+from edgeckpt.demo import agent, comparison
+from edgeckpt.demo.agent import Script
+from edgeckpt.demo.killed_process import THREAD
+from edgeckpt.demo.tour import Scenarios
 from edgeckpt.values import delta
 from tests.support import disk
 
@@ -49,7 +50,7 @@ def test_the_demo_runs_on_its_extra_alone_and_leaves_nothing_behind(tmp_path):
 def test_a_path_keeps_the_threads_and_a_slow_machine_gets_a_shorter_chat(
     tmp_path, monkeypatch, capsys
 ):
-    monkeypatch.setattr(race, "_TIME_LIMIT", 0)
+    monkeypatch.setattr(comparison, "_TIME_LIMIT", 0)
     path = tmp_path / "new" / "[demo].db"
     demo.run(str(path))
     output = capsys.readouterr().out
@@ -64,7 +65,7 @@ def test_a_path_keeps_the_threads_and_a_slow_machine_gets_a_shorter_chat(
 def test_an_existing_database_is_refused_and_left_as_it_was(tmp_path):
     script = Script()
     with EdgeSaver(tmp_path) as saver:
-        agent.build(script, saver).invoke(script.opening.input, victim.THREAD)
+        agent.build(script, saver).invoke(script.opening.input, THREAD)
     before = disk.snapshot(tmp_path)
     with pytest.raises(EdgeError, match=f"{tmp_path} already holds data"):
         demo.run(str(tmp_path))
@@ -97,16 +98,16 @@ def test_a_wrong_resumed_state_stops_the_demo(tmp_path, monkeypatch):
 def test_a_wrong_fork_stops_the_demo(tmp_path, monkeypatch):
     script = Script()
     with EdgeSaver(tmp_path) as saver:
-        for turn in (script.opening, script.survey):
-            agent.build(script, saver).invoke(turn.input, victim.THREAD)
+        for turn in (script.opening, script.summary):
+            agent.build(script, saver).invoke(turn.input, THREAD)
     get_tuple = EdgeSaver.get_tuple
-    monkeypatch.setattr(EdgeSaver, "get_tuple", lambda self, _: get_tuple(self, victim.THREAD))
+    monkeypatch.setattr(EdgeSaver, "get_tuple", lambda self, _: get_tuple(self, THREAD))
     with pytest.raises(EdgeError, match="the new branch"):
-        Scenes(tmp_path, script, Console(quiet=True)).fork()
+        Scenarios(tmp_path, script, Console(quiet=True)).fork()
 
 
 def test_a_wrong_long_chat_stops_the_demo(tmp_path, monkeypatch):
-    monkeypatch.setattr(race, "_TIME_LIMIT", 0)
+    monkeypatch.setattr(comparison, "_TIME_LIMIT", 0)
     change_a_message_on_reading(monkeypatch)
     with pytest.raises(EdgeError, match="both savers hold the whole chat"):
-        race.run(tmp_path, Script(), lambda: None)
+        comparison.run(tmp_path, Script(), Console(quiet=True))

@@ -1,0 +1,61 @@
+"""The process that the demo kills. It prints each tool call, and stalls inside one of them."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from langsmith import tracing_context
+
+import edgeckpt
+from edgeckpt.demo import agent
+
+THREAD = agent.thread("survey")
+STALLS_IN = "read_page(5)"
+
+
+def run_and_kill(directory: Path) -> tuple[int, list[str]]:
+    """Run this module until it stalls, and SIGKILL it. Returns its pid and its finished calls."""
+    # With -P and this process's path, the child imports the same modules, even in a checkout.
+    command = [sys.executable, "-P", "-m", __name__, str(directory)]
+    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    pipe = subprocess.PIPE
+    finished = []
+    with subprocess.Popen(
+        command, stdin=pipe, stdout=pipe, text=True, env=env, start_new_session=True
+    ) as process:
+        try:
+            for call in map(str.strip, process.stdout or ()):
+                if call == STALLS_IN:
+                    break
+                finished.append(call)
+            else:
+                process.wait()
+        finally:
+            process.kill()
+    agent.require(
+        process.returncode == -signal.SIGKILL,
+        f"the first process runs until it is killed (it ended with {process.returncode})",
+    )
+    return process.pid, finished
+
+
+def _print_call(call: str) -> None:
+    print(call, flush=True)
+    if call == STALLS_IN:
+        sys.stdin.read()  # Returns only if the demo itself has died.
+        os._exit(1)
+
+
+def _main(directory: str) -> None:
+    script = agent.Script()
+    with tracing_context(enabled=False), edgeckpt.EdgeSaver(directory) as saver:
+        graph = agent.build(script, saver, _print_call)
+        for turn in (script.opening, script.summary):
+            # Each step is stored before the next starts, so it is certain which steps must survive.
+            graph.invoke(turn.input, THREAD, durability="sync")
+
+
+if __name__ == "__main__":
+    _main(sys.argv[1])

@@ -1,10 +1,13 @@
-"""The `edgeckpt` command. Each command imports the library as it runs, so that help is instant."""
+"""The `edgeckpt` command.
+
+A command parses its arguments (`options`), calls the library (`library`) and prints the result
+(`output`). It may return an exit code. `failures` turns an exception into a message and a code.
+"""
 
 import click
 
-from edgeckpt.cli import looking, moving, removing, repair, store, upkeep
+from edgeckpt.cli import library, maintenance, options, remove, repair, store, threads, transfer
 from edgeckpt.cli.failures import Program
-from edgeckpt.cli.options import examples
 
 __all__ = ["main"]
 
@@ -13,7 +16,7 @@ __all__ = ["main"]
     "edgeckpt",
     cls=Program,
     context_settings={"help_option_names": ["-h", "--help"]},
-    epilog=examples(
+    epilog=options.epilog(
         "edgeckpt threads agent.db --status interrupted",
         "edgeckpt show agent.db support-17",
         "edgeckpt prune agent.db --keep-last 10",
@@ -30,21 +33,20 @@ def main() -> None:
     """
 
 
-@click.command(epilog=examples("edgeckpt demo", "edgeckpt demo tour.db"))
+@click.command(epilog=options.epilog("edgeckpt demo", "edgeckpt demo tour.db"))
 @click.argument("path", required=False)
 def demo(path: str | None) -> None:
     """Take a short tour on a real LangGraph agent.
 
     Its database is kept only if PATH, a new or empty directory, is given.
     """
-    from edgeckpt.demo import run
-
-    run(path)
+    library.demo.run(path)
 
 
 for _command in (
-    *(looking.threads, looking.history, looking.show, looking.diff, store.store),
-    *(upkeep.stats, removing.prune, removing.rm, upkeep.cap, upkeep.compact, upkeep.backup),
-    *(repair.check, repair.salvage, moving.export, moving.import_, moving.push, demo),
+    *(threads.threads, threads.history, threads.show, threads.diff, store.store),
+    *(maintenance.stats, remove.prune, remove.rm),
+    *(maintenance.cap, maintenance.compact, maintenance.backup, repair.check, repair.salvage),
+    *(transfer.export, transfer.import_, transfer.push, demo),
 ):
     main.add_command(_command)

@@ -1,4 +1,4 @@
-"""How a command ends: an error is a line or two on stderr, with an exit code for its kind."""
+"""Error handling: an error becomes one or two lines on stderr, and an exit code for its kind."""
 
 import logging
 import os
@@ -10,8 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from edgeckpt import errors
-from edgeckpt.cli import terminal
-from edgeckpt.errors import NotFoundError
+from edgeckpt.cli import options, output
 
 
 class Exit(IntEnum):
@@ -34,10 +33,11 @@ class Exit(IntEnum):
     PIPE_CLOSED = 141
 
 
-_KINDS: dict[type[Exception], Exit] = {
-    terminal.NotConfirmedError: Exit.NOT_CONFIRMED,
+# The first class that matches decides, so subclasses come before their bases.
+_EXIT_CODES: dict[type[Exception], Exit] = {
+    output.NotConfirmedError: Exit.NOT_CONFIRMED,
     errors.InputError: Exit.USAGE,
-    NotFoundError: Exit.NOT_FOUND,
+    errors.NotFoundError: Exit.NOT_FOUND,
     errors.CorruptionError: Exit.DAMAGED,
     errors.StorageFullError: Exit.FULL,
     errors.FormatError: Exit.FORMAT,
@@ -47,18 +47,17 @@ _KINDS: dict[type[Exception], Exit] = {
     OSError: Exit.FAILED,
 }
 
-# A URL that is typed in the wrong place comes back in a message about a path or an argument.
+# A Postgres URL that is given in the wrong position is quoted in an error about that argument.
 _PASSWORD = re.compile(r"(postgres[\w+]*:/+[^:/@]*:).*(?=@)|(password\s*=\s*)(?:'[^']*'|\S+)")
 
 
-class Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
+class Program(options.OrderedGroup):
+    """The top-level command, which handles the errors of all the others."""
 
     def main(self, *arguments: Any, **settings: Any) -> NoReturn:
-        settings["standalone_mode"] = False  # so that errors come here
+        settings["standalone_mode"] = False  # click then raises errors, and does not print them
         for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-            if getattr(sys, name) is None:  # whoever started us had closed it
+            if getattr(sys, name) is None:  # the parent process had closed it
                 setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
         handler = _OneLineLog(logging.WARNING)
         logging.root.addHandler(handler)
@@ -75,7 +74,11 @@ class Program(click.Group):
         except Exception as error:
             if os.environ.get("EDGECKPT_DEBUG"):
                 raise
-            _report(error)
+            for kind, code in _EXIT_CODES.items():
+                if isinstance(error, kind):
+                    _fail(code, str(error))
+            hint = "Please report it, with the traceback that EDGECKPT_DEBUG=1 gives."
+            _fail(Exit.BUG, f"unexpected {type(error).__name__}: {error}", hint)
         finally:
             logging.root.removeHandler(handler)
 
@@ -91,34 +94,23 @@ class Program(click.Group):
 
 class _OneLineLog(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        terminal.note(_without_passwords(f"warning: {record.getMessage()}"))
+        _note_without_passwords(f"warning: {record.getMessage()}")
 
 
-def _report(error: Exception) -> NoReturn:
-    for kind, code in _KINDS.items():
-        if isinstance(error, kind):
-            _fail(code, str(error))
-    _fail(
-        Exit.BUG,
-        f"unexpected {type(error).__name__}: {error}",
-        "Please report it, with the traceback that EDGECKPT_DEBUG=1 gives.",
-    )
-
-
-def _fail(code: Exit, message: str, *way_out: str) -> NoReturn:
-    for line in (f"error: {message}", *way_out):
-        terminal.note(_without_passwords(line))
+def _fail(code: Exit, message: str, *hints: str) -> NoReturn:
+    for line in (f"error: {message}", *hints):
+        _note_without_passwords(line)
     sys.exit(code)
 
 
-def _without_passwords(text: str) -> str:
-    return _PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", text)
+def _note_without_passwords(line: str) -> None:
+    output.note(_PASSWORD.sub(lambda match: f"{match[1] or match[2]}***", line))
 
 
 def _flush_output() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        # Python flushes once more as it exits, and would complain of the same failure.
+        # Python flushes once more as it exits, and would print the same failure again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         raise

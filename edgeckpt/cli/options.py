@@ -1,4 +1,8 @@
-"""Options and kinds of argument that several commands share."""
+"""How a command is declared, and the options and argument types that several commands share.
+
+Where it can, an option has the name and the form of the library's keyword argument, so that a
+command passes it on as it is.
+"""
 
 import json
 from collections.abc import Callable, Sequence
@@ -6,46 +10,66 @@ from typing import Any
 
 import click
 
-from edgeckpt.cli import units
-
-STATUSES = ("idle", "interrupted", "error", "unfinished", "damaged")
+from edgeckpt.cli import output, units
 
 
-def examples(*lines: str) -> str:
-    return "\b\nExamples:\n" + "\n".join(f"  {line}" for line in lines)
+def command(*examples: str) -> Callable[[Callable[..., Any]], click.Command]:
+    """Declare a command that takes DB first and `--json` last, with examples in its help."""
+
+    def declare(function: Callable[..., Any]) -> click.Command:
+        name = function.__name__.removesuffix("_")
+        with_db = click.argument("db")(function)
+        return as_json(click.command(name, epilog=epilog(*examples))(with_db))
+
+    return declare
 
 
-class Typed(click.ParamType):  # type: ignore[type-arg]
-    """A value that `parse` reads. The word `nothing`, if there is one, gives None."""
+def epilog(*examples: str) -> str:
+    # The \b keeps click from rewrapping the lines.
+    return "\b\nExamples:\n" + "\n".join(f"  {example}" for example in examples)
 
-    def __init__(self, name: str, parse: Callable[[str], Any], nothing: str | None = None) -> None:
-        self.name, self._parse, self._nothing = name, parse, nothing
+
+class OrderedGroup(click.Group):
+    """Its help lists the commands in the order in which they were added."""
+
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+
+class Parsed(click.ParamType):  # type: ignore[type-arg]
+    """A type whose values `parse` reads. Typing `none_word`, if there is one, gives None."""
+
+    def __init__(
+        self, name: str, parse: Callable[[str], Any], none_word: str | None = None
+    ) -> None:
+        self.name, self._parse, self._none_word = name, parse, none_word
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         if not isinstance(value, str):
             return value
         try:
-            return None if value.lower() == self._nothing else self._parse(value)
+            return None if value.lower() == self._none_word else self._parse(value)
         except ValueError as error:
             self.fail(str(error), param, ctx)
 
 
-AGE = Typed("age", units.parse_age)
-COUNT = click.IntRange(1, 2**31 - 1)
-
-
-class _Spelled:
-    """Equal to what is typed this way: `42` is the text "42" and the number 42 alike."""
+class _MetadataValue:
+    """Equals any stored value that is written this way: `42` matches both "42" and 42."""
 
     def __init__(self, text: str) -> None:
         self._text = text
 
     def __eq__(self, stored: object) -> bool:
-        # A missing field reads as None, and `user=null` must not choose all who have no user.
+        # A missing field reads as None, and `user=null` must not match every thread without a user.
         return stored is not None and self._text in (stored, json.dumps(stored))
 
 
-def _metadata(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) -> dict[str, Any]:
+def none_if_empty(ctx: click.Context, _: object, given: Sequence[str]) -> Sequence[str] | None:
+    """The callback of a repeatable filter. To the library, None means all and () means none."""
+    return given or None
+
+
+def _parse_metadata(ctx: click.Context, _: object, pairs: Sequence[str]) -> dict[str, Any] | None:
     wanted: dict[str, Any] = {}
     for pair in pairs:
         key, equals, value = pair.partition("=")
@@ -53,20 +77,25 @@ def _metadata(ctx: click.Context, param: click.Parameter, pairs: Sequence[str]) 
             raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
         if key in wanted:
             raise click.BadParameter(f"{key!r} is given twice, and no thread has both values.")
-        wanted[key] = _Spelled(value)
-    return wanted
+        wanted[key] = _MetadataValue(value)
+    return wanted or None
 
 
-db = click.argument("db")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+AGE = Parsed("age", units.parse_age)
+COUNT = click.IntRange(1, 2**31 - 1)
+
+as_json = click.option(
+    "--json", is_flag=True, expose_value=False, callback=output.choose_format, help="Print JSON."
+)
 full = click.option("--full", is_flag=True, help="Do not shorten long values.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would go.")
 status = click.option(
     "--status",
-    type=click.Choice(STATUSES),
+    type=click.Choice(("idle", "interrupted", "error", "unfinished", "damaged")),
     multiple=True,
     metavar="STATUS",
+    callback=none_if_empty,
     help="idle, interrupted, error, unfinished or damaged. May be repeated.",
 )
 older_than = click.option("--older-than", type=AGE, help="Last written longer ago, such as 30d.")
@@ -74,7 +103,7 @@ metadata = click.option(
     "--metadata",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_metadata,
+    callback=_parse_metadata,
     help="In the latest checkpoint's metadata. May be repeated.",
 )
 wait = click.option(

@@ -1,9 +1,10 @@
-"""Sizes, ages and times, as people type and read them."""
+"""Parsing and formatting sizes, ages, times, counts and namespaces."""
 
 import math
 import re
 from datetime import datetime, timedelta
 from decimal import Decimal
+from typing import Any
 
 _NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?))?b?")
@@ -21,7 +22,7 @@ _SECONDS = {
     }.items()
     for name in names.split()
 }
-_LONGEST_AGE = 1000 * 365 * _DAY  # a date this far back can still be written down
+_LONGEST_AGE = 1000 * 365 * _DAY  # `datetime` can still hold a date this far back
 
 
 def parse_size(text: str) -> int:
@@ -35,7 +36,7 @@ def parse_size(text: str) -> int:
 
 
 def parse_age(text: str) -> timedelta:
-    """A capital M is refused, since whoever means months by it would lose all but minutes."""
+    """A capital M is refused: if it meant months, reading it as minutes would delete too much."""
     typed = re.sub("[A-LN-Z]", lambda letter: letter[0].lower(), text.strip())
     parts = _AGE_PART.findall(typed)
     if not parts or _AGE_PART.sub("", typed) or any(unit not in _SECONDS for _, unit in parts):
@@ -46,7 +47,7 @@ def parse_age(text: str) -> timedelta:
     return timedelta(seconds=seconds)
 
 
-def parse_share(text: str) -> float:
+def parse_percent(text: str) -> float:
     match = re.fullmatch(rf"{_NUMBER}\s*%", text.strip())
     if not match or not math.isfinite(percent := float(match[1])):
         raise ValueError(f"{text!r} is no percentage. Write it like 5%.")
@@ -57,6 +58,13 @@ def parse_count(text: str) -> int:
     if not re.fullmatch("[0-9]+", text.strip()):
         raise ValueError(f"{text!r} is no whole number. Write it like 5000.")
     return int(text)
+
+
+def parse_namespace(text: str) -> tuple[str, ...]:
+    labels = tuple(text.split("."))
+    if not all(labels):
+        raise ValueError(f"{text!r} has an empty label. Write a namespace like users.ana.")
+    return labels
 
 
 def size(count: float) -> str:
@@ -76,8 +84,8 @@ def age(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
-def moment(when: object, *, seconds: bool = True) -> str:
-    """In local time. A checkpoint's time is stored text, which may be anything."""
+def local_time(when: object, *, seconds: bool = True) -> str:
+    """A checkpoint's time is stored as text, which is shown as it is if it is no valid date."""
     try:
         date = when if isinstance(when, datetime) else datetime.fromisoformat(str(when))
         return date.astimezone().strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")
@@ -89,7 +97,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def contents(threads: int, checkpoints: int, items: int) -> str:
-    return (
-        f"{count(threads, 'thread')}, {count(checkpoints, 'checkpoint')} and {count(items, 'item')}"
-    )
+def totals(report: Any) -> str:
+    """The counts in the report of a check, a salvage, an export, an import or a push."""
+    threads, items = count(report.threads, "thread"), count(report.items, "item")
+    return f"{threads}, {count(report.checkpoints, 'checkpoint')} and {items}"

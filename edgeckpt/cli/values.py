@@ -1,23 +1,22 @@
-"""Plain data as lines of text, with messages as a conversation."""
+"""Rendering a value that `compat.plain` decoded as lines of text, messages as a conversation."""
 
 import json
 from collections.abc import Iterator
 from typing import Any
 
 from edgeckpt.cli import units
-
-Line = tuple[str, str | None]  # its text and its color
+from edgeckpt.cli.output import Line
 
 _ROLES = frozenset(
     {"human", "user", "ai", "assistant", "system", "developer", "tool", "function", "remove"}
 )
-_ONE_LINE = 72
-_MOST_CHARACTERS = 2000
-_MOST_ITEMS = 100
+_MAX_INLINE = 72
+_MAX_CHARACTERS = 2000
+_MAX_MEMBERS = 100
 
 
 def inline(value: Any) -> str:
-    """Much like JSON, with objects as `Class(field=...)` and what is opaque in angle brackets."""
+    """One line like JSON, with objects as `Class(field=...)` and undecoded data in `<...>`."""
     if isinstance(value, list):
         return f"[{', '.join(map(inline, value))}]"
     if not isinstance(value, dict):
@@ -33,30 +32,26 @@ def inline(value: Any) -> str:
     return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
 
 
-def word(value: Any) -> str:
+def unquoted(value: Any) -> str:
     return "-" if value is None else value if isinstance(value, str) else inline(value)
 
 
-def _is_message(value: Any) -> bool:
-    return _role(value) is not None
-
-
 class Renderer:
-    """Each line of a stored text is indented, so that it cannot pass for a line of ours."""
+    """Each line of a stored text is indented, so that it cannot imitate the command's output."""
 
     def __init__(self, *, full: bool) -> None:
         self._full = full
 
     def labelled(self, label: str, value: Any, color: str | None = None) -> Iterator[Line]:
         short = None if _has_messages(value) else inline(value)
-        if short is not None and (len(short) <= _ONE_LINE or _is_atom(value)):
+        if short is not None and (len(short) <= _MAX_INLINE or _stays_inline(value)):
             yield f"{label}: {self.clipped(short)}", color
         else:
             yield f"{label}:", color
             yield from indented(self.lines(value))
 
     def lines(self, value: Any) -> Iterator[Line]:
-        if _is_message(value):
+        if _role(value):
             yield from self._message(value)
         elif isinstance(value, list) and value and all(map(_is_turn, value)):
             for turn in value:
@@ -64,16 +59,18 @@ class Renderer:
                 yield from self._message({"role": turn[0], "content": turn[1]} if pair else turn)
         elif isinstance(value, str):
             yield from self._text(value)
-        elif _is_atom(value) or (not _has_messages(value) and len(inline(value)) <= _ONE_LINE):
+        elif _stays_inline(value) or (
+            not _has_messages(value) and len(inline(value)) <= _MAX_INLINE
+        ):
             yield self.clipped(inline(value)), None
         else:
             yield from self._members(value)
 
     def clipped(self, text: str) -> str:
-        hidden = len(text) - _MOST_CHARACTERS
-        if self._full or hidden <= 0:
+        omitted = len(text) - _MAX_CHARACTERS
+        if self._full or omitted <= 0:
             return text
-        return f"{text[:_MOST_CHARACTERS]}... ({hidden:,} more characters; --full shows them)"
+        return f"{text[:_MAX_CHARACTERS]}... ({omitted:,} more characters; --full shows them)"
 
     def _members(self, value: list[Any] | dict[str, Any]) -> Iterator[Line]:
         if isinstance(value, list):
@@ -82,11 +79,11 @@ class Renderer:
             members = [(key, item) for key, item in value.items() if key != "$type"]
             if "$type" in value:
                 yield f"({_class_name(value['$type'])})", "dim"
-        shown = members if self._full else members[:_MOST_ITEMS]
+        shown = members if self._full else members[:_MAX_MEMBERS]
         for label, item in shown:
             yield from self.labelled(label, item)
-        if hidden := len(members) - len(shown):
-            yield f"... ({hidden:,} more; --full shows them)", "dim"
+        if omitted := len(members) - len(shown):
+            yield f"... ({omitted:,} more; --full shows them)", "dim"
 
     def _text(self, text: str) -> Iterator[Line]:
         for line in self.clipped(text).replace("\r\n", "\n").split("\n"):
@@ -96,7 +93,7 @@ class Renderer:
         role, calls = _role(message), message.get("tool_calls")
         name = message.get("id" if role == "remove" else "name")
         failed = " (failed)" if message.get("status") == "error" else ""
-        yield f"{role}{f' {word(name)}' if name else ''}{failed}:", "cyan"
+        yield f"{role}{f' {unquoted(name)}' if name else ''}{failed}:", "cyan"
         content = message["content"]
         for block in content if isinstance(content, list) else [content]:
             match block:
@@ -124,7 +121,7 @@ def _call(call: Any) -> str:
 
 
 def _role(value: Any) -> str | None:
-    """By shape, since a message inside another object is stored without its class."""
+    """None if it is no message. The fields decide, since a nested message has no stored class."""
     if not isinstance(value, dict) or "content" not in value:
         return None
     role = value.get("role", value.get("type"))
@@ -136,20 +133,21 @@ def _role(value: Any) -> str | None:
 
 
 def _is_turn(value: Any) -> bool:
+    """Whether it is a message or a `(role, text)` pair."""
     match value:
         case [str(role), str()]:
             return role in _ROLES
-    return _is_message(value)
+    return bool(_role(value))
 
 
 def _has_messages(value: Any) -> bool:
     if isinstance(value, dict):
-        return _is_message(value) or any(map(_has_messages, value.values()))
+        return bool(_role(value)) or any(map(_has_messages, value.values()))
     return isinstance(value, list) and any(_is_turn(item) or _has_messages(item) for item in value)
 
 
-def _is_atom(value: Any) -> bool:
-    """Whether spreading it over lines would not help."""
+def _stays_inline(value: Any) -> bool:
+    """Whether it stays on one line however long it is, as a list of numbers does."""
     if isinstance(value, list):
         return all(item is None or isinstance(item, int | float) for item in value)
     return "$opaque" in value if isinstance(value, dict) else not isinstance(value, str)

@@ -1,4 +1,4 @@
-"""The text forms of a history, a state and a diff."""
+"""The text forms of a thread, a history, a state and a diff."""
 
 import difflib
 from collections import defaultdict
@@ -6,20 +6,27 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
-from edgeckpt.cli import units
-from edgeckpt.cli.values import Line, Renderer, indented, inline, word
+import edgeckpt
+from edgeckpt.cli import library, units
+from edgeckpt.cli.output import Line, Row, aligned
+from edgeckpt.cli.values import Renderer, indented, inline, unquoted
 
 Record = dict[str, Any]
-Row = list[str] | str
 
 HISTORY_HEADINGS = ("CHECKPOINT", "STEP", "SOURCE", "TIME", "SIZE", "CHANGED")
 _BLANK: Line = "", None
-_UNKNOWN = "cannot be told without the graph; the run may have ended"
-_MORE = "and perhaps others that only the graph knows"
-_SHOWN_ABOVE = ("step", "source", "parents", "counters_since_delta_snapshot")
+_NEXT_UNKNOWN = "cannot be told without the graph; the run may have ended"
+_NEXT_INCOMPLETE = "and perhaps others that only the graph knows"
+# The keys that LangGraph adds to the user's metadata.
+_BUILT_IN_KEYS = ("step", "source", "parents", "counters_since_delta_snapshot")
 
 
-def history_rows(checkpoints: list[Record]) -> list[Row]:
+def thread_row(thread: "edgeckpt.ThreadInfo | library.Loss") -> Row:
+    updated, size = units.local_time(thread.updated_at, seconds=False), units.size(thread.bytes)
+    return thread.thread_id, thread.status, updated, str(thread.checkpoints), size
+
+
+def history_rows(checkpoints: list[Record]) -> Iterator[Row]:
     """Each run of a subgraph goes below the checkpoint that started it."""
     listed = {(row["namespace"], row["checkpoint_id"]) for row in checkpoints}
     below: dict[Any, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
@@ -37,40 +44,43 @@ def history_rows(checkpoints: list[Record]) -> list[Row]:
                     yield f"{indent}fork from {row['parent_id'][: len(row['short_id'])]}"
                 yield [
                     indent + row["short_id"],
-                    word(row["step"]),
-                    word(row["source"]),
-                    units.moment(row["time"]),
+                    unquoted(row["step"]),
+                    unquoted(row["source"]),
+                    units.local_time(row["time"]),
                     units.size(row["bytes"]),
                     ", ".join(row["changed"]),
                 ]
                 yield from rows((namespace, row["checkpoint_id"]), indent + "  ")
 
-    return list(rows(None, ""))
+    return rows(None, "")
 
 
-def state_facts(state: Record) -> dict[str, str]:
-    metadata = {key: value for key, value in state["metadata"].items() if key not in _SHOWN_ABOVE}
+def _state_summary(state: Record) -> dict[str, str]:
+    metadata = {key: value for key, value in state["metadata"].items() if key not in _BUILT_IN_KEYS}
     stored = state["checkpoint_id"] is not None
-    unknown = [] if state["next_complete"] else [_MORE if state["next"] else _UNKNOWN]
-    facts = {
+    unknown = (
+        [] if state["next_complete"] else [_NEXT_INCOMPLETE if state["next"] else _NEXT_UNKNOWN]
+    )
+    summary = {
         "thread": state["thread_id"],
         "namespace": state["namespace"],
         "checkpoint": state["checkpoint_id"] or "none is stored, only writes that wait for one",
-        "step": f"{word(state['step'])} ({word(state['source'])})" if stored else "",
-        "time": units.moment(state["time"]) if stored else "",
+        "step": f"{unquoted(state['step'])} ({unquoted(state['source'])})" if stored else "",
+        "time": units.local_time(state["time"]) if stored else "",
         "status": state["status"] or "not the latest checkpoint",
         "next": ", ".join(state["next"] + unknown) if stored else "",
         "metadata": inline(metadata) if metadata else "",
     }
-    return {name: text for name, text in facts.items() if text}
+    return {name: text for name, text in summary.items() if text}
 
 
 def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
-    """What waits for somebody comes last, where it stays on the screen."""
+    """Interrupts and errors need attention, so they come last, where they stay on the screen."""
+    yield from aligned(_state_summary(state))
     for name, channel in state["channels"].items():
         yield _BLANK
         if channel["kind"] == "delta":
-            yield from _delta(name, channel, render)
+            yield from _delta_channel_lines(name, channel, render)
         else:
             label = f"{name} (transcript)" if channel["kind"] == "transcript" else name
             yield from render.labelled(label, channel["value"], "bold")
@@ -81,7 +91,7 @@ def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
         yield _BLANK
         yield f"writes {'not yet applied' if state['status'] else 'of the next step'}:", "bold"
         for write in state["writes"]:
-            label = f"{write['channel']}, by {_task(write)}"
+            label = f"{write['channel']}, by {_task_name(write)}"
             yield from indented(render.labelled(label, write["value"]))
     if state["subgraphs"]:
         yield _BLANK
@@ -91,16 +101,16 @@ def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
             yield f"    {run['checkpoint_id'] or 'none, only writes'}", None
     for pause in state["interrupts"]:
         yield _BLANK
-        yield from render.labelled(f"interrupt in {_task(pause)}", pause["value"], "yellow")
+        yield from render.labelled(f"interrupt in {_task_name(pause)}", pause["value"], "yellow")
         if pause["id"] is not None:
-            yield f"  id {word(pause['id'])}", "dim"
+            yield f"  id {unquoted(pause['id'])}", "dim"
     for failure in state["errors"]:
         yield _BLANK
-        yield f"error in {_task(failure)}:", "red"
+        yield f"error in {_task_name(failure)}:", "red"
         yield from indented(render.lines(failure["error"]))
 
 
-def _delta(name: str, channel: Record, render: Renderer) -> Iterator[Line]:
+def _delta_channel_lines(name: str, channel: Record, render: Renderer) -> Iterator[Line]:
     yield f"{name} (DeltaChannel, shown without its reducer):", "bold"
     if channel["snapshot"] is None:
         yield "  no snapshot yet", "dim"
@@ -111,13 +121,13 @@ def _delta(name: str, channel: Record, render: Renderer) -> Iterator[Line]:
         yield from indented(render.labelled(label, write, "dim"))
 
 
-def _task(record: Record) -> str:
+def _task_name(record: Record) -> str:
     return str(record["node"] or f"task {record['task_id']}")
 
 
 def diff_lines(diff: Record, render: Renderer) -> Iterator[Line]:
     for sign, side in (("---", diff["from"]), ("+++", diff["to"])):
-        about = f"step {word(side['step'])}  {units.moment(side['time'])}"
+        about = f"step {unquoted(side['step'])}  {units.local_time(side['time'])}"
         yield f"{sign} {side['checkpoint_id']}  {about}", "bold"
     touched = {change["path"][0] for change in diff["changes"]}
     for name in sorted(touched.intersection(diff["delta_channels"])):
@@ -129,10 +139,10 @@ def diff_lines(diff: Record, render: Renderer) -> Iterator[Line]:
         channel, *steps = change["path"]
         path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
         yield f"{channel}{path}: {change['change']}", "bold"
-        yield from _change(change, render)
+        yield from _change_lines(change, render)
 
 
-def _change(change: Record, render: Renderer) -> Iterator[Line]:
+def _change_lines(change: Record, render: Renderer) -> Iterator[Line]:
     before, after = change.get("before"), change.get("after")
     if isinstance(before, str) and isinstance(after, str) and "\n" in before + after:
         patch = difflib.unified_diff(before.split("\n"), after.split("\n"), lineterm="")

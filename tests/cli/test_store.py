@@ -1,4 +1,4 @@
-"""`edgeckpt store`, held against what an `EdgeStore` sees."""
+"""`edgeckpt store`, compared with what an `EdgeStore` sees."""
 
 import pickle
 

@@ -1,4 +1,4 @@
-"""`threads`, `history`, `show` and `diff`, held against what real graphs report."""
+"""`threads`, `history`, `show` and `diff`, compared with what real graphs report."""
 
 import json
 import operator
@@ -375,7 +375,7 @@ def test_the_diff_of_a_turn_is_its_two_messages(saver, kind):
     assert ("DeltaChannel" in text) == (kind == "delta")
 
 
-def test_looking_changes_no_file(saver):
+def test_read_only_commands_change_no_file(saver):
     graphs.talk(graphs.chat(saver, "delta"), 2)
     saver.close()
     before = disk.fingerprint(saver.path)

@@ -1,4 +1,4 @@
-"""`prune`, `rm` and `cap`."""
+"""`prune` and `rm`."""
 
 import json
 import time
@@ -12,7 +12,7 @@ from tests.support.cli import Terminal, refusal, report, run, spawn, thread_ids
 
 
 @pytest.mark.parametrize(
-    "choice, doomed",
+    "choice, removed",
     [
         ("new-ben old-ana new-ben", {"new-ben", "old-ana"}),
         ("--older-than 30d", {"old-ana", "old-paused"}),
@@ -23,16 +23,16 @@ from tests.support.cli import Terminal, refusal, report, run, spawn, thread_ids
         ("--all", {"old-ana", "old-paused", "new-ana", "new-ben"}),
     ],
 )
-def test_rm_removes_what_its_dry_run_names_and_no_more(fleet, choice, doomed):
+def test_rm_removes_what_its_dry_run_names_and_no_more(fleet, choice, removed):
     everyone = set(thread_ids(fleet.path))
     planned = report("rm", fleet.path, *choice.split(), "--dry-run", "--yes")
-    assert {loss["thread_id"] for loss in planned["threads"]} == doomed
+    assert {loss["thread_id"] for loss in planned["threads"]} == removed
     assert set(thread_ids(fleet.path)) == everyone
     assert report("rm", fleet.path, *choice.split(), "--yes") == planned | {"dry_run": False}
-    assert set(thread_ids(fleet.path)) == everyone - doomed
+    assert set(thread_ids(fleet.path)) == everyone - removed
 
 
-def test_a_doubtful_removal_is_refused_whole(fleet):
+def test_a_removal_with_a_bad_choice_removes_nothing(fleet):
     for name in ("rm", "prune"):
         assert "--all" in refusal(name, fleet.path, "--yes", code=Exit.USAGE)
         refusal(name, fleet.path, "new-ben", "--all", "--yes", code=Exit.USAGE)
@@ -104,29 +104,3 @@ def test_erase_leaves_no_trace_or_says_what_is_left_to_do(saver):
     assert b"second-secret" in disk.all_bytes(saver.path)
     assert "Compacted" in run("rm", saver.path, "second-secret", "--yes", "--erase").stdout
     assert b"-secret" not in disk.all_bytes(saver.path) and thread_ids(saver.path) == ["kept"]
-
-
-def test_the_cap_is_shown_changed_and_lifted(saver):
-    assert "none" in run("cap", saver.path).stdout
-    assert (
-        report("cap", saver.path, "1.5 GiB")["max_bytes"] == saver.stats()["max_bytes"] == 3 << 29
-    )
-    for bad in ("lots", "1kB"):
-        refusal("cap", saver.path, bad, code=Exit.USAGE)
-    assert report("cap", saver.path)["max_bytes"] == 3 << 29
-    run("cap", saver.path, "none")
-    assert saver.stats()["max_bytes"] is None
-
-
-def test_a_cap_below_the_data_asks_first_and_keeps_the_latest_state(saver):
-    where = "t"
-    for frame in range(12):
-        where = graphs.put(saver, where, {"frame": graphs.noise(frame, 400_000)})
-    graphs.put(saver, "large", {"frame": graphs.noise("large", 1_200_000)})
-    saver.close()
-    refusal("cap", saver.path, "2MB", code=Exit.NOT_CONFIRMED)
-    refusal("cap", saver.path, "500kB", "--yes", code=Exit.FULL)
-    assert len(report("history", saver.path, "t")) == 12
-    assert report("cap", saver.path, "2MB", "--yes")["file_bytes"] <= 2_000_000
-    latest = report("show", saver.path, "t")["channels"]["frame"]["value"]
-    assert latest == graphs.noise(11, 400_000)

@@ -1,25 +1,8 @@
-"""`stats`, `compact`, `backup`, `check` and `salvage`."""
+"""`stats`, `cap`, `compact` and `backup`."""
 
-import random
-
-import pytest
-
-from edgeckpt import EdgeSaver
 from edgeckpt.cli.failures import Exit
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
-
-
-@pytest.fixture
-def damaged(tmp_path):
-    """One flipped bit, in the thread "hurt"."""
-    blob = random.Random(1).randbytes(40_000)
-    with EdgeSaver(tmp_path / "damaged") as saver:
-        graphs.put(saver, "hurt", {"blob": blob})
-        graphs.put(saver, "sound", {"n": 1})
-        saver.compact()
-    disk.flip(saver.path, disk.lmdb_file(saver.path).read_bytes().index(blob[1000:1016]))
-    return saver.path
 
 
 def test_stats_are_those_of_the_library(saver):
@@ -71,30 +54,27 @@ def test_backup_works_beside_the_agent_and_overwrites_nothing(open_saver, tmp_pa
     assert size == disk.size(tmp_path / "second")
 
 
-def test_a_sound_database_checks_and_salvages_whole(saver, tmp_path):
-    graphs.talk(graphs.chat(saver), 2)
-    assert "1 thread, 6 checkpoints and 0 items: no damage" in run("check", saver.path).stdout
-    assert "Nothing was lost" in run("salvage", saver.path, tmp_path / "new").stdout
-    assert report("show", tmp_path / "new", "t") == report("show", saver.path, "t")
+def test_the_cap_is_shown_changed_and_lifted(saver):
+    assert "none" in run("cap", saver.path).stdout
+    assert (
+        report("cap", saver.path, "1.5 GiB")["max_bytes"] == saver.stats()["max_bytes"] == 3 << 29
+    )
+    for bad in ("lots", "1kB"):
+        refusal("cap", saver.path, bad, code=Exit.USAGE)
+    assert report("cap", saver.path)["max_bytes"] == 3 << 29
+    run("cap", saver.path, "none")
+    assert saver.stats()["max_bytes"] is None
 
 
-def test_check_names_the_damaged_thread_and_rm_removes_it(damaged):
-    assert "edgeckpt check" in refusal("show", damaged, "hurt", code=Exit.DAMAGED)
-    assert "'hurt'" in spawn("check", damaged, code=Exit.DAMAGED).stdout
-    assert report("check", damaged, code=Exit.DAMAGED)["damaged_threads"] == ["hurt"]
-    run("rm", damaged, "hurt", "--yes")
-    assert report("check", damaged)["ok"] and thread_ids(damaged) == ["sound"]
-
-
-def test_salvage_reports_its_losses_and_leaves_the_source(damaged, tmp_path):
-    before = disk.fingerprint(damaged)
-    assert "'hurt'" in run("salvage", damaged, tmp_path / "new", code=Exit.INCOMPLETE).stdout
-    found = report("salvage", damaged, tmp_path / "again", code=Exit.INCOMPLETE)
-    assert [loss["thread"] for loss in found["losses"]] == ["hurt"]
-    assert thread_ids(tmp_path / "new") == ["sound"]
-    assert disk.fingerprint(damaged) == before
-
-
-def test_check_survives_a_file_that_is_cut_short(damaged):
-    disk.truncate(damaged, 9000)
-    assert "edgeckpt salvage" in run("check", damaged, code=Exit.DAMAGED).stdout
+def test_a_cap_below_the_data_asks_first_and_keeps_the_latest_state(saver):
+    where = "t"
+    for frame in range(12):
+        where = graphs.put(saver, where, {"frame": graphs.noise(frame, 400_000)})
+    graphs.put(saver, "large", {"frame": graphs.noise("large", 1_200_000)})
+    saver.close()
+    refusal("cap", saver.path, "2MB", code=Exit.NOT_CONFIRMED)
+    refusal("cap", saver.path, "500kB", "--yes", code=Exit.FULL)
+    assert len(report("history", saver.path, "t")) == 12
+    assert report("cap", saver.path, "2MB", "--yes")["file_bytes"] <= 2_000_000
+    latest = report("show", saver.path, "t")["channels"]["frame"]["value"]
+    assert latest == graphs.noise(11, 400_000)

@@ -1,4 +1,4 @@
-"""The command's manners: help, errors, terminals, pipes, keys, and its manual."""
+"""What all commands share: help, errors, terminals, pipes, keys, and its manual."""
 
 import json
 import re
@@ -43,7 +43,7 @@ def commands():
             yield f"{name} {inner}", [name, "DB", inner], subcommand
 
 
-def active_characters(text):
+def control_characters(text):
     return {c for c in text if unicodedata.category(c) in ("Cc", "Cf", "Zl") and c != "\n"}
 
 
@@ -78,7 +78,7 @@ def test_all_help_fits_80_columns_and_has_examples_that_parse():
 
 
 def test_every_command_that_reports_has_json():
-    without = [name for name, _, c in commands() if all(p.name != "as_json" for p in c.params)]
+    without = [name for name, _, c in commands() if all(p.name != "json" for p in c.params)]
     assert without == ["store", "demo"]
 
 
@@ -88,7 +88,7 @@ def test_help_loads_neither_langchain_nor_lmdb():
     assert not modules & {"langchain_core", "langgraph", "lmdb", "rich"}
 
 
-def test_looking_and_removing_do_not_load_langchain(saver):
+def test_show_and_prune_do_not_load_langchain(saver):
     graphs.talk(graphs.chat(saver, "transcript"), 2)
     for arguments in (["show", saver.path, "t"], ["prune", saver.path, "t", "--yes"]):
         modules = imported(*arguments)
@@ -111,7 +111,7 @@ def test_a_mistyped_path_creates_nothing(line, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_file_or_foreign_data_is_refused_with_the_way_out(tmp_path):
+def test_a_file_or_foreign_data_is_refused_with_a_hint(tmp_path):
     disk.lmdb_file(tmp_path).write_bytes(b"SQLite format 3\0" * 1000)
     assert "edgeckpt import" in refusal("threads", tmp_path, code=Exit.FORMAT)
     assert "edgeckpt import" in refusal("threads", disk.lmdb_file(tmp_path), code=Exit.FAILED)
@@ -134,7 +134,7 @@ def test_the_demo_is_given_its_path(tmp_path):
     assert f"{tmp_path} already holds data" in refusal("demo", tmp_path, code=Exit.FAILED)
 
 
-def test_stored_text_stays_text(saver):
+def test_stored_text_cannot_control_the_terminal(saver):
     call = {"name": HOSTILE, "args": {HOSTILE: HOSTILE}, "id": "1"}
     message = AIMessage(f"{HOSTILE}\nhuman:", name=HOSTILE, tool_calls=[call])
     thread = f"{HOSTILE}\nforged"
@@ -158,12 +158,12 @@ def test_stored_text_stays_text(saver):
         (Exit.NOT_FOUND, "show", thread, "--channel", "nothing"),
     ]:
         text = run(name, saver.path, *rest, code=code).output
-        assert "[bold red]x[/]" in text and not active_characters(text), name
+        assert "[bold red]x[/]" in text and not control_characters(text), name
         assert not re.search("^(forged|human:|  human:)", text, re.MULTILINE), name
-        assert not active_characters(run(name, saver.path, *rest, "--json", code=code).output)
+        assert not control_characters(run(name, saver.path, *rest, "--json", code=code).output)
     assert thread_ids(saver.path) == [thread]
     screen = Terminal("show", saver.path, thread).finish()
-    assert not active_characters(re.sub(r"\x1b\[\d+m", "", screen))
+    assert not control_characters(re.sub(r"\x1b\[\d+m", "", screen))
 
 
 @pytest.mark.parametrize("encoding, shown", [("utf-8", "é雪"), ("ascii", r"\xe9\u96ea")])
@@ -230,7 +230,7 @@ def test_an_encrypted_database_takes_its_key_from_the_environment(open_saver):
     assert report("rm", saver.path, "t", "--yes", "--erase", key=KEY)["erased"]
 
 
-def test_a_key_for_another_database_is_not_in_the_way(saver):
+def test_a_key_for_another_database_is_ignored(saver):
     graphs.put(saver, "t", {})
     assert thread_ids(saver.path, key=KEY) == ["t"]
 

@@ -27,7 +27,7 @@ def device(saver):
 
 
 @pytest.fixture
-def nowhere():
+def closed_url():
     """A URL with a password, for a port of ours that takes no connections."""
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -70,7 +70,7 @@ def test_import_of_a_foreign_file_creates_no_database(tmp_path):
     assert not (tmp_path / "new").exists()
 
 
-def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path, nowhere):
+def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path, closed_url):
     saver, sealed, clear = open_saver(serde=encrypted()), tmp_path / "sealed", tmp_path / "clear"
     graphs.put(saver, "t", {"pin": "4711"})
     assert report("export", saver.path, sealed, key=KEY)["encrypted"]
@@ -81,7 +81,7 @@ def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path
     run("export", saver.path, clear, "--plaintext", key=KEY)
     run("import", tmp_path / "c", clear)
     assert thread_ids(tmp_path / "b") == thread_ids(tmp_path / "c") == ["t"]
-    assert "plain" in refusal("push", saver.path, nowhere, key=KEY, code=Exit.KEY)
+    assert "plain" in refusal("push", saver.path, closed_url, key=KEY, code=Exit.KEY)
 
 
 def test_push_sends_what_is_new_to_postgres(device, url):
@@ -95,18 +95,18 @@ def test_push_sends_what_is_new_to_postgres(device, url):
         assert graphs.history(graphs.chat(far), "pi-7/t") == graphs.history(graphs.chat(device))
 
 
-def test_a_password_is_never_printed(device, nowhere):
+def test_a_password_is_never_printed(device, closed_url):
     for code, *arguments in [
-        (Exit.FAILED, device.path, nowhere),
-        (Exit.NOT_FOUND, nowhere, device.path),
-        (Exit.USAGE, device.path, "extra", nowhere),
+        (Exit.FAILED, device.path, closed_url),
+        (Exit.NOT_FOUND, closed_url, device.path),
+        (Exit.USAGE, device.path, "extra", closed_url),
         (Exit.USAGE, device.path, "extra", "user=agent password=hunter2"),
     ]:
         assert "hunter2" not in refusal("push", *arguments, code=code)
 
 
-def test_an_unknown_thread_or_source_is_not_found(device, nowhere, tmp_path):
-    for command in (("export", device.path, tmp_path / "file"), ("push", device.path, nowhere)):
+def test_an_unknown_thread_or_source_is_not_found(device, closed_url, tmp_path):
+    for command in (("export", device.path, tmp_path / "file"), ("push", device.path, closed_url)):
         assert "no thread 'typo'" in refusal(*command, "--thread", "typo", code=Exit.NOT_FOUND)
     refusal("import", tmp_path / "new", tmp_path / "file", code=Exit.NOT_FOUND)
     assert [path.name for path in tmp_path.iterdir()] == ["db"]

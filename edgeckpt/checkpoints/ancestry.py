@@ -1,44 +1,47 @@
-"""A DeltaChannel has no value of its own. It is the writes of its ancestors, on top of a seed."""
+"""Rebuilding a DeltaChannel, which most checkpoints hold no value for.
 
-from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple
+Its state is a *seed*, the value in the nearest ancestor that has one, and all the writes since.
+Before GC removes a checkpoint's ancestors, it copies those into the checkpoint's *replay base*.
+"""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Entry, Header
 from edgeckpt.compat.channels import is_control
 
-_WRITE_MEMORY = 300
+T = TypeVar("T")
+_WRITE_MEMORY = 300  # what a cached write takes besides its bytes
 
 
 class Past(NamedTuple):
     """One channel's history before a checkpoint: Refs when stored, Values when handed out."""
 
-    seed: Any  # the value in the nearest ancestor that has one, or None
-    writes: list[tuple[str, Any]]  # task id and value, from that ancestor on, oldest first
+    seed: Any  # None if no ancestor has a value
+    writes: list[tuple[str, Any]]  # task id and value, from the seed's checkpoint on, oldest first
 
 
 class Walk(NamedTuple):
+    """What following one checkpoint's parent links has found."""
+
     pasts: dict[str, Past]
-    stopped: set[str]  # the channels that reached their entry in `stops`
-    settled: bool  # it can only change if the thread's revision does
-    seeded_by: dict[str, Header]  # for each seed that does not come from a legacy
+    stopped: set[str]  # the channels that reached their checkpoint in `stops`
+    cacheable: bool  # the result cannot change unless the thread's revision does
+    seeded_by: dict[str, Header]  # the checkpoint of each seed that is not from a replay base
 
     def needed_by(self, header: Header) -> dict[str, Past]:
-        """The pasts that the checkpoint at which the walk began can be rebuilt from."""
-        return {
-            channel: past
-            for channel, past in sorted(self.pasts.items())
-            if past.writes or (past.seed and not self._was_cleared(channel, header))
-        }
+        """The pasts that `header`, at which the walk began, is rebuilt from."""
+        return {c: past for c, past in sorted(self.pasts.items()) if self.is_needed(c, header)}
 
-    def _was_cleared(self, channel: str, header: Header) -> bool:
-        """A plain value whose version moved on with no write is an ephemeral one, and has ended."""
-        holder = self.seeded_by.get(channel)
-        if holder is None or channel in holder.snapshots:
-            return False
+    def is_needed(self, channel: str, header: Header) -> bool:
+        past, holder = self.pasts[channel], self.seeded_by.get(channel)
+        if past.writes or holder is None or channel in holder.snapshots:
+            return bool(past.writes or past.seed)
+        # A plain value whose version has changed with no write was ephemeral, and has been cleared.
         versions = header.versions()
-        return channel in versions and versions[channel] != holder.versions().get(channel)
+        return channel not in versions or versions[channel] == holder.versions().get(channel)
 
 
 def walk(
@@ -48,11 +51,11 @@ def walk(
     channels: Collection[str],
     stops: Mapping[str, str],
 ) -> Walk:
-    """Follow parent links. `stops` gives a channel the id of a checkpoint whose past is known."""
+    """Follow parent links. `stops` maps a channel to the id of a checkpoint at which to stop."""
     newest_first: dict[str, list[tuple[str, Any]]] = {channel: [] for channel in channels}
     seeds: dict[str, Any] = {}
     seeded_by: dict[str, Header] = {}
-    remaining, stopped, settled = set(channels), set(), True
+    remaining, stopped, cacheable = set(channels), set(), True
     visited = {entry.id}
     header = index.header(thread, entry)
     while True:
@@ -67,7 +70,7 @@ def walk(
             break
         parent = None if header.parent in visited else index.find(thread, namespace, header.parent)
         # A missing parent may still arrive, and the head takes writes without a new revision.
-        settled = settled and parent is not None and parent.position != namespace.head
+        cacheable = cacheable and parent is not None and parent.position != namespace.head
         if parent is None:
             break
         entry, header = parent, index.header(thread, parent)
@@ -79,11 +82,11 @@ def walk(
             seeds[channel], seeded_by[channel] = header.values[channel], header
         remaining -= seeds.keys()
     pasts = {c: Past(seeds.get(c), found[::-1]) for c, found in newest_first.items()}
-    return Walk(pasts, stopped, settled, seeded_by)
+    return Walk(pasts, stopped, cacheable, seeded_by)
 
 
 def replay_base(thread: Thread, entry: Entry) -> dict[str, Past]:
-    """What a checkpoint was left by the ancestors that have been collected."""
+    """What the checkpoint needs of ancestors that GC has removed."""
     record = thread.read(entry.row.replay_base) if entry.row.replay_base else {}
     return {channel: Past(seed, list(found)) for channel, (seed, found) in record.items()}
 
@@ -91,22 +94,51 @@ def replay_base(thread: Thread, entry: Entry) -> dict[str, Past]:
 def load(
     thread: Thread, namespace: Namespace, entry: Entry, channels: Collection[str]
 ) -> dict[str, Past]:
-    """Each channel's past, with its values. The last is cached, so only what is new is walked."""
-    cache, heap = thread.txn.cache, thread.heap
-    scope = "past", thread.cache_key, namespace.number, thread.record.revision
-    known: dict[str, tuple[str, Past, int]] = {
-        channel: memo for channel in channels if (memo := cache.get((scope, channel)))
-    }
-    found = walk(thread, namespace, entry, channels, {c: memo[0] for c, memo in known.items()})
-    pasts = {}
-    for channel, (seed, refs) in found.pasts.items():
-        past = Past(seed and heap.load(seed), [(task, heap.load(ref)) for task, ref in refs])
-        memory = len(past.seed[1]) if past.seed else 0
-        memory += sum(len(value[1]) + _WRITE_MEMORY for _, value in past.writes)
-        if channel in found.stopped:
-            _, earlier, earlier_memory = known[channel]
-            past, memory = Past(earlier.seed, earlier.writes + past.writes), memory + earlier_memory
-        if found.settled and not is_control(channel):
-            cache.put((scope, channel), (entry.id, past, memory), memory)
-        pasts[channel] = past
-    return pasts
+    """Each channel's past, with its values."""
+
+    def extend(found: Walk, channel: str, earlier: Past | None) -> tuple[Past, int]:
+        seed, refs = found.pasts[channel]
+        seed = seed and thread.heap.load(seed)
+        since = [(task, thread.heap.load(ref)) for task, ref in refs]
+        memory = sum(len(value[1]) + _WRITE_MEMORY for _, value in since)
+        past = Past(earlier.seed, earlier.writes + since) if earlier else Past(seed, since)
+        return past, memory + (len(seed[1]) if seed else 0)
+
+    return _cached_walk(thread, namespace, entry, channels, "past", extend)
+
+
+def needs_ancestors(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> bool:
+    """Whether any channel of this checkpoint is rebuilt from its ancestors."""
+
+    def extend(found: Walk, channel: str, earlier: bool | None) -> tuple[bool, int]:
+        return earlier or found.is_needed(channel, header), 0
+
+    channels = header.replayed()
+    needed = _cached_walk(thread, namespace, entry, channels, "needed", extend) if channels else {}
+    return any(needed.values())
+
+
+def _cached_walk(
+    thread: Thread,
+    namespace: Namespace,
+    entry: Entry,
+    channels: Collection[str],
+    kind: str,
+    extend: Callable[[Walk, str, T | None], tuple[T, int]],
+) -> dict[str, T]:
+    """A result for each channel, walking back only to where its last result was cached.
+
+    `extend` gets that earlier result, if the walk reached it. It returns the new result, and the
+    bytes of memory that it has added.
+    """
+    cache, results = thread.txn.cache, {}
+    scope = kind, thread.cache_key, namespace.number, thread.record.revision
+    cached = {channel: hit for channel in channels if (hit := cache.get((scope, channel)))}
+    found = walk(thread, namespace, entry, channels, {c: hit[0] for c, hit in cached.items()})
+    for channel in found.pasts:
+        earlier, memory = cached[channel][1:] if channel in found.stopped else (None, len(channel))
+        results[channel], added = extend(found, channel, earlier)
+        memory += added
+        if found.cacheable and not is_control(channel):
+            cache.put((scope, channel), (entry.id, results[channel], memory), memory)
+    return results

@@ -14,17 +14,19 @@ from edgeckpt.storage.tables import CATALOG, CHECKPOINTS, WRITES
 from edgeckpt.values.heap import Heap, Ref
 from edgeckpt.values.stream import Span, Stream
 
-THREADS, RECENT = b"t", b"r"
+THREADS, RECENT = b"t", b"r"  # RECENT lists the threads by their last write
 NAMESPACES, CALLS = b"n", b"c"  # under a thread's own prefix
 THREAD_KEY_BYTES = len(THREADS + encoding.digest(""))
 _LAST_NUMBER = b"!threads"
-_SETTLED = 1_000_000  # microseconds for which the newest thread keeps its row in RECENT
+_REORDER_INTERVAL = 1_000_000  # microseconds for which the newest thread keeps its row in RECENT
 _ROW_BYTES = 75  # about what a checkpoint's or a task's row takes, with its key
 _INLINE_METADATA = 2048  # so that listing and filtering need only the log
 
 
 @dataclass(slots=True)
 class ThreadRecord:
+    """A thread's row in the catalog. The export format has these names, so they are fixed."""
+
     name: str
     number: int  # never used again, even after the thread is deleted
     created: float = 0.0
@@ -40,17 +42,17 @@ class ThreadRecord:
     tasks: int = 0  # rows of writes
     logical_bytes: int = 0  # what its checkpoints would take, each stored whole
     largest: int = 0  # of its checkpoints
-    has_calls: bool = False
+    has_calls: bool = False  # some namespace has a `caller`
     has_transcripts: bool = False
     has_garbage: bool = False  # the streams may hold bytes that nothing needs
-    live_bytes: int = 0  # in the streams, at the last collection
+    live_bytes: int = 0  # in the streams, at the last GC
     new_bytes: int = 0  # appended since
-    log: tuple[int, int] = (0, 0)
+    log: tuple[int, int] = (0, 0)  # each stream's end, and the size of its closed blocks
     data: tuple[int, int] = (0, 0)
 
     @property
     def needs_collection(self) -> bool:
-        """Whether a collection may free something."""
+        """Whether GC may free something."""
         return self.tombstones > 0 or (self.has_garbage and self.new_bytes > 0)
 
 
@@ -58,11 +60,15 @@ class ThreadRecord:
 class Namespace:
     name: str
     number: int
-    count: int = 0  # `count`, `head` and `oldest` leave hidden checkpoints out
+    count: int = 0  # `count`, `head` and `oldest` leave tombstoned checkpoints out
     head: Position | None = None
     oldest: Position | None = None
     pruned: bool = False  # checkpoints have been removed from it
     caller: tuple[str, str] | None = None  # set if it serves one task of that checkpoint
+
+    @property
+    def head_id(self) -> str | None:
+        return self.head[1] if self.head else None
 
 
 _thread_fields = attrgetter(*(field.name for field in fields(ThreadRecord)))
@@ -84,7 +90,7 @@ class Thread:
 
     @property
     def cache_key(self) -> Hashable:
-        """The number is unique only within one file, which another may be copied over."""
+        """Has the date, since the file may be replaced by one that uses the same numbers."""
         return self.catalog_prefix, self.record.created
 
     @classmethod
@@ -101,7 +107,8 @@ class Thread:
         thread = cls.find(txn, name)
         if thread is None:
             thread = cls(txn, thread_key(name), ThreadRecord(name, new_number(txn)))
-            # With a first row of its own, no proof about it leans on another thread's rows.
+            # A scan verifies the link from the row before it. An empty first row keeps that in the
+            # thread, so that damage to a neighbouring thread cannot fail the scan.
             for table in (CHECKPOINTS, WRITES):
                 txn.put(table, thread.prefix, b"")
         return thread
@@ -180,7 +187,7 @@ class Thread:
             return 0
 
     def touch(self) -> None:
-        """Note that the thread is being written to now."""
+        """Record a write: set the thread's dates, and move it to the end of RECENT."""
         txn, record = self.txn, self.record
         moment = timeline.now(txn)
         if not record.created:
@@ -189,7 +196,7 @@ class Thread:
         record.updated, record.age = moment.wall, moment.age
         microseconds = int(moment.wall * 1e6)
         newest = record.order and record.order == moment.order
-        if not (newest and 0 <= microseconds - record.order < _SETTLED):
+        if not (newest and 0 <= microseconds - record.order < _REORDER_INTERVAL):
             if record.order:
                 txn.delete(CATALOG, recent_key(record.order))
             record.order = max(microseconds, moment.order + 1)
@@ -214,6 +221,11 @@ class Thread:
         return self.catalog_prefix + CALLS + encoding.digest(f"{namespace}\0{checkpoint_id}")
 
 
+def find_namespace(txn: Transaction, thread_id: str, name: str) -> tuple[Thread, Namespace] | None:
+    thread = Thread.find(txn, thread_id)
+    return (thread, namespace) if thread and (namespace := thread.namespace(name)) else None
+
+
 def thread_key(name: str) -> bytes:
     return THREADS + encoding.digest(name)
 
@@ -233,11 +245,11 @@ def new_number(txn: Transaction) -> int:
     return number
 
 
-class Listed(NamedTuple):
-    """A thread's place in the order of use, which is known even if its record is damaged."""
+class RecentRow(NamedTuple):
+    """A thread's row in RECENT, which can be read even if the thread's record is damaged."""
 
     order: int
-    key: bytes  # empty for a stretch of the list that is damaged, and that ends at `order`
+    key: bytes  # the thread's; empty for a damaged range of RECENT that ends at `order`
 
     def thread(self, txn: Transaction) -> Thread:
         if not self.key:
@@ -248,29 +260,29 @@ class Listed(NamedTuple):
         return thread
 
 
-def oldest_first(txn: Transaction, after: int = 0) -> Iterator[Listed]:
-    """The threads whose `order` is above `after`, the longest unused first."""
+def oldest_first(txn: Transaction, after: int = 0) -> Iterator[RecentRow]:
+    """The threads whose `order` is above `after`, least recently written first. Skips damage."""
     while True:
         try:
-            for place, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
-                after = int.from_bytes(place[len(RECENT) :])
-                yield Listed(after, key)
+            for row_key, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
+                after = int.from_bytes(row_key[len(RECENT) :])
+                yield RecentRow(after, key)
             return
         except CorruptionError:
             rows = txn.scan_unverified(CATALOG, RECENT, start=recent_key(after + 1))
-            sound = next((place for place, row in rows if row is not None), None)
+            sound = next((row_key for row_key, row in rows if row is not None), None)
         if sound is None:
-            yield Listed(max(after + 1, timeline.now(txn).order), b"")
+            yield RecentRow(max(after + 1, timeline.now(txn).order), b"")
             return
-        # Always forwards, since a scan may fail even from a sound row if that is still pending.
+        # Always advance: a scan may fail even from a sound row, if that row is not yet committed.
         after = max(after + 1, int.from_bytes(sound[len(RECENT) :]) - 1)
-        yield Listed(after, b"")
+        yield RecentRow(after, b"")
 
 
-def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Listed]:
+def newest_first(txn: Transaction, before: int | None = None) -> Iterator[RecentRow]:
     below = None if before is None else recent_key(before)
-    for place, key in txn.scan_back(CATALOG, RECENT, below=below):
-        yield Listed(int.from_bytes(place[len(RECENT) :]), key)
+    for row_key, key in txn.scan_back(CATALOG, RECENT, below=below):
+        yield RecentRow(int.from_bytes(row_key[len(RECENT) :]), key)
 
 
 @contextmanager

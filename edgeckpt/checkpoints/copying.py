@@ -22,8 +22,9 @@ def copy_thread(txn: Transaction, source_name: str, target_name: str) -> None:
     number = catalog.new_number(txn)
     record = replace(source.record, name=target_name, number=number, created=0.0, order=0)
     target = Thread(txn, catalog.thread_key(target_name), record)
-    moves = [(table, source.prefix, target.prefix) for table in THREAD_TABLES]
-    for table, old, new in (*moves, (CATALOG, source.catalog_prefix, target.catalog_prefix)):
+    prefixes = dict.fromkeys(THREAD_TABLES, (source.prefix, target.prefix))
+    prefixes[CATALOG] = source.catalog_prefix, target.catalog_prefix
+    for table, (old, new) in prefixes.items():
         for key, row in txn.scan(table, old) if table.linked else txn.scan_unverified(table, old):
             if row is None:
                 raise txn.damage("a block fails its checksum")

@@ -4,9 +4,9 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from edgeckpt.checkpoints import ancestry, index, stand_in, transcripts, writes
-from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.orphans import note_seen, was_removed
-from edgeckpt.checkpoints.records import Address, Entry, Header, StandIn, StoredCheckpoint
+from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace
+from edgeckpt.checkpoints.records import Address, Entry, StandIn, StoredCheckpoint
+from edgeckpt.checkpoints.removed_parent import note_seen, was_removed
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.storage import Transaction, Value
 
@@ -24,55 +24,41 @@ class LastRead(NamedTuple):
     parent: str | None
 
 
-def locate(txn: Transaction, address: Address) -> Located | None:
-    """Finds a hidden checkpoint too, when it is asked for by id."""
-    thread = Thread.find(txn, address.thread)
-    namespace = thread.namespace(address.namespace) if thread else None
-    if thread is None or namespace is None:
+def locate(txn: Transaction, address: Address, *, tombstoned: bool = True) -> Located | None:
+    """`tombstoned` says whether to find a tombstoned checkpoint that is asked for by id."""
+    if not (found := find_namespace(txn, address.thread, address.namespace)):
         return None
-    if address.id is None:
-        entry = index.latest(thread, namespace)
-    else:
-        entry = index.find(thread, namespace, address.id)
-    return Located(thread, namespace, entry) if entry else None
+    entry = index.latest(*found) if address.id is None else index.find(*found, address.id)
+    return Located(*found, entry) if entry and (tombstoned or not entry.row.tombstoned) else None
 
 
 def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | None:
-    """As it is stored, with no parent once that has been removed."""
-    located = locate(txn, address)
-    if located is None or located.entry.row.tombstoned:
-        return None
-    thread, namespace, entry = located
-    header = index.header(thread, entry)
-    return _load(located, header, index.visible_parent(thread, namespace, header))
+    """For tools, to which a checkpoint whose parent has been removed has none."""
+    located = locate(txn, address, tombstoned=False)
+    return _load(located, with_stand_in=False) if located else None
 
 
 def get_listed(txn: Transaction, address: Address) -> StoredCheckpoint | None:
-    """As LangGraph is given it, with a stand-in for removed ancestors that it needs."""
-    located = locate(txn, address)
-    if located is None or located.entry.row.tombstoned:
-        return None
-    header = index.header(located.thread, located.entry)
-    return _load(located, header, stand_in.parent_id(*located, header))
+    """For LangGraph's `list`. The parent may be a stand-in."""
+    located = locate(txn, address, tombstoned=False)
+    return _load(located) if located else None
 
 
 def get_for_run(
     txn: Transaction, address: Address, previous: LastRead | None
 ) -> StoredCheckpoint | StandIn | None:
-    """Like `get_listed`, for a caller that may go on from it, or walk its ancestors.
+    """For `get_tuple`, whose caller may go on from the checkpoint, or walk its ancestors.
 
-    A walk is many reads, and a removal may come between two. So the checkpoint that the caller
-    read `previous`ly, and that one's parent, are never answered with None.
+    A walk is many reads, and a removal may come between two. So a read of `previous`, or of its
+    parent, must not come back empty just because of that removal.
     """
-    located = locate(txn, address)
     again = previous is not None and address.id == previous.id
     ascending = previous is not None and address.id is not None and address.id == previous.parent
-    if located and (again or not located.entry.row.tombstoned):
-        at_head = located.entry.position == located.namespace.head
-        if at_head or not ascending:
-            note_seen(txn, address.thread, address.namespace, located.entry.id, past=not at_head)
-        header = index.header(located.thread, located.entry)
-        return _load(located, header, stand_in.parent_id(*located, header), remember=at_head)
+    if located := locate(txn, address, tombstoned=again):
+        is_head = located.entry.position == located.namespace.head
+        if is_head or not ascending:
+            note_seen(txn, address.thread, address.namespace, located.entry.id, is_head=is_head)
+        return _load(located, remember=is_head)
     child = previous.id if previous and ascending else stand_in.child_of(address.id)
     if child is not None and (located := locate(txn, address._replace(id=child))):
         needed = stand_in.parent_id(*located, index.header(located.thread, located.entry))
@@ -83,11 +69,15 @@ def get_for_run(
 
 
 def _load(
-    located: Located, header: Header, parent: str | None, *, remember: bool = False
+    located: Located, *, with_stand_in: bool = True, remember: bool = False
 ) -> StoredCheckpoint:
     """`remember` keeps its values in the cache, for the put that will build on them."""
     thread, namespace, entry = located
-    load = thread.heap.load
+    header, load = index.header(thread, entry), thread.heap.load
+    if with_stand_in:
+        parent = stand_in.parent_id(thread, namespace, entry, header)
+    else:
+        parent = index.visible_parent(thread, namespace, header)
     return StoredCheckpoint(
         thread.record.name,
         namespace.name,
@@ -97,24 +87,17 @@ def _load(
         header.extras and load(header.extras),
         load(header.metadata),
         {channel: load(ref, remember=remember) for channel, ref in header.values.items()},
-        header.snapshots,
         writes.loaded(thread, namespace, entry.id),
-        entry.row.size,
     )
 
 
 def get_pasts(
     txn: Transaction, address: Address, channels: Collection[str]
 ) -> dict[str, ancestry.Past]:
-    located = locate(txn, address)
-    if located:
+    if located := locate(txn, address):
         return ancestry.load(*located, channels)
-    # A reader asks just after it got the checkpoint. An empty answer would pass for the state.
-    if (
-        address.id is not None
-        and stand_in.child_of(address.id) is None
-        and was_removed(txn, Thread.find(txn, address.thread), address)
-    ):
+    # LangGraph asks just after it got the checkpoint, and would take no history for an empty state.
+    if address.id and stand_in.child_of(address.id) is None and was_removed(txn, address):
         raise _removed(txn, address)
     return {channel: ancestry.Past(None, []) for channel in channels}
 
@@ -131,10 +114,9 @@ def get_transcript(
 ) -> tuple[list[tuple[int, str, Value]], bool]:
     """Entries 1 to `head`, and whether the transcript has later ones of its own."""
     entries, has_later = [], False
-    thread = Thread.find(txn, address.thread)
-    namespace = thread.namespace(address.namespace) if thread else None
-    if thread and namespace and (transcript := transcripts.find(thread, namespace, transcript_id)):
-        entries = transcripts.read(thread, namespace, transcript_id, head)
+    found = find_namespace(txn, address.thread, address.namespace)
+    if found and (transcript := transcripts.find(*found, transcript_id)):
+        entries = transcripts.read(*found, transcript_id, head)
         has_later = transcript.last > max(head, transcript.fork_seq)
     if len(entries) != head:
         raise InputError(f"transcript {transcript_id}: {len(entries)} entries through head {head}")

@@ -8,7 +8,7 @@ _KEY = b"!growth"
 
 
 def samples(txn: Transaction, now: float) -> list[tuple[int, int]]:
-    """(date, live bytes), from the last one that is a day old. A wrong date only skews a figure."""
+    """(date, live bytes) since the newest sample that is a day old, without any dated after now."""
     row = txn.get(CATALOG, _KEY)
     past = [sample for sample in (encoding.unpack(row) if row else ()) if sample[0] <= now]
     return past[max(0, sum(date <= now - DAY for date, _ in past) - 1) :]

@@ -2,14 +2,14 @@
 
 import heapq
 from collections.abc import Callable, Iterator
-from functools import partial
+from functools import cache, partial
 from itertools import islice
 from operator import attrgetter
 from typing import NamedTuple
 
 from edgeckpt.checkpoints import index
-from edgeckpt.checkpoints.catalog import Namespace, Thread, name_in_errors
-from edgeckpt.checkpoints.records import Address, Position
+from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace, name_in_errors
+from edgeckpt.checkpoints.records import Address, Entry, Position
 from edgeckpt.checkpoints.thread_scan import PAGE, each_thread
 from edgeckpt.storage import Readable, Transaction, Value
 
@@ -30,8 +30,8 @@ class _Start(NamedTuple):
     """Where the listing of one namespace begins."""
 
     first: _Found
-    alone: bool  # there is nothing after it
-    below_id: str | None  # set when `before` has no place in the thread's order
+    is_last: bool  # nothing older is to be listed
+    below_id: str | None  # `before`, if the thread has no position for it and ids must be compared
 
 
 def addresses(db: Readable, query: Query) -> Iterator[Address]:
@@ -70,7 +70,7 @@ def _starts(thread: Thread | None, query: Query) -> list[_Start]:
         namespaces = thread.namespaces()
     else:
         namespaces = list(filter(None, [thread.namespace(query.namespace)]))
-    below = None if query.before is None else _place(thread, namespaces, query.before)
+    below = None if query.before is None else _position(thread, namespaces, query.before)
     below_id = query.before if below is None else None
     starts = []
     for namespace in namespaces:
@@ -81,58 +81,56 @@ def _starts(thread: Thread | None, query: Query) -> list[_Start]:
         elif below is None:
             entry = index.latest(thread, namespace)
         else:
-            older = index.newest_first(thread, namespace, below)
-            entry = next((entry for entry in older if not entry.row.tombstoned), None)
+            entry = next(_visible_below(thread, namespace, below), None)
         if entry:
             first = _Found(entry.position, Address(thread.record.name, namespace.name, entry.id))
-            alone = query.id is not None or entry.position == namespace.oldest
-            starts.append(_Start(first, alone, below_id))
+            is_last = query.id is not None or entry.position == namespace.oldest
+            starts.append(_Start(first, is_last, below_id))
     return starts
 
 
-def _place(thread: Thread, likeliest: list[Namespace], checkpoint_id: str) -> Position | None:
+def _position(thread: Thread, try_first: list[Namespace], checkpoint_id: str) -> Position | None:
     if not thread.record.epoch:
         return 0, checkpoint_id
-    for namespace in (*likeliest, *thread.namespaces()):
+    for namespace in (*try_first, *thread.namespaces()):
         if entry := index.find(thread, namespace, checkpoint_id):
             return entry.position
     return None
 
 
 def _follow(db: Readable, start: _Start) -> Iterator[_Found]:
+    """One namespace's checkpoints from `start` down, with a transaction for each page."""
     page = [start.first]
     while page:
         yield from (f for f in page if start.below_id is None or f.position[1] < start.below_id)
-        if start.alone:
+        if start.is_last:
             return
         with name_in_errors(start.first.address.thread):
             page = db.read(partial(_older, than=page[-1]))
 
 
 def _older(txn: Transaction, than: _Found) -> list[_Found]:
-    thread = Thread.find(txn, than.address.thread)
-    namespace = thread.namespace(than.address.namespace) if thread else None
-    if thread is None or namespace is None:
+    if not (found := find_namespace(txn, than.address.thread, than.address.namespace)):
         return []
-    entries = (
-        e for e in index.newest_first(thread, namespace, than.position) if not e.row.tombstoned
-    )
-    page = [_Found(e.position, than.address._replace(id=e.id)) for e in islice(entries, PAGE)]
+    thread, namespace = found
+    entries = islice(_visible_below(thread, namespace, than.position), PAGE)
+    page = [_Found(entry.position, than.address._replace(id=entry.id)) for entry in entries]
     end = page[-1].position if page else than.position
     if len(page) < PAGE and namespace.oldest is not None and namespace.oldest < end:
         raise txn.damage("its oldest checkpoints are missing")
     return page
 
 
+def _visible_below(thread: Thread, namespace: Namespace, below: Position) -> Iterator[Entry]:
+    return (e for e in index.newest_first(thread, namespace, below) if not e.row.tombstoned)
+
+
 def _metadata(txn: Transaction, page: list[Address]) -> list[tuple[Address, Value]]:
-    threads: dict[str, Thread | None] = {}
-    found = []
+    find_thread, found = cache(partial(Thread.find, txn)), []
     for address in page:
         with name_in_errors(address.thread):
-            if address.thread not in threads:
-                threads[address.thread] = Thread.find(txn, address.thread)
-            thread = threads[address.thread]
+            thread = find_thread(address.thread)
             namespace = thread.namespace(address.namespace) if thread else None
-            if thread and namespace and (entry := index.find(thread, namespace, address.id or "")):
+            if thread and namespace and (entry := index.find(thread, namespace, address.id)):
                 found.append((address, thread.heap.load(index.header(thread, entry).metadata)))
     return found

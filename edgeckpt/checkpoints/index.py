@@ -1,7 +1,7 @@
 """The checkpoints table: where each checkpoint's header lies, in the order of its namespace.
 
 Ids come from the clock, which may step back. So rows sort by (epoch, id), and the thread's epoch
-rises whenever a new id would not come last. Past epoch 0, a second row leads from id to epoch.
+rises whenever a new id would not come last. Past epoch 0, a second row maps the id to the epoch.
 """
 
 from collections.abc import Iterator
@@ -14,19 +14,15 @@ from edgeckpt.storage.tables import CHECKPOINTS
 _BY_ID = b"\x00"  # sorts below every epoch
 
 
-def find(thread: Thread, namespace: Namespace, checkpoint_id: str) -> Entry | None:
-    """The checkpoint with this id, even if it is hidden."""
-    if len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
+def find(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Entry | None:
+    """The checkpoint with this id, even if it is tombstoned."""
+    if not checkpoint_id or len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
         return None
-    if namespace.head and namespace.head[1] == checkpoint_id:
-        return at(thread, namespace, namespace.head)
-    record = thread.record
-    if (
-        namespace.head
-        and checkpoint_id > namespace.head[1]
-        and not (record.epoch or record.tombstones)
-    ):
-        return None
+    head, record = namespace.head, thread.record
+    if head and checkpoint_id == head[1]:
+        return at(thread, namespace, head)
+    if head and checkpoint_id > head[1] and not (record.epoch or record.tombstones):
+        return None  # the head has the highest id, so a put's new id needs no lookup
     prefix = thread.prefix_of(namespace)
     if record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
         return at(thread, namespace, (encoding.unpack(epoch), checkpoint_id))
@@ -42,7 +38,7 @@ def at(thread: Thread, namespace: Namespace, position: Position) -> Entry:
 
 
 def latest(thread: Thread, namespace: Namespace) -> Entry | None:
-    """The head, on which the catalog and the table must agree."""
+    """The namespace's head. Raises if the catalog and the table disagree on it."""
     if namespace.head is None:
         return None
     visible = [e for e in oldest_first(thread, namespace, namespace.head) if not e.row.tombstoned]
@@ -53,6 +49,11 @@ def latest(thread: Thread, namespace: Namespace) -> Entry | None:
 
 def header(thread: Thread, entry: Entry) -> Header:
     return Header(*thread.read(entry.row.header))
+
+
+def find_header(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Header | None:
+    entry = find(thread, namespace, checkpoint_id)
+    return header(thread, entry) if entry else None
 
 
 def visible_parent(thread: Thread, namespace: Namespace, child: Header) -> str | None:

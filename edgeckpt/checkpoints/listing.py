@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -11,9 +11,9 @@ from itertools import islice, takewhile
 from typing import Any, NamedTuple, get_args
 
 from edgeckpt.checkpoints import catalog, index
-from edgeckpt.checkpoints.catalog import Listed, Namespace, Thread, ThreadRecord
+from edgeckpt.checkpoints.catalog import Namespace, RecentRow, Thread, ThreadRecord
 from edgeckpt.checkpoints.status import Status, status_at
-from edgeckpt.checkpoints.thread_scan import PAGE, Damage, visit
+from edgeckpt.checkpoints.thread_scan import PAGE
 from edgeckpt.compat import filters
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.storage import Readable, Transaction, Value
@@ -38,6 +38,8 @@ class ThreadInfo:
 
 
 class Selection(NamedTuple):
+    """Which threads to list."""
+
     statuses: Collection[Status] | None = None
     updated_after: datetime | None = None
     updated_before: datetime | None = None
@@ -51,7 +53,7 @@ class Selection(NamedTuple):
         before: datetime | None = None,
         cursor: str | None = None,
     ) -> "Selection":
-        """A date without a time zone is in local time."""
+        """From a caller's arguments. A date without a time zone is in local time."""
         statuses = [status] if isinstance(status, str) else status
         if statuses is not None and not (
             isinstance(statuses, Collection) and all(one in get_args(Status) for one in statuses)
@@ -65,8 +67,8 @@ class Selection(NamedTuple):
         after, before = (d if d is None or d.tzinfo else d.astimezone() for d in (after, before))
         return cls(statuses, after, before, None if cursor is None else int(cursor))
 
-    def covers(self, updated: datetime) -> bool:
-        after, before = self.updated_after, self.updated_before
+    def covers(self, record: ThreadRecord) -> bool:
+        after, before, updated = self.updated_after, self.updated_before, _date(record.updated)
         return (after is None or updated > after) and (before is None or updated < before)
 
 
@@ -75,10 +77,7 @@ class _Found(NamedTuple):
     metadata: Value | None  # still serialized
 
 
-class _Page(NamedTuple):
-    read: list[Listed]
-    found: list[_Found]  # those of them that are within the dates
-    last: bool
+_Page = dict[RecentRow, _Found | None]  # newest first, with None for a thread outside the dates
 
 
 def search(
@@ -97,27 +96,29 @@ def search(
     stop = None if limit is None else offset + limit
     matching = partial(_matching, statuses=selection.statuses, decode=decode, wanted=metadata or {})
     # The first page reads no more than the caller means to take.
-    page = db.read(partial(_page, selection=selection, size=max(1, min(stop or PAGE, PAGE))))
-    first, seen, infos = page, {listed.key for listed in page.read}, matching(page.found)
-    while not page.last and (stop is None or len(infos) < stop):
-        page = db.read(partial(_page, selection=selection._replace(below=page.read[-1].order)))
-        seen.update(listed.key for listed in page.read)
-        infos += matching(page.found)
+    size = max(1, min(stop or PAGE, PAGE))
+    first = page = db.read(partial(_page, selection=selection, size=size))
+    seen, infos = {row.key for row in page}, matching(page.values())
+    while len(page) == size and (stop is None or len(infos) < stop):
+        rest, size = selection._replace(below=min(page).order), PAGE
+        page = db.read(partial(_page, selection=rest, size=size))
+        seen.update(row.key for row in page)
+        infos += matching(page.values())
     if page is not first and selection.below is None:
-        moved = partial(_moved_up, selection=selection, above=first.read[0].order, seen=seen)
-        infos[:0] = matching(db.read(moved))
+        moved = partial(_moved_up, selection=selection, above=max(first).order, seen=seen)
+        infos[:0] = matching(db.read(moved).values())
     return infos[offset:stop]
 
 
 def _matching(
-    found: list[_Found],
+    found: Iterable[_Found | None],
     statuses: Collection[Status] | None,
     decode: Callable[[Value], Any],
     wanted: Mapping[str, Any],
 ) -> list[ThreadInfo]:
-    """A damaged thread cannot be judged, so only a listing of all or of the damaged has it."""
+    """A damaged thread cannot be filtered, so it is listed only with no filter, or on request."""
     infos = []
-    for info, metadata in found:
+    for info, metadata in filter(None, found):
         if info.status == "damaged":
             if not wanted if statuses is None else "damaged" in statuses:
                 infos.append(info)
@@ -149,39 +150,29 @@ def describe(thread: Thread) -> _Found:
     return _Found(_info(record, status, thread.disk_bytes()), metadata)
 
 
-def _page(txn: Transaction, selection: Selection, size: int = PAGE) -> _Page:
+def _page(txn: Transaction, selection: Selection, size: int) -> _Page:
     after = selection.updated_after
     earliest = -math.inf if after is None else (after.timestamp() - _ORDER_LAG) * 1e6
     newest = islice(catalog.newest_first(txn, selection.below), size)
-    read = list(takewhile(lambda listed: listed.order >= earliest, newest))
-    return _Page(read, _within_dates(txn, selection, read), last=len(read) < size)
+    rows = takewhile(lambda row: row.order >= earliest, newest)
+    return {row: _describe_if_covered(txn, selection, row) for row in rows}
 
 
-def _moved_up(txn: Transaction, selection: Selection, above: int, seen: set[bytes]) -> list[_Found]:
-    """The threads that were written to, and so left their place, before the listing got there."""
-    unseen = [listed for listed in catalog.oldest_first(txn, above) if listed.key not in seen]
-    return _within_dates(txn, selection, unseen[::-1])
+def _moved_up(txn: Transaction, selection: Selection, above: int, seen: set[bytes]) -> _Page:
+    """The threads that a write moved to the front before the listing reached their old place."""
+    moved = [row for row in catalog.oldest_first(txn, above) if row.key not in seen]
+    return {row: _describe_if_covered(txn, selection, row) for row in reversed(moved)}
 
 
-def _within_dates(txn: Transaction, selection: Selection, threads: list[Listed]) -> list[_Found]:
-    def look(thread: Thread) -> _Found | None:
-        if not selection.covers(_date(thread.record.updated)):
-            return None
-        try:
-            return describe(thread)
-        except CorruptionError:
-            return _Found(_info(thread.record, "damaged", 0), None)
-
-    found = []
-    for listed in threads:
-        result = visit(txn, listed, look)
-        if isinstance(result, Damage):
-            date = listed.order / 1e6
-            lost = _info(ThreadRecord("", 0, date, date, order=listed.order), "damaged", 0)
-            result = _Found(lost, None) if selection.covers(lost.updated_at) else None
-        if result:
-            found.append(result)
-    return found
+def _describe_if_covered(txn: Transaction, selection: Selection, row: RecentRow) -> _Found | None:
+    date = row.order / 1e6
+    record = ThreadRecord("", 0, date, date, order=row.order)  # in case the real one is damaged
+    try:
+        thread = row.thread(txn)
+        record = thread.record
+        return describe(thread) if selection.covers(record) else None
+    except CorruptionError:
+        return _Found(_info(record, "damaged", 0), None) if selection.covers(record) else None
 
 
 def _info(record: ThreadRecord, status: Status, size: int) -> ThreadInfo:

@@ -1,18 +1,18 @@
-"""What goes into this layer, what it stores, and what comes out. All values are serialized."""
+"""The records that this layer takes, stores and returns. All user values are serialized."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from edgeckpt.compat.channels import is_control
+from edgeckpt.compat.schema import PLAIN_FIELDS as PLAIN_FIELDS
+from edgeckpt.compat.schema import VERSIONS
+from edgeckpt.compat.schema import Hints as Hints
 from edgeckpt.storage import Value, encoding
 from edgeckpt.values.heap import Ref
 from edgeckpt.values.stream import Span
 
 MAX_ID_BYTES = 400  # a checkpoint's id is part of a key, and LMDB's keys end at 511 bytes
 POINTER = "edgeckpt.transcript"  # the type name of a value that is (transcript id, head)
-
-# The keys of a checkpoint that we pack ourselves. Any others go through the serializer.
-PLAIN_FIELDS = frozenset({"v", "ts", "channel_versions", "versions_seen", "updated_channels"})
 
 Position = tuple[int, str]  # epoch and id: the order of a thread's checkpoints
 
@@ -21,33 +21,6 @@ class Address(NamedTuple):
     thread: str
     namespace: str
     id: str | None = None  # None means the latest
-
-
-class Hints(NamedTuple):
-    """What storage must know of the metadata, which it cannot decode."""
-
-    run_id: str | None = None
-    caller: tuple[str, str] | None = None  # the namespace and checkpoint that ran this subgraph
-    delta_channels: Collection[str] = ()
-
-    @classmethod
-    def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
-        run_id, parents = metadata.get("run_id"), metadata.get("parents")
-        callers = [
-            (name, id_)
-            for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
-            if isinstance(name, str) and isinstance(id_, str) and name != namespace
-        ]
-        return cls(
-            None if run_id is None else str(run_id),
-            max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None),
-            cls.delta_channels_in(metadata),
-        )
-
-    @staticmethod
-    def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
-        counters = metadata.get("counters_since_delta_snapshot")
-        return tuple(counters) if isinstance(counters, Mapping) else ()
 
 
 class TranscriptUpdate(NamedTuple):
@@ -75,6 +48,9 @@ class NewCheckpoint(NamedTuple):
     snapshots: Collection[str] = ()  # the channels whose value is a DeltaChannel's snapshot
     transcripts: Mapping[str, TranscriptUpdate] = {}
 
+    def versions(self) -> dict[str, Any]:
+        return encoding.unpack(self.fields, lists=True).get(VERSIONS) or {}
+
 
 class NewWrites(NamedTuple):
     thread: str
@@ -82,11 +58,11 @@ class NewWrites(NamedTuple):
     id: str
     task_id: str
     task_path: str
-    writes: Sequence[tuple[int, str, Value]]  # index, channel, value; negative indexes overwrite
+    writes: Sequence[tuple[int, str, Value]]  # slot, channel, value
 
 
 class Header(NamedTuple):
-    """A checkpoint as the log holds it."""
+    """A checkpoint's record in the thread's log. Large values are Refs into the data stream."""
 
     parent: str | None
     run_id: str | None
@@ -100,7 +76,7 @@ class Header(NamedTuple):
         return encoding.unpack(self.fields, lists=True)  # type: ignore[no-any-return]
 
     def versions(self) -> dict[str, Any]:
-        return self.plain_fields().get("channel_versions") or {}
+        return self.plain_fields().get(VERSIONS) or {}
 
     def replayed(self) -> set[str]:
         """The channels that have been written but hold no value, so may be rebuilt from history."""
@@ -112,16 +88,18 @@ class Header(NamedTuple):
 
 
 class Row(NamedTuple):
-    """A checkpoint as its table holds it."""
+    """A checkpoint's value in the checkpoints table, which points to its `Header`."""
 
     header: Span
     size: int  # of the whole checkpoint, serialized
     age: int  # when it was stored, in milliseconds of the database's own time
-    tombstoned: bool = False  # removed as far as users can tell, but not yet collected
-    replay_base: Span | None = None  # once its parent is collected: what it needs of its ancestors
+    tombstoned: bool = False  # removed as far as users can tell, but not yet garbage collected
+    replay_base: Span | None = None  # once GC removes its parent: what it needs of its ancestors
 
 
 class Entry(NamedTuple):
+    """A `Row` together with its key."""
+
     epoch: int
     id: str
     row: Row
@@ -150,13 +128,11 @@ class StoredCheckpoint(NamedTuple):
     extras: Value | None
     metadata: Value
     values: dict[str, Value]
-    snapshots: Sequence[str]
     writes: list[Write]
-    size: int
 
 
 class StandIn(NamedTuple):
-    """What takes the place of a checkpoint's removed ancestors."""
+    """A made-up parent that holds what its child needs of its removed ancestors."""
 
     thread: str
     namespace: str

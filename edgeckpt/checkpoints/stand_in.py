@@ -10,6 +10,7 @@ import re
 from edgeckpt.checkpoints import ancestry, index
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Entry, Header, StandIn
+from edgeckpt.errors import InputError
 
 # LangGraph's ids are UUIDs of version 6, and it parses them. So a stand-in has its child's id with
 # version 0, which no real UUID has. Ids of any other form get a prefix.
@@ -28,6 +29,19 @@ def child_of(checkpoint_id: str | None) -> str | None:
     return _with_version(checkpoint_id or "", "0", "6")
 
 
+def is_stand_in(thread: Thread, namespace: Namespace, id_: str | None) -> bool:
+    """Any string is an id, so a stored checkpoint may have one of that form too."""
+    return child_of(id_) is not None and index.find(thread, namespace, id_) is None
+
+
+def refusal(thread: Thread, checkpoint_id: str | None) -> InputError:
+    return InputError(
+        f"{thread.txn.codec.path}: {checkpoint_id!r} of thread {thread.record.name!r} only stands "
+        "in for checkpoints that have been removed, so nothing can be built on it. Go on from a "
+        "checkpoint that the history lists. To copy a pruned thread, use copy_thread or an export."
+    )
+
+
 def _with_version(uuid: str, old: str, new: str) -> str | None:
     return uuid[:14] + new + uuid[15:] if uuid[14:15] == old and _UUID.fullmatch(uuid) else None
 
@@ -37,7 +51,7 @@ def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header
     if entry.row.replay_base and thread.read(entry.row.replay_base):
         return id_for(entry.id)
     parent = index.visible_parent(thread, namespace, header)
-    if parent is None and header.parent and _inherits(thread, namespace, entry, header):
+    if header.parent != parent and ancestry.needs_ancestors(thread, namespace, entry, header):
         return id_for(entry.id)
     return parent
 
@@ -46,28 +60,5 @@ def load(thread: Thread, namespace: Namespace, child: Entry) -> StandIn:
     header = index.header(thread, child)
     channels = ancestry.replay_base(thread, child).keys() | header.replayed()
     pasts = ancestry.load(thread, namespace, child, sorted(channels))
-    return StandIn(
-        thread.record.name,
-        namespace.name,
-        id_for(child.id),
-        child.id,
-        header.plain_fields(),
-        pasts,
-    )
-
-
-def _inherits(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> bool:
-    """Whether collecting its hidden ancestors would leave it a legacy.
-
-    The last answer for each channel is cached, so that only the steps since then are walked.
-    """
-    channels, cache = header.replayed(), thread.txn.cache
-    if not channels:
-        return False
-    scope = "inherits", thread.cache_key, namespace.number, thread.record.revision
-    known: dict[str, tuple[str, bool]] = {c: m for c in channels if (m := cache.get((scope, c)))}
-    walk = ancestry.walk(thread, namespace, entry, channels, {c: m[0] for c, m in known.items()})
-    inherited = walk.needed_by(header).keys() | {c for c in walk.stopped if known[c][1]}
-    for channel in channels if walk.settled else ():
-        cache.put((scope, channel), (entry.id, channel in inherited), len(channel))
-    return bool(inherited)
+    fields = header.plain_fields()
+    return StandIn(thread.record.name, namespace.name, id_for(child.id), child.id, fields, pasts)

@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from edgeckpt.checkpoints import catalog
-from edgeckpt.checkpoints.catalog import Listed, Thread, name_in_errors
+from edgeckpt.checkpoints.catalog import RecentRow, Thread, name_in_errors
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Readable, Transaction
 
@@ -33,10 +33,10 @@ def skip_if_damaged(thread: str, damage: list[Damage]) -> Iterator[None]:
         damage.append(Damage(thread, error))
 
 
-def visit(txn: Transaction, listed: Listed, function: Callable[[Thread], T]) -> T | Damage:
+def visit(txn: Transaction, row: RecentRow, function: Callable[[Thread], T]) -> T | Damage:
     name = ""
     try:
-        thread = listed.thread(txn)
+        thread = row.thread(txn)
         with name_in_errors(name := thread.record.name):
             return function(thread)
     except CorruptionError as error:
@@ -53,15 +53,15 @@ def scan(
     """
     visited: set[bytes] = set()
 
-    def page(txn: Transaction, after: int) -> list[tuple[Listed, T | Damage]]:
-        new = (listed for listed in catalog.oldest_first(txn, after) if listed.key not in visited)
-        return [(listed, visit(txn, listed, function)) for listed in islice(new, page_size)]
+    def page(txn: Transaction, after: int) -> list[tuple[RecentRow, T | Damage]]:
+        new = (row for row in catalog.oldest_first(txn, after) if row.key not in visited)
+        return [(row, visit(txn, row, function)) for row in islice(new, page_size)]
 
     while found := db.read(partial(page, after=after)):
         after = found[-1][0].order
-        for listed, result in found:
-            visited.add(listed.key)
-            yield listed.order, result
+        for row, result in found:
+            visited.add(row.key)
+            yield row.order, result
 
 
 def each_thread(

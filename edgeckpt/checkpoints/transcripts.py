@@ -4,7 +4,7 @@ The rules for a put are LangGraph's, from the docstring of its transcript write.
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from functools import partial
 from typing import NamedTuple
 
 from edgeckpt.checkpoints.catalog import Namespace, Thread
@@ -28,7 +28,7 @@ class Transcript(NamedTuple):
     parent: str | None
     fork_seq: int  # entries up to here are shared; 0 without a parent
     source: str | None  # the nearest ancestor that holds entry `fork_seq` itself
-    last: int
+    last: int  # the seq of its last entry
 
 
 class Batch(NamedTuple):
@@ -41,6 +41,7 @@ class Batch(NamedTuple):
 
 
 def pointers(refs: Iterable[Ref | None]) -> Iterator[tuple[str, int]]:
+    """The transcript id and head in each of these that is a pointer, which is always inline."""
     return (encoding.unpack(ref[1]) for ref in refs if ref and ref[0] == POINTER)
 
 
@@ -66,6 +67,7 @@ def read(
 
 
 def check_replay(thread: Thread, namespace: Namespace, new: NewCheckpoint, old: Header) -> None:
+    """A checkpoint that is put again must leave its transcripts as they are stored."""
     for channel, update in new.transcripts.items():
         if old.values.get(channel) != new.values[channel]:
             raise InputError(f"replay of checkpoint {new.id} changes the pointer on {channel}")
@@ -86,7 +88,7 @@ def extend(
     namespace: Namespace,
     new: NewCheckpoint,
     parent: Header | None,
-    candidates: ForCheckpoint,
+    sources: ForCheckpoint,
 ) -> None:
     """Check every transcript write of a new checkpoint, and then store their entries."""
     heads = dict(pointers(parent.values.get(c) for c in new.transcripts)) if parent else {}
@@ -94,26 +96,27 @@ def extend(
     for channel, update in new.transcripts.items():
         if update.id in checked:
             raise _refusal(update, "written twice in one put")
-        checked[update.id] = _check(thread, namespace, update, channel, new, heads)
+        carried = channel not in new.new_versions  # the pointer is only copied forward
+        checked[update.id] = _check(thread, namespace, update, channel, carried, heads)
     if not thread.record.has_transcripts:
         thread.txn.put(TRANSCRIPTS, thread.prefix, b"")
         thread.record.has_transcripts = True
+
+    def fallback(transcript_id: str) -> Iterator[Ref]:
+        if transcript_id not in heads:  # a new one is often a rewrite of the one before it
+            for pointer in heads.items():
+                for batch, _ in _batches_through(thread, namespace, *pointer):
+                    yield ref_of(thread, batch)
+        yield from sources.fallback()
 
     for channel, update in new.transcripts.items():
         if channel not in new.new_versions:
             continue
         key = _key(thread, namespace, update.id)
         if update.entries:
-            # A new transcript is often a rewrite, which repeats most of the one before it.
-            rewritten = [] if update.id in heads else list(heads.items())
-
-            def far(rewritten: list[tuple[str, int]] = rewritten) -> Iterator[Ref]:
-                found = (_batches_through(thread, namespace, *pointer) for pointer in rewritten)
-                batches = (ref_of(thread, batch) for batch, _ in chain.from_iterable(found))
-                return chain(batches, candidates.far())
-
             data = encoding.pack([(message_id, *value) for _, message_id, value in update.entries])
-            ref = thread.heap.store(("", data), candidates.near(channel), far)
+            likely = sources.likely(channel)
+            ref = thread.heap.store(("", data), likely, partial(fallback, update.id))
             thread.heap.forget(ref)
             record = thread.heap.stream.append(encoding.pack(ref))
             row = encoding.pack((update.head, record))
@@ -199,11 +202,10 @@ def _check(
     namespace: Namespace,
     update: TranscriptUpdate,
     channel: str,
-    new: NewCheckpoint,
+    carried: bool,
     heads: dict[str, int],
 ) -> Transcript:
-    """The transcript that `update` may be added to, which is new if none is stored."""
-    carried = channel not in new.new_versions
+    """The transcript that `update` may be added to. `heads` are the parent's pointers."""
     if update.entries and carried:
         raise _refusal(update, f"entries on unversioned channel {channel}")
     if (update.parent is None) != (update.fork_seq is None):
@@ -212,7 +214,7 @@ def _check(
     if transcript is None:
         if carried:
             raise _refusal(update, "a carried pointer must name a stored transcript")
-        transcript = _created(thread, namespace, update, heads)
+        transcript = _new_transcript(thread, namespace, update, heads)
     elif update.parent is not None and (update.parent, update.fork_seq) != transcript[1:3]:
         raise _refusal(update, "fork point differs from its own")
     elif carried:
@@ -232,7 +234,7 @@ def _check(
     return transcript
 
 
-def _created(
+def _new_transcript(
     thread: Thread, namespace: Namespace, update: TranscriptUpdate, heads: dict[str, int]
 ) -> Transcript:
     fork_seq, source = update.fork_seq or 0, None

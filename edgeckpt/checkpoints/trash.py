@@ -1,9 +1,11 @@
 """Deleting a thread. It vanishes in one commit, and its rows then go a few at a time.
 
-An import keeps a half-arrived thread here too, under a lease, so that a crash leaks nothing.
+A marker in the catalog lists the rows as trash. An import marks its unfinished thread too, so that
+a crash leaks nothing. Its marker has a *lease*: a time until which the rows are left alone.
 """
 
 from itertools import islice
+from typing import Any
 
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import Thread
@@ -24,40 +26,38 @@ def discard(thread: Thread) -> None:
 
 
 def lease(txn: Transaction, number: int, name: str) -> None:
-    """Make the rows of an unpublished thread trash, which is left alone for a while."""
+    """Mark the rows of a thread that is still being imported."""
     put_off(txn, encoding.number(number), catalog.thread_key(name))
 
 
 def put_off(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
+    """Mark the rows with `prefix` as trash, with a new lease."""
     txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, timeline.now(txn).age + _LEASE)))
 
 
-def _markers(txn: Transaction) -> list[tuple[bytes, bytes]]:
-    """The sound ones. To miss one only leaks space, while raising would stop every removal."""
-    return [(marker, row) for marker, row in txn.scan_unverified(CATALOG, TRASH) if row is not None]
+def _markers(txn: Transaction) -> list[tuple[Any, ...]]:
+    """The prefix, the thread's key and the end of the lease, of each marker."""
+    # To skip a damaged marker only leaks space, while raising would stop every removal.
+    rows = txn.scan_unverified(CATALOG, TRASH)
+    return [(key[len(TRASH) :], *encoding.unpack(row)) for key, row in rows if row is not None]
 
 
 def end_leases(txn: Transaction) -> None:
-    for marker, row in _markers(txn):
-        thread_key, until = encoding.unpack(row)
+    for prefix, thread_key, until in _markers(txn):
         if until:
-            txn.put(CATALOG, marker, encoding.pack((thread_key, 0)))
+            txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, 0)))
 
 
 def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
-    """The prefix and the catalog key of each thread that may be cleared away now."""
-    found = []
-    for marker, row in _markers(txn):
-        thread_key, until = encoding.unpack(row)
-        if not until or until < timeline.now(txn).age:
-            found.append((marker[len(TRASH) :], thread_key))
-    return found
+    """The prefix and the catalog key of each thread whose rows may be deleted now."""
+    found = _markers(txn)
+    return [(p, key) for p, key, until in found if not until or until < timeline.now(txn).age]
 
 
 def empty_some(
     txn: Transaction, only: bytes | None = None, allowance: int = ROWS_PER_COMMIT
 ) -> bool:
-    """Remove rows of discarded threads, or of the one with prefix `only`. True once none wait."""
+    """Delete up to `allowance` rows of trash, all with prefix `only` if given. True when done."""
     for prefix, thread_key in waiting(txn):
         if only not in (None, prefix):
             continue

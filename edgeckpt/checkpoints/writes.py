@@ -13,6 +13,8 @@ _TASK_DIGEST = 12
 
 
 class Task(NamedTuple):
+    """A row of the table. `record` is where the task's writes lie in the log."""
+
     key: bytes
     checkpoint_id: str
     record: Span
@@ -22,7 +24,8 @@ class Task(NamedTuple):
 def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
     """In the order in which LangGraph applies them."""
     prefix = _prefix(thread, namespace, checkpoint_id)
-    if _is_past_the_last(thread, namespace, prefix):
+    # A run's next writes sort above all that are stored, which usually saves the lookup.
+    if thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), prefix):
         return []
     rows = thread.txn.scan(WRITES, prefix)
     found = [write for _, row in rows for write in at(thread, encoding.unpack(row)[0])]
@@ -41,7 +44,8 @@ def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: 
 
 
 def of_task(thread: Thread, namespace: Namespace, key: bytes) -> list[Write]:
-    row = None if _is_past_the_last(thread, namespace, key) else thread.txn.get(WRITES, key)
+    is_new = thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), key)
+    row = None if is_new else thread.txn.get(WRITES, key)
     return [] if row is None else at(thread, encoding.unpack(row)[0])
 
 
@@ -67,11 +71,6 @@ def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:
 def remove(thread: Thread, task: Task) -> None:
     thread.txn.delete(WRITES, task.key)
     thread.record.tasks -= 1
-
-
-def _is_past_the_last(thread: Thread, namespace: Namespace, key: bytes) -> bool:
-    """A run's next writes sort above all that are stored, which saves looking for them."""
-    return thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), key)
 
 
 def _prefix(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:

@@ -1,10 +1,24 @@
-"""The names of LangGraph's own channels."""
+"""The names of LangGraph's own channels, and the forms of its task paths."""
 
-_CONTROL = frozenset(
-    {"__start__", "__pregel_tasks", "__error__", "__interrupt__", "__resume__", "__no_writes__"}
-)
+import re
+
+START, SENDS, INPUT = "__start__", "__pregel_tasks", "__input__"
+ERROR, INTERRUPT, RESUME = "__error__", "__interrupt__", "__resume__"
+# How the names of edges begin. `routing` says which releases use which.
+BRANCH, BRANCH_TO, JOIN = "branch:", "branch:to:", "join:"
+EDGES = (BRANCH, "start:", JOIN)
+
+_CONTROL = frozenset({START, SENDS, ERROR, INTERRUPT, RESUME, "__no_writes__"})
+_NOT_RESULTS = ("__error", INTERRUPT, RESUME, "__scheduled__")
+NODE_TASK = re.compile(r"~__pregel_pull, (?P<node>.*)", re.DOTALL)
+SEND_TASK = re.compile(r"~__pregel_push, (?P<index>[0-9]{10})(, 0{10})?")
 
 
 def is_control(channel: str) -> bool:
     """Whether this is one of LangGraph's own channels, which are never rebuilt from history."""
-    return channel in _CONTROL or channel.startswith("branch:to:")
+    return channel in _CONTROL or channel.startswith(BRANCH_TO)
+
+
+def is_result(slot: int, channel: str) -> bool:
+    """Whether a write shows that its task succeeded. Old savers gave the others slots >= 0 too."""
+    return slot >= 0 and not channel.startswith(_NOT_RESULTS)

@@ -1,4 +1,4 @@
-"""The lookup and the equality of every filter, and the saver's filter on checkpoint metadata.
+"""The saver's filter on checkpoint metadata: how it finds a field, and how it compares values.
 
 `items/filters.py` builds the store's operators on the same functions.
 """
@@ -15,7 +15,7 @@ def matches(metadata: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
 
 
 def lookup(value: Any, name: Any) -> Any:
-    """The field of that very name, or else of that dotted path. A missing field is None."""
+    """The field with exactly that name, or else at that dotted path. A missing field is None."""
     while isinstance(value, Mapping):
         if name in value or not isinstance(name, str) or "." not in name:
             return value.get(name)
@@ -25,7 +25,7 @@ def lookup(value: Any, name: Any) -> Any:
 
 
 def equal(stored: Any, wanted: Any) -> bool:
-    """A tuple is stored as a list, and still equals itself."""
+    """Deep equality. Tuples and lists compare alike, since a tuple is stored as a list."""
     pairs = [(stored, wanted)]
     while pairs:
         a, b = pairs.pop()
@@ -43,7 +43,7 @@ def equal(stored: Any, wanted: Any) -> bool:
 
 
 def holds(relation: Callable[[Any, Any], Any], a: Any, b: Any) -> bool:
-    """Python compares integers with floats exactly. As in JSON, a boolean is not a number."""
+    """False if `a` and `b` cannot be compared. As in JSON, 1 equals 1.0, and True is no number."""
     if (type(a) is bool) != (type(b) is bool) and isinstance(a, Number) and isinstance(b, Number):
         return False
     try:

@@ -10,20 +10,17 @@ import posixpath
 import uuid
 from collections.abc import Callable, Iterable
 from datetime import date, timedelta
+from functools import partial
 from hashlib import blake2b
 from typing import Any
 
 import msgpack
 
-from edgeckpt.storage.encoding import Value
+from edgeckpt.compat import ext
+from edgeckpt.storage import Value
 
 TYPE, OPAQUE = "$type", "$opaque"
-
-# LangGraph's extension codes. Those up to _LAST_OBJECT hold [module, name, arguments, ...].
-_POSITIONAL, _LAST_OBJECT, _ARRAY, _SNAPSHOT = 1, 5, 6, 7
-_WITH_FIELDS = (2, 4, 5)
 _MAX_DEPTH = 100  # leaves Python's stack room for whatever walks the result
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 class _Pairs(tuple[tuple[Any, Any], ...]):
@@ -39,7 +36,7 @@ def decode(value: Value) -> Any:
             return _plain(_unpack(data), 0)
         if kind == "json":
             return _plain(json.loads(data, object_pairs_hook=_Pairs), 0)
-    except _MALFORMED:
+    except ext.MALFORMED:
         return _opaque(f"unreadable {kind}", data)
     return _opaque(kind, data)
 
@@ -48,14 +45,6 @@ def decode_mapping(value: Value) -> dict[str, Any]:
     """For metadata, which is a dict unless a serializer of the user's own made it otherwise."""
     found = decode(value)
     return found if isinstance(found, dict) else {"value": found}
-
-
-def is_snapshot(value: Value) -> bool:
-    """Whether this is the whole value of a DeltaChannel."""
-    try:
-        return value[0] == "msgpack" and _unpack(value[1]).code == _SNAPSHOT
-    except _MALFORMED:
-        return False
 
 
 def canonical(data: Any) -> str:
@@ -84,8 +73,8 @@ def _plain(node: Any, depth: int) -> Any:
         return {OPAQUE: "nested too deeply"}
     if isinstance(node, msgpack.ExtType):
         try:
-            return _extension(node.code, node.data, depth + 1)
-        except _MALFORMED:
+            return _extension(node, depth + 1)
+        except ext.MALFORMED:
             return _opaque(f"extension {node.code}", node.data)
     if isinstance(node, _Pairs):
         return _from_constructor(_mapping(node, depth + 1))
@@ -105,23 +94,22 @@ def _mapping(pairs: Iterable[tuple[Any, Any]], depth: int) -> dict[str, Any]:
     return found
 
 
-def _extension(code: int, data: bytes, depth: int) -> Any:
-    if code == _SNAPSHOT:
-        return _plain(_unpack(data), depth)
-    if code == _ARRAY:
-        dtype, shape, _, content = _unpack(data)
+def _extension(node: msgpack.ExtType, depth: int) -> Any:
+    if node.code == ext.DELTA_SNAPSHOT:
+        return _plain(_unpack(node.data), depth)
+    if node.code == ext.NUMPY_ARRAY:
+        dtype, shape, _, content = _unpack(node.data)
         return _opaque(f"array of {dtype}, shape {shape}", content)
-    if code > _LAST_OBJECT:
-        return _opaque(f"extension {code}", data)
-    module, name, arguments = _unpack(data)[:3]
-    kind, arguments = f"{module}.{name}", _plain(arguments, depth)
-    if name in ("SecretStr", "SecretBytes", "Secret"):
+    if (found := ext.decode(node, _unpack)) is None:
+        return _opaque(f"extension {node.code}", node.data)
+    kind, arguments = f"{found.module}.{found.name}", _plain(found.arguments, depth)
+    if found.name in ("SecretStr", "SecretBytes", "Secret"):
         return {OPAQUE: "secret"}
-    if kind in _FAMILIAR:
-        return _FAMILIAR[kind](arguments)
-    if code in _WITH_FIELDS and isinstance(arguments, dict):
+    if kind in _SHORT_FORMS:
+        return _SHORT_FORMS[kind](arguments)
+    if node.code in (ext.KEYWORDS, ext.PYDANTIC_V1, ext.PYDANTIC_V2) and type(arguments) is dict:
         return {TYPE: kind} | arguments
-    return {TYPE: kind, "args" if code == _POSITIONAL else "value": arguments}
+    return {TYPE: kind, "args" if node.code == ext.POSITIONAL else "value": arguments}
 
 
 def _from_constructor(fields: dict[str, Any]) -> dict[str, Any]:
@@ -135,24 +123,16 @@ def _from_constructor(fields: dict[str, Any]) -> dict[str, Any]:
     return {TYPE: ".".join(map(str, path))} | positional | named
 
 
-def _in_order(members: list[Any]) -> list[Any]:
-    return sorted(members, key=canonical)
-
-
-def _path(parts: list[str]) -> str:
-    return posixpath.join("", *parts)
-
-
-# Types whose usual text or list says all that there is to say.
-_FAMILIAR: dict[str, Callable[[Any], Any]] = {
-    "builtins.set": _in_order,
-    "builtins.frozenset": _in_order,
+# Types that are shown as their usual text or list, without "$type".
+_SHORT_FORMS: dict[str, Callable[[Any], Any]] = {
+    "builtins.set": partial(sorted, key=canonical),
+    "builtins.frozenset": partial(sorted, key=canonical),
     "collections.deque": list,
     "datetime.datetime": str,
     "datetime.date": lambda parts: date(*parts).isoformat(),
     "datetime.timedelta": lambda parts: str(timedelta(*parts)),
     "decimal.Decimal": str,
-    "pathlib.PosixPath": _path,
-    "pathlib._local.PosixPath": _path,
+    "pathlib.PosixPath": lambda parts: posixpath.join("", *parts),
+    "pathlib._local.PosixPath": lambda parts: posixpath.join("", *parts),
     "uuid.UUID": lambda digits: str(uuid.UUID(digits)),
 }

@@ -1,4 +1,4 @@
-"""Looking into serialized values as far as msgpack goes. No class that they name is loaded."""
+"""Splitting, joining and comparing serialized values. No class that they name is imported."""
 
 import json
 import uuid
@@ -6,14 +6,11 @@ from typing import Any
 
 import msgpack
 
-from edgeckpt.storage import encoding
-from edgeckpt.storage.encoding import Value
+from edgeckpt.compat import channels, ext
+from edgeckpt.compat.ext import is_snapshot as is_snapshot
+from edgeckpt.storage import Value, encoding
 
-# LangGraph's msgpack extension codes. An object is (module, class, arguments).
-_ONE_ARGUMENT, _SNAPSHOT = 0, 7
-_WRAPPERS = range(8)
-_EXT_HEADS = {0xC7: 2, 0xC8: 3, 0xC9: 5, 0xD4: 1, 0xD5: 1, 0xD6: 1, 0xD7: 1, 0xD8: 1}
-_BIN_HEADS = {0xC4: 2, 0xC5: 3, 0xC6: 5}
+_BIN_HEADER_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}  # by the first byte of a msgpack `bin`
 _NIL = b"\xc0"
 
 
@@ -22,20 +19,14 @@ class Unfit(Exception):
 
 
 def plain(value: Value) -> Any:
-    """Plain data, with an `ExtType` for each object, and the value itself if it is in no format
-    that can be read without running something."""
+    """Plain data, with an `ExtType` for each object. A value of another format stays as it is."""
     kind, data = value
+    if kind not in ("msgpack", "json"):
+        return {"null": None, "bytes": data}.get(kind, value)
     try:
-        if kind == "msgpack":
-            try:
-                return encoding.unpack(data, lists=True)
-            except TypeError:  # a tuple is a key somewhere
-                return encoding.unpack(data)
-        if kind == "json":
-            return json.loads(data)
-    except (ValueError, TypeError, RecursionError) as error:
+        return ext.parse(value)
+    except ext.MALFORMED as error:
         raise Unfit(f"it holds a value that is not valid {kind}") from error
-    return {"null": None, "bytes": data}.get(kind, value)
 
 
 def members(value: Value) -> dict[str, Value]:
@@ -55,7 +46,7 @@ def members(value: Value) -> dict[str, Value]:
         for _ in range(unpacker.read_map_header()):
             key, start = unpacker.unpack(), unpacker.tell()
             unpacker.skip()
-            parts[key] = _alone(data[start : unpacker.tell()])
+            parts[key] = _standalone(data[start : unpacker.tell()])
     except (ValueError, TypeError, msgpack.OutOfData) as error:
         raise Unfit("one of its checkpoints is damaged at the source") from error
     return parts
@@ -70,7 +61,7 @@ def joined(parts: dict[str, Value], kind: str) -> Value:
 
 
 def embedded(value: Value) -> bytes:
-    """A value as it stands inside another's msgpack."""
+    """A value's bytes as a part of a larger msgpack value. The reverse of `_standalone`."""
     if value[0] == "msgpack":
         return value[1]
     if value[0] not in ("null", "bytes"):
@@ -78,17 +69,11 @@ def embedded(value: Value) -> bytes:
     return encoding.pack(plain(value))
 
 
-def is_snapshot(value: Value) -> bool:
-    kind, data = value
-    return kind == "msgpack" and data[0] in _EXT_HEADS and data[_EXT_HEADS[data[0]]] == _SNAPSHOT
-
-
 def as_text(item: Any) -> Any:
     """A serialized UUID as its string. Anything else is left as it is."""
-    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
-        module, name, argument = encoding.unpack(item.data)
-        if (module, name) == ("uuid", "UUID"):
-            return str(uuid.UUID(argument))
+    match ext.decode(item):
+        case ext.Object(ext.ONE_ARGUMENT, "uuid", "UUID", digits):
+            return str(uuid.UUID(digits))
     return item
 
 
@@ -108,7 +93,7 @@ def same_channel(channel: str, kept: Any, stored: Any) -> bool:
     """
     if same(kept, stored):
         return True
-    if not channel.startswith("join:"):
+    if not channel.startswith(channels.JOIN):
         return False
     match kept, stored:
         case [kept_set, bool(finished)], [stored_set, bool(also)] if finished == also:  # deferred
@@ -118,23 +103,20 @@ def same_channel(channel: str, kept: Any, stored: Any) -> bool:
 
 
 def _set_members(item: Any) -> set[bytes] | None:
-    if isinstance(item, msgpack.ExtType) and item.code == _ONE_ARGUMENT:
-        match plain(("msgpack", item.data)):
-            case ["builtins", "set", list(found)]:
-                return set(map(_canonical, found))
+    match ext.decode(item):
+        case ext.Object(ext.ONE_ARGUMENT, "builtins", "set", list(found)):
+            return set(map(_canonical, found))
     return None
 
 
 def _canonical(item: Any) -> bytes:
+    """Bytes that do not depend on the order of a dict or a set, which differs between processes."""
     if isinstance(item, msgpack.ExtType):
-        if item.code not in _WRAPPERS:
+        if item.code > ext.DELTA_SNAPSHOT:  # its content may not be msgpack
             return encoding.pack(item)
         content = plain(("msgpack", item.data))
-        if item.code == _ONE_ARGUMENT and content[1] in ("set", "frozenset"):
-            content = [
-                *content[:2],
-                sorted(map(_canonical, content[2])),
-            ]  # each process has its own
+        if item.code == ext.ONE_ARGUMENT and content[1] in ("set", "frozenset"):
+            content = [*content[:2], sorted(map(_canonical, content[2]))]
         return encoding.pack(msgpack.ExtType(item.code, _canonical(content)))
     if isinstance(item, dict):
         return encoding.pack({0: sorted((_canonical(k), _canonical(v)) for k, v in item.items())})
@@ -143,9 +125,9 @@ def _canonical(item: Any) -> bytes:
     return encoding.pack(item)
 
 
-def _alone(data: bytes) -> Value:
+def _standalone(data: bytes) -> Value:
     if data == _NIL:
         return "null", b""
-    if data[0] in _BIN_HEADS:
-        return "bytes", data[_BIN_HEADS[data[0]] :]
+    if data[0] in _BIN_HEADER_BYTES:
+        return "bytes", data[_BIN_HEADER_BYTES[data[0]] :]
     return "msgpack", data

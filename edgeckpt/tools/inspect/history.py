@@ -5,16 +5,16 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-from edgeckpt.checkpoints import get, index, routing
+from edgeckpt.checkpoints import get, index
 from edgeckpt.checkpoints.catalog import name_in_errors
-from edgeckpt.checkpoints.records import Address, Header, Hints
+from edgeckpt.checkpoints.records import Address, Header
 from edgeckpt.checkpoints.thread_scan import PAGE
-from edgeckpt.compat import plain
+from edgeckpt.compat import plain, routing, schema
 from edgeckpt.retention.policy import require_count
 from edgeckpt.storage import Database, Transaction
 from edgeckpt.tools.inspect import lookup
 
-_SHORT = 13  # this much of LangGraph's ids tells the time to half a millisecond
+_SHORT_ID = 13  # this much of LangGraph's ids tells the time to half a millisecond
 
 
 def outline(
@@ -25,6 +25,7 @@ def outline(
         require_count("limit", limit)
     every = lookup.addresses(db, thread, None)[::-1]
     chosen = every if namespace is None else lookup.addresses(db, thread, namespace)[::-1]
+    # A checkpoint is a fork if its parent is not the one before it in its namespace.
     previous: dict[tuple[str, str | None], str | None] = {}
     newest: dict[str, str | None] = {}
     for address in chosen:
@@ -51,23 +52,23 @@ def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> d
         "checkpoint_id": entry.id,
         "namespace": namespace.name,
         "parent_id": index.visible_parent(thread, namespace, header),
-        "step": metadata.get("step"),
-        "source": metadata.get("source"),
-        "time": header.plain_fields().get("ts"),
+        "step": metadata.get(schema.STEP),
+        "source": metadata.get(schema.SOURCE),
+        "time": header.plain_fields().get(schema.TIME),
         "bytes": entry.row.size,
     }
 
 
 def _page(txn: Transaction, addresses: list[Address]) -> list[dict[str, Any]]:
-    found = (get.locate(txn, address) for address in addresses)
-    return [_row(located) for located in found if located and not located.entry.row.tombstoned]
+    found = (get.locate(txn, address, tombstoned=False) for address in addresses)
+    return [_row(located) for located in found if located]
 
 
 def _row(located: get.Located) -> dict[str, Any]:
     thread, namespace, entry = located
     header = index.header(thread, entry)
     metadata = plain.decode_mapping(thread.heap.load(header.metadata))
-    caller = Hints.of(namespace.name, metadata).caller
+    caller = schema.Hints.of(namespace.name, metadata).caller
     return summary(located, header, metadata) | {
         "changed": sorted(routing.state_channels(header, _changed(located, header))),
         "caller": caller and {"namespace": caller[0], "checkpoint_id": caller[1]},
@@ -75,20 +76,19 @@ def _row(located: get.Located) -> dict[str, Any]:
 
 
 def _changed(located: get.Located, header: Header) -> Iterable[str]:
-    thread, namespace, _ = located
-    fields = header.plain_fields()
-    versions = fields.get("channel_versions") or {}
+    """The channels whose version differs from the parent's."""
+    versions = header.versions()
     if header.parent is None:
         return {*versions, *header.values}
-    parent = index.find(thread, namespace, header.parent)
+    parent = index.find_header(located.thread, located.namespace, header.parent)
     if parent is None:
-        return fields.get("updated_channels") or ()
-    earlier = index.header(thread, parent).plain_fields().get("channel_versions") or {}
+        return header.plain_fields().get(schema.UPDATED) or ()
+    earlier = parent.versions()
     return (channel for channel, version in versions.items() if earlier.get(channel) != version)
 
 
 def _unique_length(ids: Iterable[str]) -> int:
-    length = _SHORT
+    length = _SHORT_ID
     for lower, higher in pairwise(sorted(set(ids))):
         while lower[:length] == higher[:length]:
             length += 1

@@ -1,4 +1,4 @@
-"""`Inspector`: what the command sees and does, for programs."""
+"""`Inspector`: the command's views and removals, for use from Python."""
 
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
@@ -12,7 +12,7 @@ from edgeckpt.compat import plain
 from edgeckpt.errors import InputError
 from edgeckpt.retention.policy import require_count
 from edgeckpt.storage import StrPath
-from edgeckpt.tools.inspect import changes, early_writes, history, lookup, plans, state
+from edgeckpt.tools.inspect import changes, history, lookup, plans, state
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -58,7 +58,7 @@ class Inspector:
         A thread that has writes and no checkpoint shows those, with None as its `checkpoint_id`.
         """
         address = lookup.resolve(self._db, str(thread_id), checkpoint, namespace)
-        early = early_writes.describe(self._db, address) if checkpoint is None else None
+        early = state.describe_early_writes(self._db, address) if checkpoint is None else None
         return early or state.describe(state.load(self._db, address))
 
     def diff(
@@ -109,5 +109,5 @@ class Inspector:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _load(self, thread_id: str, checkpoint: str | None, namespace: str | None) -> state.Loaded:
-        return state.load(self._db, lookup.resolve(self._db, str(thread_id), checkpoint, namespace))
+    def _load(self, thread_id: str, prefix: str | None, namespace: str | None) -> state.RawState:
+        return state.load(self._db, lookup.resolve(self._db, str(thread_id), prefix, namespace))

@@ -16,7 +16,7 @@ from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.storage import Database, Transaction
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_SAMPLE = 16
+_SAMPLE = 16  # items that are read to tell which serializer the store uses
 
 
 class Stored(NamedTuple):
@@ -85,7 +85,7 @@ def delete_under(db: Database, prefix: Namespace) -> int:
 
 
 def _require_stock_serializer(txn: Transaction) -> None:
-    """One item that the agent cannot read would fail every search that meets it."""
+    """We write msgpack. If the agent's serde cannot read it, each search that meets it fails."""
     kinds = {item.value[0] for item in raw.page(txn, limit=_SAMPLE)[0]}
     if kinds and "msgpack" not in kinds:
         raise InputError(

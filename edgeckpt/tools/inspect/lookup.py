@@ -1,11 +1,15 @@
 """Finding a thread by its id, and a checkpoint by the start of its id."""
 
+from collections.abc import Callable
+from typing import TypeVar
+
 from edgeckpt.checkpoints import history, listing
 from edgeckpt.checkpoints.catalog import Thread, name_in_errors
 from edgeckpt.checkpoints.records import Address
 from edgeckpt.errors import InputError, NotFoundError
 from edgeckpt.storage import Database, Transaction
 
+T = TypeVar("T")
 _CANDIDATES_NAMED = 3
 
 
@@ -18,25 +22,23 @@ def thread_named(txn: Transaction, name: str) -> Thread:
     return thread
 
 
+def read_thread(db: Database, name: str, function: Callable[[Thread], T]) -> T:
+    with name_in_errors(name):
+        return db.read(lambda txn: function(thread_named(txn, name)))
+
+
 def addresses(db: Database, thread: str, namespace: str | None) -> list[Address]:
     """The checkpoints of one namespace or of all, newest first."""
-
-    def require(txn: Transaction) -> None:
-        found = thread_named(txn, thread)
-        if namespace is not None and found.namespace(namespace) is None:
-            raise missing(db.path, thread, f"namespace {namespace[:100]!r}")
-
-    with name_in_errors(thread):
-        db.read(require)
+    if not read_thread(db, thread, lambda found: namespace is None or found.namespace(namespace)):
+        raise missing(db.path, thread, f"namespace {str(namespace)[:100]!r}")
     return list(history.addresses(db, history.Query(thread, namespace)))
 
 
 def resolve(db: Database, thread: str, prefix: str | None, namespace: str | None) -> Address:
-    """Without a prefix, the latest of the namespace, or of the root graph."""
+    """The checkpoint whose id starts with `prefix`. Without one, the latest of the namespace."""
     if prefix is None:
         if namespace is None:
-            with name_in_errors(thread):
-                namespace = db.read(lambda txn: _default_namespace(thread_named(txn, thread)))
+            namespace = read_thread(db, thread, _default_namespace)
         return Address(thread, namespace)
     found = [a for a in addresses(db, thread, namespace) if (a.id or "").startswith(prefix)]
     found = [address for address in found if address.id == prefix] or found
@@ -54,7 +56,7 @@ def resolve(db: Database, thread: str, prefix: str | None, namespace: str | None
 
 
 def _default_namespace(thread: Thread) -> str:
-    """The root graph's, or the first that was used in a thread that has nothing of its root."""
+    """The root graph's, or the first one used if the thread has no root namespace."""
     main = listing.main_namespace(thread) or next(iter(thread.namespaces()), None)
     return main.name if main else ""
 

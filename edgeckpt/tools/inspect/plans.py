@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from edgeckpt.checkpoints import listing
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.status import Status
+from edgeckpt.checkpoints.thread_scan import Damage, skip_if_damaged
 from edgeckpt.compat import filters, plain
 from edgeckpt.errors import CorruptionError
 from edgeckpt.retention import removal, tombstones
@@ -20,6 +21,8 @@ from edgeckpt.tools.inspect import lookup
 # LangGraph is younger than this, so an earlier date comes from a clock that had not been set.
 _EARLIEST_REAL_DATE = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
 
+_Function = Callable[[Transaction], Any]
+
 
 class Criteria(NamedTuple):
     """A thread must meet all that are given."""
@@ -27,6 +30,9 @@ class Criteria(NamedTuple):
     statuses: Collection[Status] | None
     older_than: timedelta | None
     metadata: Mapping[str, Any] | None
+
+    def allows(self, status: Status) -> bool:
+        return self.statuses is None or status in self.statuses
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,25 +61,25 @@ class RemovalPlan:
     threads: tuple[Loss, ...]
     undated: tuple[str, ...]  # left out: they look old only because the clock was not set
     damaged: tuple[str, ...]  # left out: too damaged to be judged by the criteria, or pruned
-    complete: bool  # False if damage may hide yet other threads
+    complete: bool  # False if damage may have kept other threads from being found
     _criteria: Criteria = field(repr=False)
-    _marks: Mapping[str, object] = field(repr=False)
+    _fingerprints: Mapping[str, object] = field(repr=False)
     _open: Callable[[], Database] = field(repr=False)
 
     def apply(self, progress: Callable[[int, int], object] | None = None) -> RemovalReport:
         """Remove thread by thread, each durably. `progress` gets the count done and the total."""
-        removed, spared, damaged = [], [], []
+        removed, changed = [], []
+        damage: list[Damage] = []
         with self._open() as db:
             for done, planned in enumerate(self.threads, 1):
                 try:
-                    removed += self._remove(db, planned)
+                    with skip_if_damaged(planned.thread_id, damage):
+                        removed += self._remove(db, planned)
                 except _Changed:
-                    spared.append(planned.thread_id)
-                except CorruptionError:
-                    damaged.append(planned.thread_id)
+                    changed.append(planned.thread_id)
                 if progress:
                     progress(done, len(self.threads))
-        return RemovalReport(tuple(removed), tuple(spared), tuple(damaged))
+        return RemovalReport(tuple(removed), tuple(changed), tuple(one.thread for one in damage))
 
     def _remove(self, db: Database, planned: Loss) -> list[Loss]:
         name = planned.thread_id
@@ -81,18 +87,29 @@ class RemovalPlan:
             db.write(partial(_discard_unreadable, name=name), Purpose.DELETION)
             removal.empty_trash(db)
             return [planned]
-        guarded = _Guarded(db, name, self._still_chosen)
+        guarded = _Guarded(db, partial(self._run_if_chosen, planned))
         if self.keep_last is None:
             removal.delete_thread(guarded, name)
         else:
             removal.keep_last(guarded, name, self.keep_last)
-        checkpoints, size = guarded.taken
-        gone = guarded.existed and (checkpoints or self.keep_last is None)
-        return [replace(planned, checkpoints=checkpoints, bytes=size)] if gone else []
+        return guarded.removed or []
 
-    def _still_chosen(self, thread: Thread) -> bool:
+    def _run_if_chosen(
+        self, planned: Loss, remove: _Function, txn: Transaction
+    ) -> tuple[Any, list[Loss]]:
+        """Test the thread and run `remove` in one transaction, so no write can come between."""
+        thread = Thread.find(txn, planned.thread_id)
+        if thread and not self._is_still_chosen(thread):
+            raise _Changed
+        before, result = _size(thread), remove(txn)
+        checkpoints, size = _lost_since(before, Thread.find(txn, planned.thread_id))
+        if thread is None or (self.keep_last is not None and not checkpoints):
+            return result, []
+        return result, [replace(planned, checkpoints=checkpoints, bytes=size)]
+
+    def _is_still_chosen(self, thread: Thread) -> bool:
         statuses, older_than, metadata = self._criteria
-        if _mark(thread) == self._marks[thread.record.name]:
+        if _fingerprint(thread) == self._fingerprints[thread.record.name]:
             return True
         if statuses is not None or older_than is not None:
             return False
@@ -110,39 +127,22 @@ def _discard_unreadable(txn: Transaction, name: str) -> None:
 
 
 class _Guarded:
-    """A database whose first write happens only if the thread is still to be removed.
+    """A database for a removal of several commits, which passes the first through `guard`."""
 
-    The test shares that write's transaction, so no other writer can come between the two.
-    """
+    def __init__(self, db: Database, guard: Callable[..., tuple[Any, list[Loss]]]) -> None:
+        self._db, self._guard, self.read = db, guard, db.read
+        self.removed: list[Loss] | None = None  # set once the first write has succeeded
 
-    def __init__(self, db: Database, name: str, allows: Callable[[Thread], bool]) -> None:
-        self._db, self._name, self._allows = db, name, allows
-        self._begun = self.existed = False
-        self.taken = 0, 0  # checkpoints and bytes, by that first write
-        self.read = db.read
-
-    def write(
-        self, function: Callable[[Transaction], Any], purpose: Purpose = Purpose.WRITE
-    ) -> Any:
-        attempt = function if self._begun else partial(self._first, function)
-        result = self._db.write(attempt, purpose)
-        self._begun = True
-        return result
-
-    def _first(self, function: Callable[[Transaction], Any], txn: Transaction) -> Any:
-        thread = Thread.find(txn, self._name)
-        if thread and not self._allows(thread):
-            raise _Changed
-        before = _holdings(thread)
-        result = function(txn)
-        self.existed = thread is not None
-        self.taken = _difference(before, _holdings(Thread.find(txn, self._name)))
+    def write(self, function: _Function, purpose: Purpose = Purpose.WRITE) -> Any:
+        if self.removed is not None:
+            return self._db.write(function, purpose)
+        result, self.removed = self._db.write(partial(self._guard, function), purpose)
         return result
 
 
 class _Chosen(NamedTuple):
     loss: Loss
-    mark: object
+    fingerprint: object
     undated: bool
 
 
@@ -154,12 +154,11 @@ def make(
     open_to_write: Callable[[], Database],
 ) -> RemovalPlan:
     find = Thread.find if names is None else lookup.thread_named
-    by_status = criteria.statuses is None or "damaged" in criteria.statuses
-    judged = keep_last is not None or criteria.older_than is not None or criteria.metadata
-    outright = by_status and not judged
+    # A thread whose record is unreadable can be deleted, and can meet no criterion but its status.
+    needs_record = keep_last is not None or criteria.older_than is not None or criteria.metadata
 
-    def look(txn: Transaction, name: str) -> _Chosen | None:
-        if outright and thread_list.is_unreadable(txn, name):
+    def choose(txn: Transaction, name: str) -> _Chosen | None:
+        if criteria.allows("damaged") and not needs_record and thread_list.is_unreadable(txn, name):
             return _Chosen(Loss(name, "damaged", None, 0, 0), None, False)
         thread = find(txn, name)
         return None if thread is None else _consider(thread, criteria, keep_last)
@@ -168,21 +167,20 @@ def make(
     if names is None:
         every = thread_list.take(db)
         names, complete = every.names, every.complete
-    chosen, damaged = [], []
+    chosen = []
+    damage: list[Damage] = []
     for name in dict.fromkeys(names):
-        try:
-            if one := db.read(partial(look, name=name)):
+        with skip_if_damaged(name, damage):
+            if one := db.read(partial(choose, name=name)):
                 chosen.append(one)
-        except CorruptionError:
-            damaged.append(name)
     return RemovalPlan(
         keep_last,
         tuple(one.loss for one in chosen if not one.undated),
         tuple(one.loss.thread_id for one in chosen if one.undated),
-        tuple(damaged),
+        tuple(one.thread for one in damage),
         complete,
         criteria,
-        {one.loss.thread_id: one.mark for one in chosen},
+        {one.loss.thread_id: one.fingerprint for one in chosen},
         open_to_write,
     )
 
@@ -197,28 +195,27 @@ def _consider(thread: Thread, criteria: Criteria, keep_last: int | None) -> _Cho
     try:
         status = listing.describe(thread).info.status
     except CorruptionError:
-        if criteria.statuses is not None and "damaged" not in criteria.statuses:
+        if not criteria.allows("damaged"):
             raise
         status = "damaged"  # deleting it is one way out of the damage
-    if criteria.statuses is not None and status not in criteria.statuses:
+    if not criteria.allows(status):
         return None
     if criteria.metadata and not _has_metadata(thread, criteria.metadata):
         return None
-    mark, updated = _mark(thread), datetime.fromtimestamp(record.updated, UTC)
-    lost = _holdings(thread) if keep_last is None else _rehearse(thread, keep_last)
+    fingerprint, updated = _fingerprint(thread), datetime.fromtimestamp(record.updated, UTC)
+    lost = _size(thread) if keep_last is None else _prune_as_dry_run(thread, keep_last)
     if keep_last is not None and not lost[0]:
         return None
-    return _Chosen(Loss(record.name, status, updated, *lost), mark, undated)
+    return _Chosen(Loss(record.name, status, updated, *lost), fingerprint, undated)
 
 
-def _rehearse(thread: Thread, keep_last: int) -> tuple[int, int]:
-    txn, before = thread.txn, _holdings(thread)
+def _prune_as_dry_run(thread: Thread, keep_last: int) -> tuple[int, int]:
+    """The thread is in a read transaction of its own, whose changes are never stored."""
+    before = _size(thread)
     tombstones.keep_last(thread, keep_last)
     if thread.record.checkpoints < before[0]:
         collect(thread)
-    lost = _difference(before, _holdings(thread))
-    txn.rollback()  # or they would pile up over a page of threads
-    return lost
+    return _lost_since(before, thread)
 
 
 def _has_metadata(thread: Thread, wanted: Mapping[str, Any]) -> bool:
@@ -226,14 +223,15 @@ def _has_metadata(thread: Thread, wanted: Mapping[str, Any]) -> bool:
     return filters.matches(plain.decode_mapping(stored) if stored else {}, wanted)
 
 
-def _mark(thread: Thread) -> object:
+def _fingerprint(thread: Thread) -> object:
     """Changes with every write to the thread, even while the date stands still."""
     return thread.record.number, thread.record.updated, thread.record.age
 
 
-def _holdings(thread: Thread | None) -> tuple[int, int]:
+def _size(thread: Thread | None) -> tuple[int, int]:
     return (thread.record.checkpoints, thread.disk_bytes_if_readable()) if thread else (0, 0)
 
 
-def _difference(before: tuple[int, int], after: tuple[int, int]) -> tuple[int, int]:
-    return before[0] - after[0], max(0, before[1] - after[1])
+def _lost_since(before: tuple[int, int], thread: Thread | None) -> tuple[int, int]:
+    checkpoints, size = _size(thread)
+    return before[0] - checkpoints, max(0, before[1] - size)

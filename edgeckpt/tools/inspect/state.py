@@ -2,21 +2,21 @@
 
 from typing import Any, NamedTuple
 
-from edgeckpt.checkpoints import get, index, routing, writes
-from edgeckpt.checkpoints.catalog import name_in_errors
-from edgeckpt.checkpoints.records import POINTER, Address, Header, Hints, Write
-from edgeckpt.checkpoints.status import status_at
-from edgeckpt.compat import plain
-from edgeckpt.storage import Database, Transaction, Value, encoding
+from edgeckpt.checkpoints import ancestry, get, index, status, writes
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import POINTER, Address, Write
+from edgeckpt.compat import ext, plain, routing, schema
+from edgeckpt.compat.channels import START
+from edgeckpt.storage import Database, Value, encoding
 from edgeckpt.tools.inspect import lookup
 from edgeckpt.tools.inspect.history import summary
 from edgeckpt.tools.inspect.tasks import Step
 
 
-class Loaded(NamedTuple):
-    """A checkpoint as it is read. It is decoded once the transaction has ended."""
+class RawState(NamedTuple):
+    """A checkpoint with its values still serialized, to be decoded after the transaction."""
 
-    about: dict[str, Any]
+    about: dict[str, Any]  # its ids, status and metadata, as `show` returns them
     input: Value | None
     values: dict[str, Value]
     transcripts: dict[str, list[Value]]
@@ -26,36 +26,34 @@ class Loaded(NamedTuple):
     layout: object
 
 
-def load(db: Database, address: Address) -> Loaded:
-    with name_in_errors(address.thread):
-        return db.read(lambda txn: _load(txn, address))
+def load(db: Database, address: Address) -> RawState:
+    return lookup.read_thread(db, address.thread, lambda thread: _load(thread, address))
 
 
-def describe(loaded: Loaded) -> dict[str, Any]:
-    step = Step(loaded.writes, loaded.layout)
+def describe(raw: RawState) -> dict[str, Any]:
+    step = Step(raw.writes, raw.layout)
     # A node runs once however many edges lead to it, and once more for each Send.
-    due = list(dict.fromkeys(loaded.triggers))
+    due = list(dict.fromkeys(raw.triggers))
     due = [trigger for trigger in due if not trigger.deferred] or due
-    if loaded.about["status"]:
+    if raw.about["status"]:
         due = step.unfinished(due)
     return {
-        **loaded.about,
+        **raw.about,
         "next": [trigger.node for trigger in due if trigger.node is not None],
         "next_complete": all(trigger.node is not None for trigger in due),
-        "input": loaded.input and plain.decode(loaded.input),
-        "channels": channels(loaded),
+        "input": raw.input and plain.decode(raw.input),
+        "channels": channels(raw),
         **step.describe(),
     }
 
 
-def channels(loaded: Loaded) -> dict[str, dict[str, Any]]:
+def channels(raw: RawState) -> dict[str, dict[str, Any]]:
     found: dict[str, dict[str, Any]] = {
-        name: {"kind": "value", "value": plain.decode(value)}
-        for name, value in loaded.values.items()
+        name: {"kind": "value", "value": plain.decode(value)} for name, value in raw.values.items()
     }
-    for name, entries in loaded.transcripts.items():
+    for name, entries in raw.transcripts.items():
         found[name] = {"kind": "transcript", "value": list(map(plain.decode, entries))}
-    for name, (snapshot, since) in loaded.deltas.items():
+    for name, (snapshot, since) in raw.deltas.items():
         found[name] = {
             "kind": "delta",
             "snapshot": snapshot and plain.decode(snapshot),
@@ -64,52 +62,85 @@ def channels(loaded: Loaded) -> dict[str, dict[str, Any]]:
     return dict(sorted(found.items()))
 
 
-def _load(txn: Transaction, address: Address) -> Loaded:
-    located = get.locate(txn, address)
-    if located is None or located.entry.row.tombstoned:
-        lookup.thread_named(txn, address.thread)
+def _load(thread: Thread, address: Address) -> RawState:
+    located = get.locate(thread.txn, address, tombstoned=False)
+    if located is None:
         what = address.id or f"in namespace {address.namespace[:100]!r}"
-        raise lookup.missing(txn.codec.path, address.thread, f"checkpoint {what}")
+        raise lookup.missing(thread.txn.codec.path, address.thread, f"checkpoint {what}")
     thread, namespace, entry = located
     header = index.header(thread, entry)
     metadata = plain.decode_mapping(thread.heap.load(header.metadata))
-    latest = entry.position == namespace.head
+    is_head = entry.position == namespace.head
     about = {"thread_id": address.thread} | summary(located, header, metadata)
-    about["status"] = status_at(thread, namespace, entry.id, header) if latest else None
+    about["status"] = status.status_at(thread, namespace, entry.id, header) if is_head else None
     about["metadata"] = metadata
-    about["subgraphs"] = [
-        {"namespace": called.name, "checkpoint_id": called.head[1]}
-        for called in thread.called_by(namespace, entry.id)
-        if called.head
-    ]
-    start = header.values.get("__start__")
-    loaded = Loaded(
+    about["subgraphs"] = [_link(n) for n in thread.called_by(namespace, entry.id) if n.head]
+    start = header.values.get(START)
+    raw = RawState(
         about,
         input=start and thread.heap.load(start),
         values={},
         transcripts={},
         deltas={},
         writes=writes.loaded(thread, namespace, entry.id),
-        triggers=list(routing.triggers(thread, namespace, header)),
-        layout=header.plain_fields().get("v"),
+        triggers=list(status.triggers(thread, namespace, header)),
+        layout=header.plain_fields().get(schema.LAYOUT),
     )
     for channel in routing.state_channels(header, header.values):
         value = thread.heap.load(header.values[channel])
         if value[0] == POINTER:
-            entries, _ = get.get_transcript(txn, address, *encoding.unpack(value[1]))
-            loaded.transcripts[channel] = [message for _, _, message in entries]
+            entries, _ = get.get_transcript(thread.txn, address, *encoding.unpack(value[1]))
+            raw.transcripts[channel] = [message for _, _, message in entries]
         elif channel in header.snapshots:
-            loaded.deltas[channel] = value, []
+            raw.deltas[channel] = value, []
         else:
-            loaded.values[channel] = value
-    _add_replayed(txn, address._replace(id=entry.id), header, loaded)
-    return loaded
+            raw.values[channel] = value
+    # A channel with a version and no value is a DeltaChannel, or else is simply empty.
+    absent = routing.state_channels(header, sorted(header.replayed()))
+    declared = schema.Hints.delta_channels_in(metadata)
+    for channel, past in ancestry.load(thread, namespace, entry, absent).items():
+        if channel in declared or (past.seed and ext.is_snapshot(past.seed)):
+            raw.deltas[channel] = past.seed, [value for _, value in past.writes]
+    return raw
 
 
-def _add_replayed(txn: Transaction, address: Address, header: Header, loaded: Loaded) -> None:
-    """A channel with a version and no value is a DeltaChannel, or else is simply empty."""
-    absent = routing.state_channels(header, sorted(header.versions().keys() - header.values.keys()))
-    counted = Hints.of(address.namespace, loaded.about["metadata"]).delta_channels
-    for channel, past in get.get_pasts(txn, address, absent).items():
-        if channel in counted or (past.seed and plain.is_snapshot(past.seed)):
-            loaded.deltas[channel] = past.seed, [value for _, value in past.writes]
+def describe_early_writes(db: Database, address: Address) -> dict[str, Any] | None:
+    """`describe` a namespace whose writes came before its first checkpoint. None for any other."""
+
+    def read(thread: Thread) -> tuple[dict[str, list[Write]], list[dict[str, Any]]]:
+        namespace = thread.namespace(address.namespace)
+        if namespace is None or namespace.head or not (ids := _awaited_ids(thread, namespace)):
+            return {}, []
+        # No checkpoint leads to the thread's other namespaces, so they are listed as subgraphs.
+        others = [other for other in thread.namespaces() if other.name != namespace.name]
+        links = [_link(other) for other in others if other.head or _awaited_ids(thread, other)]
+        return {id_: writes.loaded(thread, namespace, id_) for id_ in ids}, links
+
+    steps, subgraphs = lookup.read_thread(db, address.thread, read)
+    if not steps:
+        return None
+    about: dict[str, Any] = {
+        "thread_id": address.thread,
+        "checkpoint_id": None,
+        "namespace": address.namespace,
+        **dict.fromkeys(("parent_id", "step", "source", "time")),
+        "bytes": 0,
+        "status": "unfinished",
+        "metadata": {},
+        "subgraphs": subgraphs,
+    }
+    shown = describe(RawState(about, None, {}, {}, {}, [], [routing.UNKNOWN], None))
+    for checkpoint_id, pending in steps.items():
+        for kind, records in Step(pending).describe().items():
+            shown[kind] += [record | {"checkpoint_id": checkpoint_id} for record in records]
+    return shown
+
+
+def _awaited_ids(thread: Thread, namespace: Namespace) -> list[str]:
+    """The ids that have writes but no checkpoint, not even a tombstoned one."""
+    ids = {task.checkpoint_id for task in writes.tasks(thread, namespace)}
+    return sorted(id_ for id_ in ids if index.find(thread, namespace, id_) is None)
+
+
+def _link(namespace: Namespace) -> dict[str, Any]:
+    return {"namespace": namespace.name, "checkpoint_id": namespace.head_id}

@@ -1,0 +1,41 @@
+"""The keys of LangGraph's checkpoint, and of its metadata."""
+
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+LAYOUT, TIME, UPDATED = "v", "ts", "updated_channels"
+VERSIONS, SEEN, PENDING_SENDS = "channel_versions", "versions_seen", "pending_sends"
+# These hold only plain data, so we pack them ourselves. Other keys go through the serializer.
+PLAIN_FIELDS = frozenset({LAYOUT, TIME, VERSIONS, SEEN, UPDATED})
+
+STEP, SOURCE = "step", "source"  # in the metadata
+
+
+class Hints(NamedTuple):
+    """The parts of the metadata that a put needs, copied out before the metadata is serialized."""
+
+    run_id: str | None = None
+    caller: tuple[str, str] | None = None  # the namespace and checkpoint that ran this subgraph
+    delta_channels: Collection[str] = ()
+
+    @classmethod
+    def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
+        run_id, parents = metadata.get("run_id"), metadata.get("parents")
+        callers = [
+            (name, id_)
+            for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
+            if isinstance(name, str) and isinstance(id_, str) and name != namespace
+        ]
+        innermost = max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None)
+        run_id = None if run_id is None else str(run_id)
+        return cls(run_id, innermost, cls.delta_channels_in(metadata))
+
+    @staticmethod
+    def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
+        counters = metadata.get("counters_since_delta_snapshot")
+        return tuple(counters) if isinstance(counters, Mapping) else ()
+
+
+def is_task_namespace(namespace: str) -> bool:
+    """A subgraph's namespace is `NODE:TASK_ID`, unless the subgraph keeps state between runs."""
+    return ":" in namespace

@@ -105,7 +105,7 @@ def test_it_is_whole_in_a_subgraph_with_its_own_memory(open_saver):
     assert sizes == [2, 4, 6, 8]
 
 
-@pytest.fixture(params=["hidden", "collected"])
+@pytest.fixture(params=["tombstoned", "collected"])
 def pruned(request, open_saver):
     saver = open_saver(retention=Retention(keep_last=1))
     talk(chat(saver, "delta"), 3)
@@ -206,7 +206,7 @@ def test_a_removal_between_two_reads_of_a_walk_never_shortens_the_channel(open_s
         except EdgeError as error:
             outcomes.append("Read the thread again" in str(error) and "error")
         assert wrapper.reads >= at
-    # Once what the walk stands on has been collected too, there is nothing to go on from.
+    # Once GC has removed the checkpoint that the walk is at too, it cannot go on.
     assert outcomes == ([True] * 4 if work == "a turn" else [True, True, "error", "error"])
 
 

@@ -78,7 +78,7 @@ def test_a_thread_is_idle_only_if_it_has_certainly_ended(old):
     assert {name: shown["status"] for name, shown in old.shown.items()} == expected
 
 
-def test_removing_idle_threads_spares_every_paused_one(old):
+def test_removing_idle_threads_keeps_every_paused_one(old):
     plan = report("rm", old.path, "--status", "idle", "--dry-run")
     doomed = [loss["thread_id"] for loss in plan["threads"]]
     assert sorted(doomed) == thread_ids(old.path, "--status", "idle")

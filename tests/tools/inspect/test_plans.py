@@ -1,4 +1,4 @@
-"""Plans for a removal: what they choose, and what they spare when they are applied."""
+"""Plans for a removal: what they choose, and what they keep when they are applied."""
 
 from datetime import timedelta
 
@@ -21,7 +21,7 @@ def test_a_plan_needs_a_clear_choice(fleet):
 
 
 @pytest.mark.parametrize("keep_last", [None, 1])
-def test_a_write_after_the_choice_spares_a_thread_chosen_by_age(saver, clocks, keep_last):
+def test_a_write_after_the_choice_keeps_a_thread_chosen_by_age(saver, clocks, keep_last):
     heads = {name: graphs.put(saver, graphs.put(saver, name, {}), {}) for name in "ab"}
     clocks.wait(days=2)
     with Inspector(saver.path) as inspector:

@@ -19,18 +19,18 @@ class Layout:
         self.tree_pages = []
         self.leaves = {}  # by table
         self.pointers = []  # the position of each in the file, and the page that it names
-        self._walk(self.meta.free_root)
-        self.tree_pages.append(self.meta.root)
-        main_nodes_at = HEAD.size + HEAD.unpack_from(data, self.meta.root * PAGE_SIZE)[-1]
+        self._walk(self.meta.free.root)
+        self.tree_pages.append(self.meta.main.root)
+        main_nodes_at = HEAD.size + HEAD.unpack_from(data, self.meta.main.root * PAGE_SIZE)[-1]
         for table in TABLES:
-            name_at = data.index(table.record_key, self.meta.root * PAGE_SIZE + main_nodes_at)
+            name_at = data.index(table.record_key, self.meta.main.root * PAGE_SIZE + main_nodes_at)
             record_at = name_at + (len(table.record_key) + 1 & ~1)
             if (root := TREE.unpack_from(data, record_at)[-1]) != NO_PAGE:
                 self.pointers.append((record_at + TREE.size - WORD.size, root))
                 self.leaves[table.name] = self._walk(root)
 
     def page(self, number):
-        return Page(self.data[number * PAGE_SIZE : (number + 1) * PAGE_SIZE])
+        return Page(number, self.data[number * PAGE_SIZE : (number + 1) * PAGE_SIZE])
 
     def node_at(self, page, node):
         return page.number * PAGE_SIZE + HEAD.size + node
@@ -46,14 +46,14 @@ class Layout:
             other
             for other in range(2, len(self.data) // PAGE_SIZE)
             if other not in self.tree_pages
-            and (page := self.page(other)).whole
+            and (page := self.page(other)).well_formed
             and page.is_leaf == live.is_leaf
             and keys & {page.key(node) for node in page.nodes}
         ]
 
     def _walk(self, number):
         page = self.page(number)
-        assert page.whole
+        assert page.well_formed
         self.tree_pages.append(number)
         if page.is_leaf:
             return [page]

@@ -10,7 +10,7 @@ import pytest
 
 from edgeckpt import CorruptionError, EdgeSaver, EdgeStore
 from edgeckpt.storage import Database, encoding
-from edgeckpt.storage.lmdb.pages import PAGE_SIZE, TREE, WORD
+from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE, TREE, WORD
 from edgeckpt.storage.tables import ITEMS
 from tests.faults import damage, script
 from tests.faults.conftest import campaign, count
@@ -189,8 +189,19 @@ def test_a_write_beside_a_key_out_of_order_hides_no_rows(tmp_path):
             assert db.read(lambda txn: txn.get(ITEMS, b"row g")) == b"value"
 
 
+def test_a_damaged_count_of_rows_brings_no_deleted_row_back(tmp_path):
+    with Database(tmp_path) as db:
+        db.write(lambda txn: [txn.put(ITEMS, key, b"value") for key in (b"a", b"b", b"c", b"d")])
+        db.write(lambda txn: txn.delete(ITEMS, b"d"))
+    (leaf,) = damage.Layout(disk.lmdb_file(tmp_path).read_bytes()).leaves["items"]
+    # The row and its offset linger in the page's gap. This flip in `lower` counts them again.
+    disk.flip(tmp_path, leaf.number * PAGE_SIZE + HEAD.size - 4, 1)
+    with Database(tmp_path) as db:
+        assert db.read(lambda txn: txn.get(ITEMS, b"d")) is None
+
+
 def read_all_over(path, rows, lost, seed):
-    """Scattered reads make whole runs of leaves clear. None may reach the zeroed one."""
+    """Scattered reads make whole runs of leaves verified. None may reach the zeroed one."""
     with Database(path) as db:
         for key in random.Random(seed).sample(sorted(rows), 150):
             try:

@@ -107,9 +107,21 @@ def test_a_swap_during_a_compaction_is_not_overwritten(tmp_path, live, backup, m
     monkeypatch.setattr(data_file, "write_draft", write_and_swap)
     with refused():
         live.compact()
-    left = disk.fingerprint(tmp_path / "db")
-    left.pop(data_file.DRAFT_FILE, None)  # the refused compaction leaves it behind
-    assert left == expected
+    assert disk.fingerprint(tmp_path / "db") == expected
+
+
+def test_a_refused_compaction_removes_only_its_own_draft(tmp_path, live, backup, monkeypatch):
+    def write_and_swap(*arguments):
+        write_draft(*arguments)
+        swap(tmp_path / "db", backup)
+
+    write_draft = data_file.write_draft
+    (backup / data_file.DRAFT_FILE).write_bytes(b"another compaction's")
+    monkeypatch.setattr(data_file, "write_draft", write_and_swap)
+    with refused():
+        live.compact()
+    assert (tmp_path / "db" / data_file.DRAFT_FILE).exists()
+    assert not (tmp_path / "aside" / data_file.DRAFT_FILE).exists()
 
 
 @pytest.mark.parametrize("name", ["restored", "old"])

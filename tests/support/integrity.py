@@ -16,10 +16,10 @@ from edgeckpt.compat.private import TranscriptRef
 from edgeckpt.items import raw
 from edgeckpt.serde.serializer import cipher_of
 from edgeckpt.storage import Database
-from edgeckpt.storage.lmdb import any_page
-from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb import header
+from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import Rows
-from edgeckpt.storage.lmdb.tree_check import Structure
+from edgeckpt.storage.lmdb.tree_check import TreeCheck
 from edgeckpt.storage.tables import CATALOG
 from edgeckpt.tools.check import check
 from tests.support import disk, graphs
@@ -172,22 +172,20 @@ def sample_of(tmp_path_factory, serde=None):
 
 
 def layout_of(path):
-    with any_page.opened(disk.lmdb_file(path).parent) as file:
-        return Structure(file, file.commits()[0])
+    with header.open_pages(disk.lmdb_file(path).parent) as file:
+        return TreeCheck(file, header.read_metas(file)[0])
 
 
 def place_of(path, table, key):
     """Where in the file the row with this key starts, and where its value ends."""
-    data = disk.lmdb_file(path).read_bytes()
-    with any_page.opened(path) as file:
-        for number in layout_of(path).leaves[table.name]:
-            for node in file.page(number).nodes:
-                if node.key == key:
-                    stored = key + bytes(len(key) % 2)
-                    at = data.index(node.data, number * PAGE_SIZE) - len(stored)
-                    large = node.flags & any_page.LARGE
-                    start = node.extent.start * PAGE_SIZE + 24 if large else at + len(stored)
-                    return at - 8, start + node.size
+    with header.open_pages(path) as file:
+        for page in map(file.page, layout_of(path).leaves[table.name]):
+            if key in page.keys:
+                node = page.nodes[page.keys.index(key)]
+                start = page.number * PAGE_SIZE + HEAD.size + node
+                if extent := page.extents.get(node):
+                    return start, extent.first * PAGE_SIZE + HEAD.size + extent.size
+                return start, start + 8 + len(key) + len(key) % 2 + len(page.inline_value(node))
     raise KeyError(key)
 
 

@@ -1,21 +1,22 @@
-"""Making a data file, so that a power cut leaves either all of it or none."""
+"""Making a data file: it is written as a draft and then renamed, so a power cut leaves no half."""
 
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from typing import Any
 
 import lmdb
 
 from edgeckpt.errors import disk_full
-from edgeckpt.storage.lmdb import header, links, rows
+from edgeckpt.storage.lmdb import header, links
 from edgeckpt.storage.locks import DirectoryLock
 from edgeckpt.storage.tables import TABLES, Table
 from edgeckpt.system import files
 
 DRAFT_FILE = "data.mdb.draft"
 _COMMIT_BYTES = 8 << 20  # bounds the memory that a copy needs
-_SPARE_MEMORY = 1 << 20
+_MEMORY_MARGIN = 1 << 20
 
 Content = Callable[[Table], Iterable[tuple[bytes, bytes]]]
 
@@ -23,14 +24,14 @@ Content = Callable[[Table], Iterable[tuple[bytes, bytes]]]
 def require_memory(values: Sequence[bytes | None], pages: int) -> None:
     """Raise `MemoryError` unless LMDB could write `values` to a table that has `pages`.
 
-    It keeps the pages of a commit in memory, and crashes if it cannot have one. A small commit
-    uses those of the commit before.
+    LMDB keeps the pages of a commit in memory, and crashes if it cannot allocate one. A small
+    commit is not tested, since it reuses the memory of the commit before.
     """
     sizes = [len(value or b"") for value in values]
     in_pages = sum([size + min(size + 100, header.PAGE_SIZE) for size in sizes])
     needed = in_pages + min(len(sizes), pages) * header.PAGE_SIZE + 2 * max(sizes, default=0)
-    if needed > _SPARE_MEMORY // 4:
-        bytes(needed + _SPARE_MEMORY)
+    if needed > _MEMORY_MARGIN // 4:
+        bytes(needed + _MEMORY_MARGIN)  # a trial allocation
 
 
 def exists(directory: str) -> bool:
@@ -59,7 +60,7 @@ def create(directory: str, draft: Callable[[], None]) -> bool:
 
 
 def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
-    return [(links.SENTINEL, rows.sentinel(table))] if table.linked else []
+    return [(links.SENTINEL, links.empty_sentinel(table))] if table.linked else []
 
 
 def write_draft(directory: str, marker: bytes, content: Content) -> None:
@@ -77,11 +78,11 @@ def write_draft(directory: str, marker: bytes, content: Content) -> None:
             file.write(pages)
             file.truncate()
         with _open_draft(draft) as env:
-            with _writing(directory), env.begin(write=True) as txn:
+            with _translate_write_errors(directory), env.begin(write=True) as txn:
                 txn.put(header.MARKER_KEY, marker)
-                handles = [env.open_db(table.name.encode(), txn=txn) for table in TABLES]
+                handles = {table: env.open_db(table.name.encode(), txn=txn) for table in TABLES}
             for chunk in _chunks(content):
-                with _writing(directory):
+                with _translate_write_errors(directory):
                     _append(env, handles, chunk)
     except BaseException:
         remove_draft(directory)
@@ -99,24 +100,24 @@ def remove_draft(directory: str) -> None:
 
 
 def _open_draft(draft: str) -> lmdb.Environment:
-    os.close(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600))  # for the system's own error
-    with _writing(os.path.dirname(draft)):
+    os.close(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600))  # fails more clearly than LMDB
+    with _translate_write_errors(os.path.dirname(draft)):
         return lmdb.open(draft, subdir=False, lock=False, max_dbs=len(TABLES), lib_version=1)
 
 
 @contextmanager
-def _writing(directory: str) -> Iterator[None]:
+def _translate_write_errors(directory: str) -> Iterator[None]:
     try:
         yield
     except lmdb.Error as error:
         raise disk_full(directory, error) from error
 
 
-def _chunks(content: Content) -> Iterator[list[tuple[int, bytes, bytes]]]:
+def _chunks(content: Content) -> Iterator[list[tuple[Table, bytes, bytes]]]:
     chunk, size = [], 0
-    for index, table in enumerate(TABLES):
+    for table in TABLES:
         for key, value in content(table):
-            chunk.append((index, key, value))
+            chunk.append((table, key, value))
             size += len(key) + len(value) + 100
             if size > _COMMIT_BYTES:
                 yield chunk
@@ -124,14 +125,12 @@ def _chunks(content: Content) -> Iterator[list[tuple[int, bytes, bytes]]]:
     yield chunk
 
 
-def _append(
-    env: lmdb.Environment, handles: list["lmdb._Database"], chunk: list[tuple[int, bytes, bytes]]
-) -> None:
+def _append(env: Any, handles: dict[Table, Any], chunk: list[tuple[Table, bytes, bytes]]) -> None:
     needed = sum(2 * (len(key) + len(value)) + 64 for _, key, value in chunk)
     env.set_mapsize((env.info()["last_pgno"] + 1024) * header.PAGE_SIZE + 2 * needed)
     require_memory([value for _, _, value in chunk], 0)
     with env.begin(write=True) as txn:
-        for index, key, value in chunk:
+        for table, key, value in chunk:
             # Appending packs the pages full. It fails only for a key that is out of order.
-            if not txn.put(key, value, append=True, db=handles[index]):
-                txn.put(key, value, db=handles[index])
+            if not txn.put(key, value, append=True, db=handles[table]):
+                txn.put(key, value, db=handles[table])

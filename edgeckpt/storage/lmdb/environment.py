@@ -1,4 +1,4 @@
-"""The LMDB environment: opening it, sizing its map, and lending out transactions."""
+"""The LMDB environment: opening it, sizing its map, and running transactions."""
 
 import math
 import os
@@ -15,7 +15,7 @@ from edgeckpt.storage.lmdb import data_file, header, reader_table
 from edgeckpt.storage.lmdb.guard import Guard
 from edgeckpt.storage.lmdb.identity import Identity
 from edgeckpt.storage.lmdb.pages import PageFile
-from edgeckpt.storage.lmdb.snapshot import Snapshot, Tally
+from edgeckpt.storage.lmdb.snapshot import Snapshot, Totals
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.storage.tables import TABLES
 from edgeckpt.system import clock
@@ -24,18 +24,18 @@ from edgeckpt.system.files import translate_os_errors
 T = TypeVar("T")
 
 _SPARE_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
-_READER_PATIENCE = 30.0
+_BUSY_TIMEOUT = 30.0  # seconds
 
 
-class _Overtaken(Exception):
+class _PagesReused(Exception):
     """A writer may have reused pages that a reader with no lock file was reading."""
 
 
 class Environment:
     """Opens on first use, and again after a fork or a compaction has closed it.
 
-    The map may move or close only while no transaction is alive. So a transaction starts
-    under the gate and counts as a user until it ends, and whoever moves the map holds the gate.
+    The map may move or close only while no transaction is alive. So a transaction adds itself to
+    `_active` under `_map_lock`, and whoever moves the map holds that lock and finds none active.
     """
 
     def __init__(self, path: str, *, writable: bool) -> None:
@@ -43,32 +43,32 @@ class Environment:
         self.writable = writable
         self.directory_lock = DirectoryLock(path)
         self._identity = Identity(path)
-        self._reached = 0.0  # a commit that the file is known to have; no later one is below it
+        self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
         self.opened_at = clock.read()
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
         self._handles: dict[bytes, Any] = {}
         self._guard: Guard | None = None
         self._opened = ExitStack()  # closes LMDB and what was opened with it
-        self._unlocked = False
+        self._unlocked = False  # the medium takes no lock file, so writers do not know of us
         self._known_size = 0
-        self.tally: Tally | None = None
+        self.totals: Totals | None = None
         self.own_commit = -1  # the newest commit that this process made or has seen as a writer
         self._own_mtime: int | None = None  # of the file, after that commit
-        self.limit: int | None = None
+        self.limit: int | None = None  # on the size of the map, and so of the file
         self._closed = False
-        self._gate = threading.RLock()
-        self._users: set[object] = set()
+        self._map_lock = threading.RLock()
+        self._active: set[object] = set()
 
     def read(self, use: Callable[[Snapshot], T], *, lazily: bool = False) -> T:
         """Call `use` in a read transaction, which may begin `lazily`. It must not start another."""
         try:
             try:
-                return self._lend(use, write=False, lazily=lazily)
-            except _Overtaken:
+                return self._transact(use, write=False, lazily=lazily)
+            except _PagesReused:
                 with translate_os_errors(self.path), writers_paused(self.path):
-                    return self._lend(use, write=False)
-        except _Overtaken:
+                    return self._transact(use, write=False)
+        except _PagesReused:
             raise BusyError(
                 f"{self.path} changes too fast to be read without its lock files. "
                 "Read it as its owner, or read a backup."
@@ -78,20 +78,20 @@ class Environment:
 
     def write(self, use: Callable[[Snapshot], None]) -> None:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
-        self._lend(use, write=True)
-        with self._gate:
+        self._transact(use, write=True)
+        with self._map_lock:
             self.own_commit = self.last_commit() if self._env else -1
             self._own_mtime = os.fstat(self.descriptor).st_mtime_ns if self._env else None
-            self._reached = max(self._reached, self.own_commit)
+            self._known_commit = max(self._known_commit, self.own_commit)
 
-    def _lend(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
+    def _transact(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
         token = object()
         deadline = None
         while True:
             try:
-                with self._gate:
+                with self._map_lock:
                     env = self._env or self._open()
-                    self._users.add(token)
+                    self._active.add(token)
                 guard = self._guard
                 if lazily:
                     snapshot = Snapshot(self.path, env, None, self._handles, guard)
@@ -103,24 +103,22 @@ class Environment:
                     return self._commit(env, use)
                 with env.begin(buffers=True) as txn:
                     snapshot = Snapshot(self.path, env, txn, self._handles, guard)
-                    return (
-                        _unless_overtaken(env, use, snapshot) if self._unlocked else use(snapshot)
-                    )
+                    return _use_unlocked(env, use, snapshot) if self._unlocked else use(snapshot)
             except lmdb.MapResizedError:  # another process has grown the file
-                problem: Callable[[], object] = self._follow_growth
+                remedy: Callable[[], object] = self._follow_growth
             except lmdb.ReadersFullError:
-                problem = self._wait_for_a_reader_slot
+                remedy = self._wait_for_a_reader_slot
             except lmdb.PanicError:  # a meta page could not be written
-                problem = self.reopen
+                remedy = self._reopen
             finally:
-                self._users.discard(token)
-            deadline = deadline or time.monotonic() + _READER_PATIENCE
+                self._active.discard(token)
+            deadline = deadline or time.monotonic() + _BUSY_TIMEOUT
             if time.monotonic() > deadline:
                 raise _too_busy(self.path)
-            problem()
+            remedy()
 
     def _commit(self, env: Any, use: Callable[[Snapshot], T]) -> T:
-        """A failure is tidied while we count as a user, before a reader can reopen the file."""
+        """Cleans up after a failure while still active, before a reader can reopen the file."""
         txn = env.begin(write=True, buffers=True)
         try:
             with txn:
@@ -136,12 +134,12 @@ class Environment:
         before then would build on the one before it. Hold the writer's lock.
         """
         try:
-            self._lend(lambda snapshot: None, write=True)
+            self._transact(lambda snapshot: None, write=True)
         except lmdb.Error as error:
             raise self.explain(error) from error
 
     def is_as_we_left_it(self) -> bool:
-        """Call it inside `read`. A file that is copied over ours may have as many commits."""
+        """Call it inside `read`. The time tells a file with as many commits, copied over ours."""
         mtime = os.fstat(self.descriptor).st_mtime_ns
         return self.last_commit() == self.own_commit and mtime == self._own_mtime
 
@@ -150,8 +148,8 @@ class Environment:
         return int(self._env.info()["last_txnid"])
 
     def file_size_for_commit(self) -> int:
-        """A killed reader's slot pins every freed page, so growth is the time to look for one."""
-        size = os.fstat(self.descriptor).st_size
+        """A killed reader's slot pins every freed page, so growth prompts a search for one."""
+        size = self._file_size()
         if size != self._known_size:
             self._known_size = size
             self._env.reader_check()
@@ -173,9 +171,9 @@ class Environment:
     def quiesce(self) -> Iterator[None]:
         """Wait until no transaction is alive, and let none start."""
         while True:
-            with self._gate:
+            with self._map_lock:
                 for _ in range(100):
-                    if not self._users:
+                    if not self._active:
                         yield
                         return
                     time.sleep(0.0005)
@@ -190,7 +188,7 @@ class Environment:
 
     def grow_map(self) -> bool:
         """Map more of the address space, if there is any and the limit allows it."""
-        with self._gate:  # known without waiting for a long reader
+        with self._map_lock:  # known without waiting for a long reader
             mapped = self._env.info()["map_size"] if self._env else 0
             if self.limit is not None and mapped > self.limit - header.PAGE_SIZE:
                 return False
@@ -203,7 +201,7 @@ class Environment:
 
     def oldest_reader_lag(self) -> int:
         """How many commits the oldest living reader is behind, in any process."""
-        with self._gate:
+        with self._map_lock:
             env = self._env or self._open()
             env.reader_check()
             newest = env.info()["last_txnid"]
@@ -212,7 +210,7 @@ class Environment:
 
     def require_in_place(self) -> None:
         """Raise if the path no longer leads to our file, or an older one was copied over that."""
-        with self._gate:
+        with self._map_lock:
             try:
                 self._identity.require()
             except OSError:
@@ -224,7 +222,12 @@ class Environment:
     def replace_file(self) -> None:
         """Publish the draft that a compaction has written, and go on with it."""
         with self.quiesce():
-            self.require_in_place()
+            try:
+                self.require_in_place()
+            except EdgeError:  # the path may lead elsewhere, so go by the directory that we hold
+                with suppress(OSError):
+                    os.unlink(data_file.DRAFT_FILE, dir_fd=self.directory_lock.open())
+                raise
             self.unmap()
             try:
                 data_file.publish_draft(self.path)
@@ -232,7 +235,7 @@ class Environment:
                 self._forget_file()
             self.read(lambda snapshot: None)
 
-    def reopen(self) -> None:
+    def _reopen(self) -> None:
         with self.quiesce():
             self.unmap()
 
@@ -247,16 +250,18 @@ class Environment:
         """Until the child opens the file, nothing keeps another process from compacting it."""
         self.directory_lock.close()
         with suppress(OSError):  # the child's first call will meet it again
-            if self._identity.is_in_place() and self._reached < math.inf:
+            if self._identity.is_in_place() and self._known_commit < math.inf:
                 self._forget_file()
 
     def _forget_file(self) -> None:
         self._identity.forget_file()
-        self._reached = 0
+        self._known_commit = 0
 
     def _require_no_rewind(self, commit: int) -> None:
-        if commit < self._reached:
-            self._reached = math.inf  # for good, since the caches are of the other file
+        if commit < self._known_commit:
+            self._known_commit = (
+                math.inf
+            )  # permanently, since the caches hold the other file's rows
             raise CorruptionError(
                 f"{self.path} has gone back to an earlier commit: it was overwritten while it was "
                 "open, or is damaged. Close its savers and stores, and open it again."
@@ -264,7 +269,7 @@ class Environment:
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiesce`."""
-        self._env = self.tally = None
+        self._env = self.totals = None
         self.own_commit = -1  # a compacted file numbers its commits anew
         self._opened.close()
 
@@ -273,7 +278,7 @@ class Environment:
             self._remap(max(_SPARE_MAP, self._file_size()))
 
     def _wait_for_a_reader_slot(self) -> None:
-        with self._gate:
+        with self._map_lock:
             if self._env is not None:
                 self._env.reader_check()  # frees the slots of dead processes
         time.sleep(0.002)
@@ -281,23 +286,23 @@ class Environment:
     def _file_size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
-    def _map_size(self, spare: int) -> int:
-        size = self._file_size() + spare
+    def _map_size(self, extra: int) -> int:
+        size = self._file_size() + extra
         size = size if self.limit is None else min(size, self.limit)
         return size - size % header.PAGE_SIZE
 
-    def _remap(self, spare: int) -> None:
+    def _remap(self, extra: int) -> None:
         if self._env is not None:
             try:
-                self._env.set_mapsize(self._map_size(spare))
+                self._env.set_mapsize(self._map_size(extra))
             except lmdb.Error:  # no address space; the failure has also ruined the environment
                 self.unmap()
-                self._open(spare // 2)
+                self._open(extra // 2)
 
-    def _open(self, spare: int | None = None) -> Any:
+    def _open(self, extra: int | None = None) -> Any:
         if self._closed:
             raise closed(self.path)
-        spare = _SPARE_MAP if spare is None else spare
+        extra = _SPARE_MAP if extra is None else extra
         self._opened.close()  # an interrupt may have left the last attempt half done
         with translate_os_errors(self.path), ExitStack() as opened:
             self._identity.require()
@@ -312,16 +317,16 @@ class Environment:
             self._unlocked = not self._allocate_lock_file()
             while True:
                 try:
-                    env = self._open_lmdb(self._map_size(spare), opened)
+                    env = self._open_lmdb(self._map_size(extra), opened)
                     break
                 except lmdb.MemoryError as error:
-                    if spare < 1 << 20:
+                    if extra < 1 << 20:
                         raise self.explain(error) from error
-                    spare //= 2
+                    extra //= 2
                 except lmdb.MapResizedError:
                     self.limit = None  # the next commit sets it again
                 except lmdb.ReadersFullError:
-                    raise  # `_lend` waits for a slot
+                    raise  # `_transact` waits for a slot
                 except lmdb.Error as error:
                     raise self.explain(error) from error
             self._opened = opened.pop_all()
@@ -354,12 +359,12 @@ class Environment:
 
     def _new_guard(self, env: Any) -> Guard:
         file = PageFile(self.descriptor)
-        deadline = time.monotonic() + _READER_PATIENCE
+        deadline = time.monotonic() + _BUSY_TIMEOUT
         while time.monotonic() < deadline:
             with env.begin() as txn:
                 if meta := header.meta_of(file, txn.id()):
                     self._require_no_rewind(meta.transaction)
-                    self._reached = meta.transaction
+                    self._known_commit = meta.transaction
                     guard = Guard(self.path, file, meta)
                     if not self._unlocked or header.meta_of(file, txn.id()):
                         return guard
@@ -377,18 +382,18 @@ class Environment:
         return True
 
 
-def _unless_overtaken(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
-    """With no lock file, a writer cannot know to spare our pages. It does for one commit."""
-    spared_until = snapshot.txn.id() + 1
+def _use_unlocked(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot) -> T:
+    """Without a lock file, writers do not know of this reader. Its pages outlast one commit."""
+    safe_until = snapshot.txn.id() + 1
     try:
         result = use(snapshot)
     except Exception:
-        if env.info()["last_txnid"] <= spared_until:
+        if env.info()["last_txnid"] <= safe_until:
             raise
     else:
-        if env.info()["last_txnid"] <= spared_until:
+        if env.info()["last_txnid"] <= safe_until:
             return result
-    raise _Overtaken
+    raise _PagesReused
 
 
 def _too_busy(path: str) -> BusyError:

@@ -1,9 +1,9 @@
 """Keeping LMDB away from damaged pages, on which it would abort or serve an older tree.
 
-Before LMDB first goes near a key, we examine that key's leaf, both neighbours and the branches
-above them. Commits copy sound pages into sound pages, so such a range of keys stays *clear* while
-the file is open, and a table that is clear throughout costs nothing more. Near damage, reads go
-through our own cursor and writes are refused.
+Before LMDB first goes near a key, we check that key's leaf, both its neighbours and the branches
+above them. A commit copies sound pages into sound pages, so such a range of keys stays *verified*
+while the file is open, and a table that is verified throughout costs nothing more. Near damage,
+reads go through our own cursor and writes are refused.
 """
 
 import threading
@@ -28,25 +28,26 @@ def tree_of(txn: Any, table: Table) -> Tree:
 
 
 class Guard:
-    """What is known about one open file. No transaction that it serves is older than `meta`."""
+    """The verified keys of one open file. It serves no transaction older than `meta`."""
 
     def __init__(self, path: str, file: PageFile, meta: Meta) -> None:
         self.path, self.file = path, file
         self.free = FreeList(file, meta)
-        # By tag, for each table that is not clear throughout: where clear ranges start and end.
+        # By tag, for each table that is not verified throughout: the starts and ends of its
+        # verified ranges, in one sorted list. A key is verified if it bisects at an odd index.
         self.unfinished: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
         self._lock = threading.Lock()
-        self._examinations: Counter[Table] = Counter()
+        self._checks: Counter[Table] = Counter()
 
     def lookahead(self, table: Table) -> int:
-        """How many further leaves to clear in one go, which is far cheaper than each alone.
+        """How many further leaves to verify in one go, which is far cheaper than each alone.
 
         It rises as reads spread over a table, so that a program that reads little pays for none.
         """
-        self._examinations[table] += 1
-        return min(self._examinations[table] // 4, _MAX_LOOKAHEAD)
+        self._checks[table] += 1
+        return min(self._checks[table] // 4, _MAX_LOOKAHEAD)
 
-    def note_clear(self, table: Table, low: bytes, high: bytes) -> None:
+    def add_verified(self, table: Table, low: bytes, high: bytes) -> None:
         with self._lock:
             if (edges := self.unfinished.get(table.tag)) is not None:
                 first, last = bisect_left(edges, low), bisect_right(edges, high)
@@ -56,7 +57,7 @@ class Guard:
 
 
 class GuardedTable:
-    """Stands in for an LMDB read transaction, for one table that is not yet clear throughout."""
+    """Wraps an LMDB read transaction, for one table that is not yet verified throughout."""
 
     __slots__ = ("_guard", "_table", "_txn", "edges")
 
@@ -80,11 +81,12 @@ class GuardedTable:
     def stat(self, db: Any) -> dict[str, int]:
         return {"entries": tree_of(self._txn, self._table).entries}
 
-    def require_clear(self, key: bytes) -> None:
+    def require_verified(self, key: bytes) -> None:
         if not self.is_clear(key):
             raise self._damage(key, "cannot be written beside a damaged page")
 
     def is_clear(self, key: bytes) -> bool:
+        """Whether LMDB may go to `key`. Verifies the pages around it, unless that has been done."""
         if bisect_right(self.edges, key) % 2:
             return True
         walker = self.walker()
@@ -99,7 +101,7 @@ class GuardedTable:
             if further is None or not further.sound:
                 break
             leaf, last = last, further
-        self._guard.note_clear(self._table, low, TOP if last.high == TOP else leaf.high)
+        self._guard.add_verified(self._table, low, TOP if last.high == TOP else leaf.high)
         return True
 
     def walker(self) -> Walker:
@@ -111,7 +113,7 @@ class GuardedTable:
 
 
 class _GuardedCursor:
-    """LMDB's cursor for as long as it moves among clear keys, and from then on our own."""
+    """LMDB's cursor for as long as it moves among verified keys, and from then on our own."""
 
     __slots__ = ("_cursor", "_lmdb_cursor", "_table", "_walking")
 
@@ -120,14 +122,11 @@ class _GuardedCursor:
         self._cursor: Any = None  # merely making one has LMDB read the root
 
     def set_range(self, key: bytes) -> Any:
-        self._approach(key)
+        self._choose_cursor(key)
         return self._cursor.set_range(key)
 
-    def first(self) -> Any:
-        return self.set_range(BOTTOM)
-
     def last(self) -> Any:
-        self._approach(TOP[:-1])
+        self._choose_cursor(TOP[:-1])
         return self._cursor.last()
 
     def next(self) -> Any:
@@ -165,10 +164,10 @@ class _GuardedCursor:
     def _can_step(self) -> Any:
         """False if our own cursor has taken over, and finds nothing from the current key up."""
         key = bytes(self._cursor.key())
-        return not self._approach(key) or self._cursor.set_range(key)
+        return not self._choose_cursor(key) or self._cursor.set_range(key)
 
-    def _approach(self, key: bytes) -> bool:
-        """True if our own cursor has just taken over."""
+    def _choose_cursor(self, key: bytes) -> bool:
+        """Call it before moving near `key`. True if our own cursor has just taken over."""
         if self._walking:
             return False
         if self._table.is_clear(key):

@@ -1,4 +1,4 @@
-"""A look at the head of data.mdb before LMDB is trusted with it.
+"""The meta pages and the format marker of data.mdb, which are checked before LMDB opens it.
 
 LMDB takes an empty file for a new database, and serves the previous commit when one bit of a
 meta page has flipped. Reading the pages here also means that a foreign or newer file is refused
@@ -6,6 +6,8 @@ with nothing on disk touched.
 """
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from struct import Struct
 from typing import NamedTuple
 from zlib import crc32
@@ -22,47 +24,68 @@ MARKER_KEY = b"edgeckpt"  # in LMDB's main database
 DATA_FILE = "data.mdb"
 LOCK_FILE = "writer.lock"  # made only beside a database of ours
 
-_MAGIC = 0xBEEFC0DE
-_LMDB_FORMAT = 3
+_SIGNATURE = 0xBEEFC0DE, 3  # LMDB's magic number and format version
 _TREE = "IHHNNNNN"
 _META = Struct(f"@NNHHHH IIPN {_TREE} {_TREE} NN")
 _MAX_UNWRITTEN = 1 << 18  # pages past the end of the file; a commit leaves a few at most
 
 
 class Meta(NamedTuple):
-    magic: int
-    version: int
-    page_size: int
-    free_root: int
-    root: int
-    last_page: int
+    """A meta page: the roots of one commit. Salvage makes one up where the real ones are lost."""
+
     transaction: int
-    free: Tree
+    last_page: int
     main: Tree
+    free: Tree = Tree()  # its `padding` holds the page size
+    is_recognized: bool = False  # it was read from a page with LMDB's signature
 
     @classmethod
     def parse(cls, page: bytes) -> "Meta":
         fields = _META.unpack_from(page)
-        free, main = Tree(*fields[10:18]), Tree(*fields[18:26])
-        (magic, version), (last_page, commit) = fields[6:8], fields[26:]
-        return cls(
-            magic, version, free.padding, free.root, main.root, last_page, commit, free, main
-        )
+        free, main, (last_page, txn_id) = Tree(*fields[10:18]), Tree(*fields[18:26]), fields[26:]
+        return cls(txn_id, last_page, main, free, fields[6:8] == _SIGNATURE)
 
 
-def meta_of(file: PageFile, commit: int) -> Meta | None:
+@contextmanager
+def open_pages(directory: str) -> Iterator[PageFile]:
+    with open(os.path.join(directory, DATA_FILE), "rb", buffering=0) as file:
+        yield PageFile(file.fileno())
+
+
+def read_metas(file: PageFile) -> list[Meta]:
+    """Those of the two meta pages that can be recognized, the newer first."""
+    metas = (Meta.parse(file.read(number)) for number in (0, 1))
+    return sorted((meta for meta in metas if meta.is_recognized), reverse=True)
+
+
+def meta_of(file: PageFile, txn_id: int) -> Meta | None:
     """None if a later commit has taken its place, or is taking it."""
-    page = file.read(commit % 2, _META.size)
+    page, again = (file.read(txn_id % 2, _META.size) for _ in range(2))
     meta = Meta.parse(page)
-    return (
-        meta if meta.transaction == commit and page == file.read(commit % 2, _META.size) else None
-    )
+    return meta if meta.transaction == txn_id and page == again else None
 
 
 def marker(key_check: bytes | None) -> bytes:
     """The record that makes a database ours: format version, key check and a checksum."""
     body = encoding.pack([FORMAT_VERSION, key_check])
     return body + crc32(body).to_bytes(4, "little")
+
+
+def is_valid_marker(record: bytes) -> bool:
+    return crc32(record[:-4]).to_bytes(4, "little") == record[-4:]
+
+
+def parse_marker(directory: str, record: bytes) -> bytes | None:
+    """Return the key check. Raises if the marker is damaged, or is of another format version."""
+    if not is_valid_marker(record):
+        raise damaged(directory, "its format record fails its checksum")
+    version, key_check = encoding.unpack(record[:-4])[:2]
+    if version != FORMAT_VERSION:
+        raise FormatError(
+            f"{directory} has format version {version}, and this edgeckpt reads "
+            f"{FORMAT_VERSION}. Upgrade edgeckpt."
+        )
+    return key_check  # type: ignore[no-any-return]
 
 
 def with_small_pages(first_page: bytes) -> bytes:
@@ -79,8 +102,8 @@ def forget_failed_commit(descriptor: int) -> None:
     is just how a flipped bit in that number looks. So that page is given the last good roots.
     """
     file = PageFile(descriptor)
-    older, newest = sorted((Meta.parse(file.read(n)) for n in (0, 1)), key=lambda m: m.transaction)
-    if file.stamp(older.root) == newest.transaction + 1:
+    older, newest = sorted(Meta.parse(file.read(number)) for number in (0, 1))
+    if file.txn_id(older.main.root) == newest.transaction + 1:
         slot = older.transaction % 2
         fields = _META.unpack_from(file.read(1 - slot))[1:-1]
         files.write_at(descriptor, _META.pack(slot, *fields, older.transaction), slot * PAGE_SIZE)
@@ -96,45 +119,38 @@ def inspect(directory: str) -> bytes | None:
                 return _inspect(directory, PageFile(file.fileno()), metas)
             except EdgeError:
                 if metas == files.read_at(file.fileno(), 2 * PAGE_SIZE, 0):
-                    raise  # otherwise a live writer moved on while we were looking
+                    raise  # otherwise a writer has committed meanwhile, so read them again
 
 
 def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
     if len(pages) < 2 * PAGE_SIZE:
         raise damaged(directory, f"{DATA_FILE} is empty or cut short")
     metas = Meta.parse(pages), Meta.parse(pages[PAGE_SIZE:])
-    sound = [meta[:3] == (_MAGIC, _LMDB_FORMAT, PAGE_SIZE) for meta in metas]
+    sound = [meta.is_recognized and meta.free.padding == PAGE_SIZE for meta in metas]
     if not any(sound):
         raise _unrecognized(directory, pages)
     if not all(sound):
         raise damaged(directory, "one of its two meta pages is unreadable")
-    older, newest = sorted(metas, key=lambda meta: meta.transaction)
-    records = file.main_records(newest.root)
+    older, newest = sorted(metas)
+    records = file.main_records(newest.main.root)
     if not isinstance(record := records.get(MARKER_KEY), bytes):
         if _was_ours(file, older, newest):
             raise damaged(directory, "it is cut short, or its list of tables is unreadable")
         raise _unrecognized(directory, pages)
-    if crc32(record[:-4]).to_bytes(4, "little") != record[-4:]:
-        raise damaged(directory, "its format record fails its checksum")
-    version, key_check = encoding.unpack(record[:-4])[:2]
-    if version != FORMAT_VERSION:
-        raise FormatError(
-            f"{directory} has format version {version}, and this edgeckpt reads "
-            f"{FORMAT_VERSION}. Upgrade edgeckpt."
-        )
+    key_check = parse_marker(directory, record)
     _require_latest(directory, file, older, newest)
     for table in TABLES:
         tree = records.get(table.record_key)
         if not isinstance(tree, Tree) or tree.flags:
             raise damaged(directory, f"the record of its table of {table.name} is unreadable")
-    return key_check  # type: ignore[no-any-return]
+    return key_check
 
 
 def _require_latest(directory: str, file: PageFile, older: Meta, newest: Meta) -> None:
-    """Every commit writes a new root page, stamped with its number."""
+    """Every commit writes a new root page, which records the id of its transaction."""
     if (
-        file.stamp(newest.root) != newest.transaction
-        or file.stamp(older.root) == newest.transaction + 1
+        file.txn_id(newest.main.root) != newest.transaction
+        or file.txn_id(older.main.root) == newest.transaction + 1
     ):
         raise damaged(directory, "a meta page does not match the commit that it names")
     if newest.transaction != older.transaction + 1:
@@ -149,15 +165,15 @@ def _require_latest(directory: str, file: PageFile, older: Meta, newest: Meta) -
 
 def _was_ours(file: PageFile, older: Meta, newest: Meta) -> bool:
     """Tells damage from another program's sound LMDB file, when there is no marker."""
-    if newest.root != NO_PAGE and file.stamp(newest.root) != newest.transaction:
+    if newest.main.root != NO_PAGE and file.txn_id(newest.main.root) != newest.transaction:
         return True
-    roots = file.read(newest.root), file.read(older.root)
+    roots = file.read(newest.main.root), file.read(older.main.root)
     return any(all(table.record_key in root for table in TABLES) for root in roots)
 
 
 def _unrecognized(directory: str, pages: bytes) -> FormatError | CorruptionError:
     other_word_size = 16 if HEAD.size == 24 else 24
-    if Struct("@II").unpack_from(pages, other_word_size) == (_MAGIC, _LMDB_FORMAT):
+    if Struct("@II").unpack_from(pages, other_word_size) == _SIGNATURE:
         return FormatError(
             f"{directory} was written with another word size (32 or 64 bits). "
             "Run `edgeckpt export` where it was written, and `edgeckpt import` here."

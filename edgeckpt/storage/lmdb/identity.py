@@ -1,4 +1,4 @@
-"""Noticing that a database's path has come to mean another directory or file, or none.
+"""Detecting that a database's directory or file was moved, deleted or replaced while open.
 
 An open file outlives its name. Writes would go on into a file that nobody will open again, and
 reopening by name would mix another database with what is cached of this one.
@@ -37,7 +37,7 @@ class Identity:
         self._file: _Pin | None = None
 
     def pin(self) -> None:
-        """Call it before each opening, with the presence lock held."""
+        """Call it before each opening, with the directory lock held."""
         self._directory = self._directory or _Pin(self._path)
         if not self._directory.is_in_place():
             raise self._replaced()

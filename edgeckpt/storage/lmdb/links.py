@@ -14,8 +14,6 @@ END = b""  # the "key" after the last row
 BROKEN = 0xFFFFFFFF  # a link that proves nothing, so that every read across it raises
 TRAILER = Struct("<II")
 
-Change = tuple[bytes, bytes | None]  # a key, and its payload or None to delete it
-
 _WORD = Struct("<I")
 
 
@@ -33,14 +31,20 @@ def leads_to(link: int, following: bytes) -> bool:
     return link >> 8 == crc32(following) >> 8
 
 
-def leaves(link: int, key: bytes, prefix: bytes) -> bool:
+def exits_prefix(link: int, key: bytes, prefix: bytes) -> bool:
     """Whether the row after `key` lies beyond all keys with `prefix`, judged without reading it."""
     return link & 0xFF < shared(key, prefix)
 
 
 def seal(table: Table, key: bytes, payload: bytes, link: int) -> bytes:
+    """The row as it is stored: the payload, the link and the checksum."""
     body = payload + _WORD.pack(link)
     return body + _WORD.pack(crc32(body, crc32(table.tag + key)))
+
+
+def empty_sentinel(table: Table) -> bytes:
+    """The value of the only row of an empty linked table."""
+    return seal(table, SENTINEL, b"", link_to(SENTINEL, END))
 
 
 def checked_link(table: Table, key: bytes, row: bytes | memoryview) -> int | None:

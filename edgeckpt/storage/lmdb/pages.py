@@ -1,6 +1,11 @@
-"""The pages of data.mdb, read without LMDB. The layouts are LMDB 1.0's, in this word size."""
+"""The one parser of the pages of data.mdb. Nothing that a page holds can crash or hang it.
+
+The layouts are LMDB 1.0's, in this machine's word size. It reads as much of a damaged page as it
+can and says what was wrong, so that each caller decides how far to trust the page.
+"""
 
 import os
+from collections.abc import Iterator
 from functools import lru_cache
 from operator import lt
 from struct import Struct
@@ -12,30 +17,33 @@ from edgeckpt.system import files
 PAGE_SIZE = 4096
 MAX_DEPTH = 32  # of a tree; LMDB's cursors go no deeper
 
-HEAD = Struct("@NNHHHH")  # number, stamp, padding, flags, ends of the offsets and of the gap
+# A page's number, the transaction that wrote it, padding, its kind, and where the gap between the
+# offsets of its nodes and the nodes themselves starts (`lower`) and ends (`upper`).
+HEAD = Struct("@NNHHHH")
+BODY_SIZE = PAGE_SIZE - HEAD.size
 TREE = Struct("@IHHNNNNN")
 WORD = Struct("@N")
 NO_PAGE = (1 << 8 * WORD.size) - 1  # the root of an empty tree
 
-_NODE = Struct("@HHHH")  # value size or child page (low, high), flags, key size
-_EXTENT = Struct("@NNN")  # first page, stamp, number of pages
-_BRANCH, _LEAF = 1, 2  # a page's flags
-_OVERFLOWS, _IS_TREE = 1, 2  # a node's flags
+_NODE = Struct("@IHH")  # value size or child page, flags, key size
+_EXTENT = Struct("@NNN")  # first page, transaction, number of pages
+_EXTENT_HEAD = Struct("@NNHHI")  # like HEAD, but ending with the number of pages
+_BRANCH, _LEAF, _OVERFLOW = 1, 2, 4  # a page's kind
+_HAS_EXTENT, _IS_TREE = 1, 2  # a leaf node's flags
 _MAX_KEY = 511
-_BODY = PAGE_SIZE - HEAD.size
 
 
 class Tree(NamedTuple):
     """The record of a table, of the list of tables, or of the free list."""
 
-    padding: int
-    flags: int
-    depth: int
-    branch_pages: int
-    leaf_pages: int
-    overflow_pages: int
-    entries: int
-    root: int
+    padding: int = 0
+    flags: int = 0
+    depth: int = 0
+    branch_pages: int = 0
+    leaf_pages: int = 0
+    overflow_pages: int = 0
+    entries: int = 0
+    root: int = NO_PAGE
 
     @property
     def pages(self) -> int:
@@ -43,88 +51,94 @@ class Tree(NamedTuple):
 
 
 class Extent(NamedTuple):
-    """A value that has pages of its own."""
+    """The overflow pages of a large value."""
 
     first: int
     pages: int
     size: int
 
+    @property
+    def fits(self) -> bool:
+        """It may have pages to spare: a value that shrinks within one commit keeps its extent."""
+        return HEAD.size + self.size <= self.pages * PAGE_SIZE
+
 
 class Page:
-    """A branch or a leaf. `nodes` has the offsets of the nodes that are safe to read, and `keys`
-    their keys. A branch's first node has none, so each key starts the child after it.
+    """A branch or a leaf. A node is named by its offset, and one that cannot be read is left out.
 
-    `whole` says that these are all the nodes and fill the page as LMDB would have, so that LMDB
-    can read and change it. `stamp` is the number of the commit that wrote it, and `used` the
-    bytes that its nodes take.
+    `keys` are those of `nodes`, except that a branch's first node has none. `well_formed` says
+    that the head is right and that the nodes fill their part of the page exactly, as LMDB needs.
     """
 
-    __slots__ = (
-        "_body",
-        "extents",
-        "is_leaf",
-        "keys",
-        "nodes",
-        "number",
-        "ordered",
-        "stamp",
-        "used",
-        "whole",
-    )
-
-    def __init__(self, data: bytes) -> None:
-        self.number, self.stamp, _, kind, lower, upper = HEAD.unpack_from(data)
-        self.is_leaf = leaf = not kind & _BRANCH
+    def __init__(self, number: int, data: bytes) -> None:
+        stated_number, self.txn_id, _, kind, lower, upper = HEAD.unpack_from(data)
+        self.number, self.is_leaf = number, not kind & _BRANCH
+        self.has_valid_kind = kind in (_BRANCH, _LEAF)
+        # Whether it is a branch or a leaf at all, allowing for a flipped bit in its head.
+        self.is_tree_page = (
+            kind & (_BRANCH | _LEAF) in (_BRANCH, _LEAF)
+            and (stated_number ^ number).bit_count() <= 1
+        )
         self._body = body = data[HEAD.size :]
-        self.extents: dict[int, Extent] = {}
-        nodes: dict[int, bytes] = {}
+        self.extents: dict[int, Extent] = {}  # by node
+        self.other_flags: dict[int, int] = {}  # by node; no row of our tables has any
         offsets = memoryview(body[: lower & ~1]).cast("H").tolist()
-        used, unpack = 0, _NODE.unpack_from
-        for offset in offsets:
-            if offset > _BODY - 8 or offset & 1:
+        # Deleted rows linger below `upper`. If no node starts there, `upper` itself is damaged.
+        lowest, highest = upper if upper in offsets else 0, BODY_SIZE - _NODE.size
+        keys, ends, leaf, unpack = {}, {upper}, self.is_leaf, _NODE.unpack_from
+        for node in offsets:
+            if not lowest <= node <= highest or node & 1:
                 continue
-            size, high, flags, key_size = unpack(body, offset)
-            value_at = offset + 8 + key_size + (key_size & 1)
-            if not leaf:
-                end = value_at
-            elif flags == _OVERFLOWS and (end := value_at + _EXTENT.size) <= _BODY:
-                first, _, pages = _EXTENT.unpack_from(body, value_at)
-                self.extents[offset] = Extent(first, pages, size | high << 16)
-            elif high or flags:
+            size, flags, key_size = unpack(body, node)
+            end = value_at = node + 8 + key_size + (key_size & 1)
+            if leaf:
+                end += _EXTENT.size if flags & _HAS_EXTENT else size + (size & 1)
+            if end > BODY_SIZE or key_size > _MAX_KEY:
                 continue
-            else:
-                end = value_at + size + (size & 1)
-            if end <= _BODY and key_size <= _MAX_KEY and offset not in nodes:
-                nodes[offset] = body[offset + 8 : offset + 8 + key_size]
-                used += end - offset
-        self.nodes, self.used = list(nodes), used + 2 * len(nodes)
-        self.keys = list(nodes.values())[0 if leaf else 1 :]
+            keys[node] = body[node + 8 : node + 8 + key_size]
+            ends.add(end)
+            if flags and leaf:
+                if flags & _HAS_EXTENT:
+                    first, _, pages = _EXTENT.unpack_from(body, value_at)
+                    self.extents[node] = Extent(first, pages, size)
+                if flags != _HAS_EXTENT:
+                    self.other_flags[node] = flags
+        self.nodes, self.keys = list(keys), list(keys.values())[0 if leaf else 1 :]
         self.ordered = all(map(lt, self.keys, self.keys[1:]))
-        self.whole = (
-            kind in (_BRANCH, _LEAF)
-            and 2 * len(nodes) == lower <= upper == min(nodes, default=-1) == _BODY - used
+        self.used_bytes = lower + BODY_SIZE - upper
+        self.well_formed = (
+            self.has_valid_kind
+            and stated_number == number
+            and 0 < 2 * len(keys) == lower <= upper
+            and ends == {*keys, BODY_SIZE}  # each node starts where another ends
         )
 
     def key(self, node: int) -> bytes:
-        return self._body[node + 8 : node + 8 + _NODE.unpack_from(self._body, node)[3]]
+        return self._body[node + 8 : node + 8 + _NODE.unpack_from(self._body, node)[2]]
 
     def inline_value(self, node: int) -> bytes:
-        size, _, _, key_size = _NODE.unpack_from(self._body, node)
+        size, _, key_size = _NODE.unpack_from(self._body, node)
         start = node + 8 + key_size + (key_size & 1)
         return self._body[start : start + size]
 
     def child(self, node: int) -> int:
-        low, high, highest, _ = _NODE.unpack_from(self._body, node)
-        number: int = low | high << 16 | highest << 32
-        return number & NO_PAGE
+        low, high, _ = _NODE.unpack_from(self._body, node)
+        return int(low | high << 32) & NO_PAGE
+
+    def main_record(self, node: int) -> bytes | Tree | None:
+        """A node of LMDB's main database: a table's record, a plain value, or None if malformed."""
+        flags, value = self.other_flags.get(node), self.inline_value(node)
+        if flags == _IS_TREE and len(value) == TREE.size:
+            return Tree(*TREE.unpack(value))
+        return None if flags or node in self.extents else value
 
 
-# Keyed by a page's bytes, so it never goes stale. It spares the branches that every search passes.
+# Keyed by a page's bytes, so it never goes stale. Every search passes the same few branches.
 _parse = lru_cache(maxsize=32)(Page)
 
 
 class PageFile:
-    """Reads with system calls: where a map would kill the process, these find nothing."""
+    """Reads with system calls, which fail where touching a memory map would kill the process."""
 
     def __init__(self, descriptor: int) -> None:
         self._descriptor = descriptor
@@ -140,42 +154,40 @@ class PageFile:
             data = b""
         return data.ljust(size, b"\0")
 
-    def stamp(self, number: int) -> int | None:
-        """The commit that wrote a page, or None if what lies there is not that page."""
-        found, stamp = HEAD.unpack(self.read(number, HEAD.size))[:2]
-        return stamp if found == number else None
+    def txn_id(self, number: int) -> int | None:
+        """The transaction that wrote a page, or None if what lies there is not that page."""
+        stated_number, txn_id = HEAD.unpack(self.read(number, HEAD.size))[:2]
+        return txn_id if stated_number == number else None
 
     def page(self, number: int) -> Page:
-        return _parse(self.read(number))
+        return _parse(number, self.read(number))
+
+    def every_leaf(self) -> Iterator[Page]:
+        """Including free ones, whose rows are out of date."""
+        pages = map(self.page, range(2, self.count()))
+        return (page for page in pages if page.is_tree_page and page.is_leaf)
 
     def holds(self, extent: Extent) -> bool:
-        return (
-            HEAD.size + extent.size <= extent.pages * PAGE_SIZE
-            and 2 <= extent.first <= self.count() - extent.pages
-        )
+        return extent.fits and 2 <= extent.first <= self.count() - extent.pages
+
+    def has_valid_head(self, extent: Extent, txn_id: int) -> bool:
+        """Whether the extent begins as LMDB expects, and was written no later than `txn_id`."""
+        number, written, _, kind, pages = _EXTENT_HEAD.unpack(self.read(extent.first, HEAD.size))
+        matches = (number, kind, pages) == (extent.first, _OVERFLOW, extent.pages)
+        return matches and written <= txn_id
 
     def value(self, page: Page, node: int) -> bytes:
-        """Empty if it is said to lie where it cannot."""
+        """Empty if the node says that it lies where it cannot."""
         extent = page.extents.get(node)
         if extent is None:
             return page.inline_value(node)
-        if not self.holds(extent):
+        size = HEAD.size + extent.size
+        if not extent.fits or size > (self.count() - extent.first) * PAGE_SIZE:
             return b""
-        return self.read(extent.first, HEAD.size + extent.size)[HEAD.size :]
+        return self.read(extent.first, size)[HEAD.size :]
 
-    def main_records(self, root: int) -> dict[bytes, bytes | Tree]:
-        """What LMDB's main database holds. Ours is one page; an unreadable node is left out."""
-        data = self.read(root)
-        kind, lower = HEAD.unpack_from(data)[3:5]
-        body = data[HEAD.size :]
-        records: dict[bytes, bytes | Tree] = {}
-        for offset in memoryview(body[: lower & ~1]).cast("H") if kind == _LEAF else ():
-            if offset <= _BODY - 8:
-                size, high, flags, key_size = _NODE.unpack_from(body, offset)
-                start = offset + 8 + key_size + (key_size & 1)
-                key, value = body[offset + 8 : offset + 8 + key_size], body[start : start + size]
-                if not high and flags == _IS_TREE and size == len(value) == TREE.size:
-                    records[key] = Tree(*TREE.unpack(value))
-                elif not high and not flags:
-                    records[key] = value
-        return records
+    def main_records(self, root: int) -> dict[bytes, bytes | Tree | None]:
+        """What LMDB's main database holds. Ours is a single leaf."""
+        page = self.page(root)
+        nodes = page.nodes if page.is_leaf and page.has_valid_kind else []
+        return {page.key(node): page.main_record(node) for node in nodes}

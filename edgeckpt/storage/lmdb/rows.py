@@ -1,4 +1,4 @@
-"""Rows that prove themselves. LMDB has no checksums, and loses rows to damage without a word.
+"""Checksummed, linked rows. LMDB has no checksums, and can silently lose rows to damage.
 
 A stored row is `payload, link, checksum`. In a linked table the link describes the next row's key.
 So a scan can prove that it skipped nothing, and a lookup that a key is really absent.
@@ -14,18 +14,9 @@ from typing import Any
 from zlib import crc32
 
 from edgeckpt.errors import CorruptionError, damaged
-from edgeckpt.storage.lmdb.links import (
-    END,
-    SENTINEL,
-    Change,
-    checked_link,
-    leads_to,
-    leaves,
-    link_to,
-    seal,
-)
-from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE
-from edgeckpt.storage.lmdb.splicing import Splicer
+from edgeckpt.storage.lmdb.links import END, SENTINEL, checked_link, exits_prefix, leads_to, seal
+from edgeckpt.storage.lmdb.pages import BODY_SIZE, HEAD, PAGE_SIZE
+from edgeckpt.storage.lmdb.splicing import Change, Splicer
 from edgeckpt.storage.tables import Table
 
 FIRST_KEY = b"\x01"  # no real key sorts below this
@@ -38,15 +29,10 @@ _IS_PART = 1 << 31  # in a link
 
 def pages_for_row(key_bytes: int, payload_bytes: int) -> float:
     """The share of a compacted file that a row takes, among others of its size."""
-    room, node, value = PAGE_SIZE - HEAD.size, _NODE_BYTES + key_bytes, payload_bytes + 8
-    if node + value <= room // 2:
-        return 1 / (room // (node + value))
-    return -(-(value + HEAD.size) // PAGE_SIZE) + (node + 24) / room
-
-
-def sentinel(table: Table) -> bytes:
-    """The value of the only row of an empty linked table."""
-    return seal(table, SENTINEL, b"", link_to(SENTINEL, END))
+    node, value = _NODE_BYTES + key_bytes, payload_bytes + 8
+    if node + value <= BODY_SIZE // 2:
+        return 1 / (BODY_SIZE // (node + value))
+    return -(-(value + HEAD.size) // PAGE_SIZE) + (node + 24) / BODY_SIZE
 
 
 def part_key(key: bytes, number: int) -> bytes:
@@ -67,25 +53,25 @@ def in_parts(
 def rejoined(
     table: Table, stored: Sequence[tuple[bytes, bytes]]
 ) -> Iterator[tuple[bytes, bytes, bool]]:
-    """Each row that may be split anew, as its key, its payload and True. Any other as it is stored.
+    """Each row that can be split differently, as (key, whole payload, True).
 
-    Only a row of an unlinked table may be, and only if all its parts are here and sound.
+    That takes a row of an unlinked table whose parts are all here and sound. Any other row comes
+    as (key, stored value, False).
     """
     by_key, index = dict(stored), 0
     while index < len(stored):
         key, row = stored[index]
         count = None if table.linked else checked_link(table, key, row)
-        payload = None
+        index += 1
         if count is not None and not count & _IS_PART:
-            parts = [part for part, _ in stored[index + 1 : index + 1 + count]]
+            parts = [part for part, _ in stored[index : index + count]]
             if parts == [part_key(key, number) for number in range(count)]:
                 payload = _join(table, key, row[:-8], count, by_key.get) if count else row[:-8]
-        if payload is None or count is None:
-            yield key, row, False
-            index += 1
-        else:
-            yield key, bytes(payload), True
-            index += 1 + count
+                if payload is not None:
+                    yield key, bytes(payload), True
+                    index += count
+                    continue
+        yield key, row, False
 
 
 def _join(
@@ -102,7 +88,7 @@ def _join(
 
 
 class Rows:
-    """One table inside one LMDB transaction. Payloads are views that die with the transaction."""
+    """One table inside one LMDB transaction. Payloads are views, valid only until it ends."""
 
     __slots__ = ("_db", "_path", "_table", "_txn")
 
@@ -117,7 +103,8 @@ class Rows:
                 for found, payload in self.forward(key, key):
                     return payload if found == key else None
             return None
-        if (whole := self._payload(key, row)) is None:
+        link = checked_link(self._table, key, row)
+        if link is None or (whole := self._payload(key, row, link)) is None:
             raise self._damage("fails its checksum", key)
         return whole
 
@@ -136,7 +123,7 @@ class Rows:
             raise self._damage("has lost the rows before it", start)
         if key == start and key.startswith(prefix):
             yield key, row[:-8]
-        if leaves(link, key, prefix):
+        if exits_prefix(link, key, prefix):
             return
         if cursor.next():
             for view, row in cursor.iternext():
@@ -151,7 +138,7 @@ class Rows:
                         return
                     yield key, row[:-8]
                 link = own_link
-                if link & 0xFF < len(prefix) and leaves(link, key, prefix):
+                if link & 0xFF < len(prefix) and exits_prefix(link, key, prefix):
                     return
         if not leads_to(link, END):
             raise self._damage("is followed by a damaged or missing row", key)
@@ -168,7 +155,7 @@ class Rows:
                 if link is None or key >= stop:
                     raise self._damage("fails its checksum or is out of place", key)
                 adjacent = leads_to(link, following) and not (first and END < following < stop)
-                if not (adjacent or (first and leaves(link, key, prefix))):
+                if not (adjacent or (first and exits_prefix(link, key, prefix))):
                     raise self._damage("is followed by a damaged or missing row", key)
                 if key == SENTINEL or not key.startswith(prefix):
                     return
@@ -188,10 +175,8 @@ class Rows:
                     if key.startswith(prefix) and key >= start:
                         yield key, None
                 elif key.startswith(prefix):
-                    if key >= start and (self._table.linked or not link):
-                        yield key, row[:-8]
-                    elif key >= start and not link & _IS_PART:
-                        yield key, self._joined(key, row[:-8], link)
+                    if key >= start and (self._table.linked or not link & _IS_PART):
+                        yield key, self._payload(key, row, link)
                 elif key > prefix:
                     return
 
@@ -218,30 +203,18 @@ class Rows:
                 cursor.put(key, seal(self._table, key, payload, 0))
 
     def stored(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
-        """The rows from `low` to below `high` as they lie there, unchecked, to be moved."""
+        """The rows from `low` to below `high` as they are stored, unverified, for repacking."""
         cursor = self._txn.cursor(self._db)
         for key, row in cursor.iternext() if cursor.set_range(low) else ():
             if bytes(key) >= high:
                 return
             yield bytes(key), bytes(row)
 
-    def _payload(self, key: bytes, row: memoryview) -> memoryview | None:
-        link = checked_link(self._table, key, row)
-        if link is None:
-            return None
-        return row[:-8] if self._table.linked or not link else self._joined(key, row[:-8], link)
-
-    def _joined(self, key: bytes, first: memoryview, count: int) -> memoryview | None:
-        return _join(self._table, key, first, count, lambda k: self._txn.get(k, None, self._db))
-
-    def _damage(self, what: str, key: bytes) -> CorruptionError:
-        return damaged(self._path, f"row {key[:24].hex()} of {self._table.name} {what}")
-
     def copy(self) -> Iterator[tuple[bytes, bytes]]:
         """Every row as it is stored, each checked, to be written to another database."""
         expected, count = None, 0
         cursor = self._txn.cursor(self._db)
-        for view, row in cursor.iternext() if cursor.first() else ():
+        for view, row in cursor.iternext() if cursor.set_range(b"") else ():
             key = bytes(view)
             link = checked_link(self._table, key, row)
             if link is None:
@@ -256,3 +229,12 @@ class Rows:
             raise damaged(self._path, f"the last rows of {self._table.name} are missing")
         if count != self._txn.stat(self._db)["entries"]:
             raise damaged(self._path, f"rows of {self._table.name} are missing")
+
+    def _payload(self, key: bytes, row: memoryview, link: int) -> memoryview | None:
+        """Of a sound row. None if it is split, and a further part is damaged or missing."""
+        if self._table.linked or not link:
+            return row[:-8]
+        return _join(self._table, key, row[:-8], link, lambda k: self._txn.get(k, None, self._db))
+
+    def _damage(self, what: str, key: bytes) -> CorruptionError:
+        return damaged(self._path, f"row {key[:24].hex()} of {self._table.name} {what}")

@@ -14,10 +14,10 @@ from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 OWN_PAGES = 4  # the two metas, and LMDB's own trees
 
 
-class Tally(NamedTuple):
-    """What one commit left, so that the next need not look it up if nobody came between."""
+class Totals(NamedTuple):
+    """The sizes after one commit. The next commit reuses them if no other came in between."""
 
-    commit: int
+    txn_id: int
     cap: int | None
     pages: dict[Table, int]
 
@@ -58,7 +58,7 @@ class Snapshot:
         return self._handles[table.tag]
 
     def require_writable(self, tagged_keys: Iterable[bytes]) -> None:
-        """Refuse changes that would crash LMDB, or have it spread damage to sound pages."""
+        """Refuse changes that would crash LMDB, or make it spread damage to sound pages."""
         guard = self._guard
         assert guard
         if not guard.free.sound:
@@ -66,10 +66,10 @@ class Snapshot:
         for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
             edges = guard.unfinished.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
-                GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_clear(key[1:])
+                GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 
     def deletes_damage(self, changes: Changes) -> bool:
-        """LMDB cannot free a long row whose first page is lost, and the guard looks at none."""
+        """LMDB cannot free a large row whose first overflow page is lost. The guard reads none."""
         try:
             for key, value in changes.items():
                 if value is None and (table := BY_TAG[key[:1]]).packed:

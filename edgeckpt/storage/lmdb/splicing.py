@@ -1,26 +1,18 @@
 """Changing the rows of a linked table, and the links between them.
 
-A link is a proof, and gets a fresh checksum here. So it is made only from bytes that have been
-verified. Where damage leaves the next key in doubt, the new link keeps that doubt.
+Readers rely on a link to prove that no row is missing, and a changed link gets a fresh checksum.
+So a link is made only from verified bytes. Where damage leaves the next key in doubt, the new link
+is one that proves nothing, or a write would hide the damage.
 """
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from edgeckpt.storage.lmdb.links import (
-    BROKEN,
-    END,
-    SENTINEL,
-    TRAILER,
-    Change,
-    checked_link,
-    leads_to,
-    leaves,
-    link_to,
-    seal,
-    shared,
-)
+from edgeckpt.storage.lmdb import links
+from edgeckpt.storage.lmdb.links import BROKEN, END, SENTINEL, leads_to, link_to, seal
 from edgeckpt.storage.tables import Table
+
+Change = tuple[bytes, bytes | None]  # a key, and its payload or None to delete it
 
 
 class _Row(NamedTuple):
@@ -50,7 +42,7 @@ class Splicer:
             if payload is None and found == key:
                 index = self._delete(changes, index)
             elif payload is None:
-                self._sound_neighbours(key)  # or the row may be there, and LMDB was misled
+                self._sound_neighbours(key)  # raises if damaged keys may have misled the search
                 index += 1
             elif found == key:
                 self._overwrite(payload)
@@ -64,8 +56,8 @@ class Splicer:
         if link is None:
             link = self._confirmed_link(old, following := self._next_key())
             self._seek(old.key)
-            if link is None or not self._is_keyed(old):  # then another row may be lost here
-                link = _in_doubt(old.key, payload, following)
+            if link is None or not self._has_intact_key(old):  # another row may be lost here
+                link = _link_beside_damage(old.key, payload, following)
         self._put(old.key, payload, link)
 
     def _delete(self, changes: Sequence[Change], index: int) -> int:
@@ -83,7 +75,7 @@ class Splicer:
         before = self._step_back(following)
         link = before and self._confirmed_link(before, first)
         if before and link is not None and leads_to(link, first):
-            common = min(shared(before.key, last.key), onward & 0xFF)
+            common = min(links.shared(before.key, last.key), onward & 0xFF)
             self._relink(before, link, onward & 0xFFFFFF00 | common)
         return index
 
@@ -93,9 +85,8 @@ class Splicer:
         assert payload is not None
         before = self._step_back(following)
         link = before and self._confirmed_link(before, following)
-        if not (
-            before and link is not None and leads_to(link, following) and self._is_keyed(before)
-        ):
+        has_no_gap = link is not None and leads_to(link, following)
+        if before is None or link is None or not (has_no_gap and self._has_intact_key(before)):
             self._insert_beside_damage(key, payload)
             return index + 1
         self._require_between(before.key, key, following)
@@ -118,16 +109,16 @@ class Splicer:
     def _insert_beside_damage(self, key: bytes, payload: bytes) -> None:
         """A row is missing from this gap, or has a damaged key. It may belong after the new one."""
         before, after = self._sound_neighbours(key)
-        if before and before.link is not None and leaves(before.link, before.key, key):
-            # That row is further off than the new one, which takes the link over.
+        if before and before.link is not None and links.exits_prefix(before.link, before.key, key):
+            # The link shows that the lost row comes after the new one, which inherits the link.
             link = before.link
             self._relink(before, link, link_to(before.key, key))
         else:
-            link = _in_doubt(key, payload, after)
+            link = _link_beside_damage(key, payload, after)
         self._put(key, payload, link)
 
     def _sound_neighbours(self, key: bytes) -> tuple[_Row | None, bytes]:
-        """The nearest sound row before the place of a key that is not found, and key after it."""
+        """For a key that is absent: the nearest sound row before it, and sound key after it."""
         after = self._seek(key)
         while after != END and self._current().link is None:
             after = self._next_key()
@@ -145,7 +136,7 @@ class Splicer:
         mended = seal(self._table, row.key, row.stored[:-8], link)
         return link if row.unverified_link == link or mended[-4:] == row.stored[-4:] else None
 
-    def _is_keyed(self, row: _Row) -> bool:
+    def _has_intact_key(self, row: _Row) -> bool:
         """Whether the key of the row at the cursor is the one that it was stored with."""
         if row.link is not None or row.key == SENTINEL:
             return True
@@ -159,7 +150,7 @@ class Splicer:
         if row.link is None:
             sums = stored, row.stored, seal(self._table, row.key, payload, old)
             a, b, c = (int.from_bytes(each[-4:], "little") for each in sums)
-            stored = payload + TRAILER.pack(new, a ^ b ^ c)
+            stored = payload + links.TRAILER.pack(new, a ^ b ^ c)
         self._cursor.put(row.key, stored)
 
     def _require_between(self, low: bytes, key: bytes, high: bytes) -> None:
@@ -182,9 +173,9 @@ class Splicer:
 
     def _current(self) -> _Row:
         key, stored = map(bytes, self._cursor.item())
-        return _Row(key, stored, checked_link(self._table, key, stored))
+        return _Row(key, stored, links.checked_link(self._table, key, stored))
 
 
-def _in_doubt(key: bytes, payload: bytes, following: bytes) -> int:
-    """An empty row at the end of a table is a new thread's first, so no lost key is above it."""
+def _link_beside_damage(key: bytes, payload: bytes, following: bytes) -> int:
+    """BROKEN, except for an empty row at a table's end: it opens a new range, above all keys."""
     return link_to(key, END) if following == END and not payload else BROKEN

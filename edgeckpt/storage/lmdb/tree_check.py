@@ -3,45 +3,54 @@
 `lmdb.verify` is not used: it reads only 64-bit files, and rejects some that are sound.
 """
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
-from edgeckpt.storage.lmdb import any_page
-from edgeckpt.storage.lmdb.any_page import Commit, Node, Page, PageFile
-from edgeckpt.storage.lmdb.header import MARKER_KEY
-from edgeckpt.storage.lmdb.pages import MAX_DEPTH, NO_PAGE, TREE, WORD, Tree
+from edgeckpt.storage.lmdb import freelist, header
+from edgeckpt.storage.lmdb.header import MARKER_KEY, Meta
+from edgeckpt.storage.lmdb.pages import MAX_DEPTH, NO_PAGE, WORD, Page, PageFile, Tree
 from edgeckpt.storage.tables import TABLES
 
 _FREE_LIST, _MAIN = "the list of free pages", "the list of tables"
 
 
-class Structure:
-    """It goes on past every fault."""
+def find_faults(directory: str) -> list[str] | None:
+    """The faults of the newest commit. None if a writer may have reused its pages meanwhile."""
+    with header.open_pages(directory) as file:
+        before = header.read_metas(file)
+        faults = TreeCheck(file, before[0]).faults()
+        return faults if not faults or header.read_metas(file) == before else None
 
-    def __init__(self, file: PageFile, commit: Commit, *, is_last: bool = True) -> None:
-        self._file, self._commit, self._is_last = file, commit, is_last
+
+class TreeCheck:
+    """Walks all the trees when it is made, and goes on past every fault."""
+
+    def __init__(self, file: PageFile, meta: Meta, *, is_last: bool = True) -> None:
+        self._file, self._meta, self._is_last = file, meta, is_last
         self._faults: dict[str, list[str]] = {}
         self.used: set[int] = set()
         self.trees: dict[str, Tree] = {}
         self.leaves: dict[str, list[int]] = {}
-        self.cut_off: set[str] = set()  # the tables that have lost a branch
-        self.free = self._read_free_list()  # None if it is damaged
+        self.lost_a_branch: set[str] = set()  # names of tables
+        self.free = self._read_free_list() if meta.is_recognized else None  # None if damaged
 
-        for node in self._walk(_MAIN, commit.main):
-            if node.flags == any_page.SUBTREE and len(node.data) == TREE.size:
-                tree = Tree(*TREE.unpack(node.data))
-                self.trees[node.key.removesuffix(b"\0").decode(errors="replace")] = tree
-            elif (node.key, node.flags) != (MARKER_KEY, 0):
+        for page, node in self._walk(_MAIN, meta.main):
+            key, record = page.key(node), page.main_record(node)
+            if isinstance(record, Tree):
+                self.trees[key.removesuffix(b"\0").decode(errors="replace")] = record
+            elif record is None or key != MARKER_KEY:
                 self._fault(_MAIN, "an entry is malformed")
         for name in (table.name for table in TABLES):
             if name not in self.trees:
                 self._fault(name, "it is missing")
-                self.cut_off.add(name)
-            elif {node.flags for node in self._walk(name, self.trees[name])} - {0, any_page.LARGE}:
+                self.lost_a_branch.add(name)
+            elif sum(node in page.other_flags for page, node in self._walk(name, self.trees[name])):
                 self._fault(name, "a row has unknown flags")
         if self.free is not None and not self._faults:
-            self._account_for_every_page(self.free)
+            if both := len(self.free & self.used):
+                self._fault(_FREE_LIST, f"it names {both:,} pages that are in use")
+            if leaked := meta.last_page - 1 - len(self.free | self.used):
+                self._fault(_FREE_LIST, f"{leaked:,} pages are neither free nor in use")
 
     def faults(self) -> list[str]:
         """One line for each part of the file that has any."""
@@ -53,33 +62,22 @@ class Structure:
         ]
 
     def _read_free_list(self) -> set[int] | None:
-        tree = self._commit.free
-        if tree is None:
-            return None
         listed: list[int] = []
-        for node in self._walk(_FREE_LIST, tree):
-            record = self._file.value(node) or b""
-            whole = record and len(record) % WORD.size == 0 and not node.flags & ~any_page.LARGE
-            count, *numbers = [n for (n,) in WORD.iter_unpack(record)] if whole else [-1]
-            if not 0 <= count <= len(numbers):
+        for page, node in self._walk(_FREE_LIST, self._meta.free):
+            numbers = freelist.parse_record(self._file.value(page, node))
+            if numbers is None or node in page.other_flags:
                 self._fault(_FREE_LIST, "a record is malformed")
-            listed += numbers[:count]
-        free = set(listed)
-        if len(free) != len(listed) or not all(2 <= n <= self._commit.last_page for n in free):
+            else:
+                listed += numbers
+        if not freelist.are_possible(listed, self._meta):
             self._fault(_FREE_LIST, "it names a page twice, or one that does not exist")
-        return None if _FREE_LIST in self._faults else free
+        return None if _FREE_LIST in self._faults else set(listed)
 
-    def _account_for_every_page(self, free: set[int]) -> None:
-        if both := len(free & self.used):
-            self._fault(_FREE_LIST, f"it names {both:,} pages that are in use")
-        if leaked := self._commit.last_page - 1 - len(free | self.used):
-            self._fault(_FREE_LIST, f"{leaked:,} pages are neither free nor in use")
-
-    def _walk(self, part: str, tree: Tree) -> Iterator[Node]:
-        self.leaves[part] = []
-        counts: Counter[int] = Counter()
-        entries, depths = 0, set()
-        stack: list[tuple[int, int, bytes, bytes | None]] = []
+    def _walk(self, part: str, tree: Tree) -> Iterator[tuple[Page, int]]:
+        """Each node of each leaf that can be reached, in order."""
+        leaves = self.leaves[part] = []
+        branches, entries, depths = 0, 0, set()
+        stack: list[tuple[int, int, bytes, bytes | None]] = []  # page, depth, bounds of its keys
         if tree.root != NO_PAGE:
             stack.append((tree.root, 1, b"", None))
         while stack:
@@ -87,38 +85,36 @@ class Structure:
             page = self._enter(part, number, depth)
             if page is None:
                 if depth < tree.depth:
-                    self.cut_off.add(part)
+                    self.lost_a_branch.add(part)
                 continue
-            counts[page.kind] += 1
-            found = [self._key(part, node) for node in page.nodes]
-            found = (
-                found[1:] if page.kind == any_page.BRANCH else found
-            )  # its first key is not used
-            ordered = all(a < b for a, b in pairwise([*found, high] if high else found))
-            if not (page.tidy and page.nodes and ordered and low <= min(found, default=low)):
+            keys = list(map(_sortable, page.keys)) if part == _FREE_LIST else page.keys
+            ordered = all(a < b for a, b in pairwise([*keys, high] if high else keys))
+            complete = page.well_formed and number < self._file.count()
+            if not (complete and ordered and low <= min(keys, default=low)):
                 self._fault(part, f"page {number} is in disorder")
-            if page.kind == any_page.BRANCH:
-                children = zip(page.nodes, [low, *found], [*found, high], strict=False)
-                stack += reversed([(node.child, depth + 1, *bounds) for node, *bounds in children])  # type: ignore[misc]
-            else:
-                self.leaves[part].append(number)
+            if page.is_leaf:
+                leaves.append(number)
                 entries += len(page.nodes)
                 depths.add(depth)
                 self._enter_extents(part, page)
-                yield from page.nodes
-        actual = depths or {0}, counts[any_page.BRANCH], counts[any_page.LEAF], entries
+                yield from ((page, node) for node in page.nodes)
+            else:
+                branches += 1
+                children = zip(page.nodes, [low, *keys], [*keys, high], strict=False)
+                stack += reversed([(page.child(n), depth + 1, a, b) for n, a, b in children])
+        actual = depths or {0}, branches, len(leaves), entries
         stated = {tree.depth}, tree.branch_pages, tree.leaf_pages, tree.entries
         if part not in self._faults and (actual != stated or (tree.flags and part != _FREE_LIST)):
             self._fault(part, "it differs from its record")
 
     def _enter(self, part: str, number: int, depth: int) -> Page | None:
-        page = None if number in self.used or depth > MAX_DEPTH else self._file.page(number)
-        if page is None:
-            beyond = number >= self._file.length
+        page = self._file.page(number)
+        if number in self.used or depth > MAX_DEPTH or not page.is_tree_page:
+            beyond = number >= self._file.count()
             where = "lies beyond the end of the file" if beyond else "is unreadable or misplaced"
             self._fault(part, f"page {number} {where}")
             return None
-        if page.transaction > self._commit.transaction:
+        if page.txn_id > self._meta.transaction:
             self._fault(part, f"page {number} is newer than the commit")
             if not self._is_last:  # so a later commit may really have reused it
                 return None
@@ -126,20 +122,19 @@ class Structure:
         return page
 
     def _enter_extents(self, part: str, page: Page) -> None:
-        for node in page.nodes:
-            if node.flags & any_page.LARGE:
-                there = self._file.has_extent(node, self._commit.transaction)
-                if there and self.used.isdisjoint(node.extent):
-                    self.used.update(node.extent)
-                else:
-                    self._fault(part, f"a large value of page {page.number} is unreadable")
-
-    @staticmethod
-    def _key(part: str, node: Node) -> bytes:
-        """The free list's keys are numbers in the machine's byte order."""
-        if part == _FREE_LIST and len(node.key) == WORD.size:
-            return int(WORD.unpack(node.key)[0]).to_bytes(8)
-        return node.key
+        file, txn_id = self._file, self._meta.transaction
+        for extent in page.extents.values():
+            pages = range(extent.first, extent.first + extent.pages)
+            readable = file.holds(extent) and file.has_valid_head(extent, txn_id)
+            if readable and self.used.isdisjoint(pages):
+                self.used.update(pages)
+            else:
+                self._fault(part, f"a large value of page {page.number} is unreadable")
 
     def _fault(self, part: str, what: str) -> None:
         self._faults.setdefault(part, []).append(what)
+
+
+def _sortable(key: bytes) -> bytes:
+    """The free list's keys are numbers in the machine's byte order."""
+    return int(WORD.unpack(key)[0]).to_bytes(8) if len(key) == WORD.size else key

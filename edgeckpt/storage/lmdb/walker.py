@@ -1,10 +1,10 @@
-"""Walking a table's tree without LMDB, trusting nothing in it."""
+"""Searching a table's tree without LMDB, checking each page on the way."""
 
 from bisect import bisect_left, bisect_right
 from typing import NamedTuple
 
 from edgeckpt.storage.lmdb.freelist import FreeList
-from edgeckpt.storage.lmdb.pages import MAX_DEPTH, NO_PAGE, Page, PageFile, Tree
+from edgeckpt.storage.lmdb.pages import MAX_DEPTH, NO_PAGE, Extent, Page, PageFile, Tree
 
 BOTTOM, TOP = b"", b"\xff" * 513  # below and above every key
 
@@ -15,15 +15,15 @@ class Leaf(NamedTuple):
     low: bytes
     high: bytes
     page: Page | None
-    sound: bool  # the page and all those above it are fit for LMDB
+    sound: bool  # the page and all those above it are safe for LMDB to use
     is_first: bool = False  # among the children of its branch
 
 
 class Walker:
     """One table at one commit."""
 
-    def __init__(self, file: PageFile, free: FreeList, tree: Tree, commit: int) -> None:
-        self._file, self._free, self._tree, self._commit = file, free, tree, commit
+    def __init__(self, file: PageFile, free: FreeList, tree: Tree, txn_id: int) -> None:
+        self._file, self._free, self._tree, self._txn_id = file, free, tree, txn_id
         self._branches: dict[int, Page] = {}
 
     def leaf(self, key: bytes, *, below: bool = False) -> Leaf:
@@ -41,10 +41,10 @@ class Walker:
             in_place = low <= keys[0] and keys[-1] < high and page.ordered
             if not in_place and not any(low <= other < high for other in keys):
                 break
-            sound &= in_place and page.whole and page.number == number
-            sound &= page.stamp <= self._commit and page.is_leaf == (depth == self._tree.depth)
+            sound &= in_place and page.well_formed and not page.other_flags
+            sound &= page.txn_id <= self._txn_id and page.is_leaf == (depth == self._tree.depth)
             if page.is_leaf:
-                sound &= all(self._is_current(page, node) for node in page.extents)
+                sound &= all(map(self._is_current, page.extents.values()))
                 return Leaf(low, high, page, sound, index == 0)
             self._branches[number] = page
             index = (bisect_left if below else bisect_right)(keys, key)
@@ -60,19 +60,18 @@ class Walker:
         return None if leaf.high == TOP else self.leaf(leaf.high)
 
     def value(self, page: Page, node: int) -> bytes:
-        """Empty, and so failing its checksum, where a pointer leads astray."""
-        current = node not in page.extents or self._is_current(page, node)
-        return self._file.value(page, node) if current else b""
+        """Empty, and so failing its checksum, if its overflow pages are missing or stale."""
+        extent = page.extents.get(node)
+        return b"" if extent and not self._is_current(extent) else self._file.value(page, node)
 
-    def _is_current(self, page: Page, node: int) -> bool:
-        extent = page.extents[node]
+    def _is_current(self, extent: Extent) -> bool:
         return self._file.holds(extent) and not self._free.is_stale(extent.first)
 
 
 class WalkingCursor:
-    """The reading half of LMDB's cursor, for the surroundings of damage.
+    """A replacement for LMDB's cursor, for reading near a damaged page.
 
-    It passes over what is lost. The links between rows then tell whether that matters.
+    It skips what is lost. The links between rows then tell whether a reader needed any of that.
     """
 
     def __init__(self, walker: Walker) -> None:

@@ -1,24 +1,22 @@
 """Verifying a whole database, in many short transactions."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edgeckpt.admin.opening import cipher_in, existing
-from edgeckpt.checkpoints.catalog import ThreadRecord, is_thread_key
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import CorruptionError
-from edgeckpt.items import layout
+from edgeckpt.items import layout, raw
 from edgeckpt.storage import Database, StrPath, encoding
-from edgeckpt.storage.lmdb import any_page, extraction
-from edgeckpt.storage.lmdb.tree_check import Structure
+from edgeckpt.storage.lmdb import extraction, tree_check
 from edgeckpt.storage.tables import CATALOG, ITEMS, Table
 from edgeckpt.system.files import translate_os_errors
-from edgeckpt.tools.check import steps, thread_list
-from edgeckpt.tools.check.child import Child
+from edgeckpt.tools.check import child, steps
 from edgeckpt.tools.check.reports import CheckReport, Problem
-from edgeckpt.tools.check.steps import Failure
+from edgeckpt.tools.check.steps import StepFailed
+from edgeckpt.tools.check.thread_list import CatalogSummary, lost_names
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -34,8 +32,8 @@ def check(
     `serde` matters only for its cipher. `progress` is called with the parts done and their total.
     """
     directory = existing(path)
-    with closing(Child(directory, cipher_in(serde))) as child:
-        return _Check(directory, child.run, progress).report()
+    with child.step_runner(directory, cipher_in(serde)) as run:
+        return _Check(directory, run, progress).report()
 
 
 def problems(db: Database) -> list[Problem]:
@@ -49,7 +47,7 @@ class _Check:
     def __init__(self, path: str, run: Callable[..., Any], progress: Progress | None) -> None:
         self._path, self._run, self._progress = path, run, progress
         self._problems: list[Problem] = []
-        self._threads: dict[str, None] = {}
+        self._threads: dict[str, None] = {}  # an ordered set of names
         self._owners: set[int] = set()  # the numbers of threads, and of those in the trash
         self._first_new = 0  # threads from this number on began after the check
         self._checkpoints = self._items = 0
@@ -74,40 +72,40 @@ class _Check:
         found = tuple(dict.fromkeys(self._problems))
         return CheckReport(self._path, *counts, found, self._pages_checked)
 
+    @contextmanager
+    def _reporting(self, prefix: str = "", **where: Any) -> Iterator[None]:
+        """A step that fails ends the block, and becomes a problem. The check goes on."""
+        try:
+            yield
+        except StepFailed as failure:
+            self._problems.append(Problem(f"{prefix}{failure}", **where))
+
     def _list_threads(self) -> None:
         """A thread only moves on to the trash, which is listed later, so no owner is missed."""
         self._first_new = self._next_number()
-        try:
-            for listed, discarded, faults in self._paged("catalog_page", start=b""):
-                self._threads.update((name, None) for name, _ in listed)
-                self._owners.update(discarded, (number for _, number in listed))
-                self._problems += (Problem(*fault) for fault in faults)
-        except Failure as failure:
-            self._problems.append(Problem(f"table catalog: {failure}"))
+        with self._reporting("table catalog: "):
+            for summary, found in self._paged(steps.catalog_page, start=b""):
+                self._add_threads(summary)
+                self._problems += found
         if self._problems:  # LMDB may have stopped short
-            for key, row in extraction.records(self._path, CATALOG):
-                if is_thread_key(key):
-                    record = ThreadRecord(*encoding.unpack(row))
-                    self._threads[record.name] = None
-                    self._owners.add(record.number)
-            with suppress(Failure):  # the catalog has been reported above
-                lost = self._run("lost_threads")
-                self._threads.update(dict.fromkeys(thread_list.names_of(self._path, lost)))
+            summary = CatalogSummary(extraction.current_rows(self._path, CATALOG))
+            self._add_threads(summary)
+            self._threads |= dict.fromkeys(lost_names(self._path, summary))
+
+    def _add_threads(self, summary: CatalogSummary) -> None:
+        self._threads |= dict.fromkeys(record.name for record in summary.records.values())
+        self._owners |= summary.numbers
 
     def _check_thread(self, name: str) -> None:
-        try:
-            self._checkpoints += self._run("thread", name) or 0
-        except Failure as failure:
-            self._problems.append(Problem(str(failure), name))
+        with self._reporting(thread=name):
+            self._checkpoints += self._run(steps.verify_thread, name)
 
     def _check_table(self, table: Table) -> None:
         unknown: set[int] = set()
-        try:
-            for numbers, faults in self._paged("table_page", table.name, start=b""):
-                self._problems += map(Problem, faults)
-                unknown.update(number for number in numbers if number not in self._owners)
-        except Failure as failure:
-            self._problems.append(Problem(f"table {table.name}: {failure}"))
+        with self._reporting(f"table {table.name}: "):
+            for numbers, found in self._paged(steps.table_page, table, start=b""):
+                self._problems += found
+                unknown |= numbers - self._owners
         newcomers = range(self._first_new, self._next_number())
         self._problems += (
             Problem(f"rows are stored for thread number {number}, which has no record")
@@ -116,27 +114,25 @@ class _Check:
         )
 
     def _next_number(self) -> int:
-        with suppress(Failure):  # the catalog's own pages show it
-            return int(self._run("last_number")) + 1
+        with suppress(StepFailed):  # the check of the catalog reports it
+            return int(self._run(steps.last_number)) + 1
         return 0
 
     def _check_store(self) -> None:
         try:
-            for (faults,) in self._paged("store_page", start=None):
+            for (faults,) in self._paged(raw.verify, start=None):
                 self._problems += (steps.store_problem(*fault) for fault in faults)
-        except Failure as failure:
+        except StepFailed as failure:
             self._problems.append(Problem(f"store: {failure}"))
             for stem, namespace in self._store_namespaces().items():
-                try:
-                    self._run("store_namespace", stem)
-                except Failure as own_failure:
-                    self._problems.append(Problem(str(own_failure), None, namespace))
-        with suppress(Failure):  # which has been reported above
-            self._items = self._run("store_totals")[0]
+                with self._reporting(namespace=namespace):
+                    self._run(steps.store_namespace, stem)
+        with suppress(StepFailed):  # which has been reported above
+            self._items = self._run(raw.totals).items
 
     def _store_namespaces(self) -> dict[bytes, tuple[str, ...]]:
         found = {}
-        for key, row in extraction.records(self._path, ITEMS):
+        for key, row in extraction.current_rows(self._path, ITEMS):
             if key.startswith(layout.NAMESPACE):
                 labels = layout.Summary(*encoding.unpack(row)).labels
                 found[key[1:]] = labels or layout.labels_of(key[1:])
@@ -147,22 +143,19 @@ class _Check:
         return found
 
     def _check_pages(self) -> None:
-        """Nothing keeps a writer from reusing pages here, so after a commit faults mean nothing."""
-        with translate_os_errors(self._path), any_page.opened(self._path) as file:
-            before = file.commits()
-            faults = Structure(file, before[0]).faults()
-            self._pages_checked = not faults or file.commits() == before
-        if self._pages_checked:
-            self._problems += map(Problem, faults)
+        with translate_os_errors(self._path):
+            faults = tree_check.find_faults(self._path)
+        self._pages_checked = faults is not None
+        self._problems += map(Problem, faults or ())
 
-    def _paged(self, step: str, *arguments: Any, start: bytes | None) -> Iterator[list[Any]]:
+    def _paged(self, *step: Any, start: bytes | None) -> Iterator[list[Any]]:
         visited = set()
         while True:
             visited.add(start)
-            *found, following = self._run(step, *arguments, start)
+            *found, following = self._run(*step, start)
             yield found
             if following is None:
                 return
             if following in visited:
-                raise Failure("its rows are out of order")
+                raise StepFailed("its rows are out of order")
             start = following

@@ -1,4 +1,4 @@
-"""What `check` and `salvage` tell: plain data, which `dataclasses.asdict` makes ready for JSON."""
+"""The reports of `check` and `salvage`. `dataclasses.asdict` makes them ready for JSON."""
 
 from dataclasses import dataclass
 

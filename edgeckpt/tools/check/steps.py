@@ -1,37 +1,40 @@
-"""The steps of a check. Each is one short transaction, and takes and returns plain data."""
+"""The steps of a check. Each is one short transaction, whose arguments and result can be pickled.
+
+A step that pages through rows takes the key to start at, and returns the next one last.
+"""
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Thread, ThreadRecord, is_thread_key
-from edgeckpt.errors import CorruptionError
-from edgeckpt.items import raw, reading
+from edgeckpt.errors import CorruptionError, EdgeError
+from edgeckpt.items import reading
 from edgeckpt.storage import Codec, Database, Transaction, encoding, timeline
-from edgeckpt.storage.tables import BLOCKS, CATALOG, TABLES, Table
-from edgeckpt.tools.check import thread_list, threads
+from edgeckpt.storage.tables import BLOCKS, CATALOG, Table
+from edgeckpt.tools.check import threads
 from edgeckpt.tools.check.reports import Problem
+from edgeckpt.tools.check.thread_list import CatalogSummary
 
 _PAGE_ROWS, _PAGE_BYTES = 2000, 4_000_000
 _CACHE_BYTES = 4_000_000
 SETTINGS = b"!"  # what the keys of the catalog's single rows start with
-_BY_NAME = {table.name: table for table in TABLES}
 
 
-class Failure(Exception):
+class StepFailed(EdgeError):
     """A step met damage that it could not go past."""
 
 
-def run(db: Database, step: str, *arguments: Any, codec: Codec | None = None) -> Any:
+def run(db: Database, step: Callable[..., Any], *arguments: Any, codec: Codec | None = None) -> Any:
     def in_transaction(txn: Transaction) -> Any:
         txn.use_empty_cache(_CACHE_BYTES)
         txn.codec = codec or txn.codec
-        return _STEPS[step](txn, *arguments)
+        return step(txn, *arguments)
 
     try:
         return db.read(in_transaction)
     except CorruptionError as error:
-        raise Failure(cause(error)) from error
+        raise StepFailed(cause(error)) from error
 
 
 def cause(error: CorruptionError) -> str:
@@ -40,31 +43,26 @@ def cause(error: CorruptionError) -> str:
 
 
 def last_number(txn: Transaction) -> int:
-    """The highest that a thread has been given. A reader's changes are dropped."""
+    """The highest number that any thread has been given. A read drops the change made here."""
     return catalog.new_number(txn) - 1
 
 
-def catalog_page(txn: Transaction, start: bytes) -> tuple[Any, ...]:
-    """Threads as (name, number), the numbers in the trash, faults as (what, name), the next."""
+def catalog_page(
+    txn: Transaction, start: bytes
+) -> tuple[CatalogSummary, list[Problem], bytes | None]:
     rows, damage, following = _page(txn, CATALOG, start)
-    listed, discarded = [], []
-    faults: list[tuple[str, str | None]] = [(what, None) for what in damage]
+    summary, problems = CatalogSummary(rows), list(damage)
     for key, row in rows:
-        name = None
-        if is_thread_key(key):
-            record = ThreadRecord(*encoding.unpack(row))
-            listed.append((name := record.name, record.number))
-        elif key.startswith(trash.TRASH):
-            discarded.append(encoding.split_number(key[len(trash.TRASH) :])[0])
+        name = summary.records[key].name if key in summary.records else None
         try:
-            faults += [(what, name) for what in _catalog_row(txn, key, row)]
+            problems += [Problem(what, name) for what in _catalog_faults(txn, key, row)]
         except CorruptionError:
             if not damage:  # or it is that same damage again
-                faults.append(("the catalog is damaged", None))
-    return listed, discarded, faults, following
+                problems.append(Problem("the catalog is damaged"))
+    return summary, problems, following
 
 
-def _catalog_row(txn: Transaction, key: bytes, row: bytes) -> Iterator[str]:
+def _catalog_faults(txn: Transaction, key: bytes, row: bytes) -> Iterator[str]:
     if key.startswith(catalog.RECENT):
         thread = Thread.at(txn, row)
         if thread is None or catalog.recent_key(thread.record.order) != key:
@@ -87,42 +85,42 @@ def _catalog_row(txn: Transaction, key: bytes, row: bytes) -> Iterator[str]:
         yield f"row {key[:24].hex()} of the catalog is of no known kind"
 
 
-def thread(txn: Transaction, name: str) -> int | None:
-    """How many checkpoints it has, or None if it was deleted after it was listed."""
-    found = Thread.find(txn, name)
-    if found is None:
-        return None
-    threads.verify(found)
-    return found.record.checkpoints
+def verify_thread(txn: Transaction, name: str) -> int:
+    """Returns how many checkpoints it has, or 0 if it was deleted after it was listed."""
+    thread = Thread.find(txn, name)
+    if thread is None:
+        return 0
+    threads.verify(thread)
+    return thread.record.checkpoints
 
 
-def table_page(txn: Transaction, name: str, start: bytes) -> tuple[Any, ...]:
-    """The numbers of the threads that these rows belong to, faults, and the next start."""
-    table = _BY_NAME[name]
-    rows, faults, following = _page(txn, table, start)
-    numbers = sorted({encoding.split_number(key)[0] for key, _ in rows})
-    return numbers, faults, following
+def table_page(
+    txn: Transaction, table: Table, start: bytes
+) -> tuple[set[int], list[Problem], bytes | None]:
+    """The first result is the numbers of the threads that the rows belong to."""
+    rows, problems, following = _page(txn, table, start)
+    return {encoding.split_number(key)[0] for key, _ in rows}, problems, following
 
 
 def _page(
     txn: Transaction, table: Table, start: bytes
-) -> tuple[list[tuple[bytes, bytes]], list[str], bytes | None]:
+) -> tuple[list[tuple[bytes, bytes]], list[Problem], bytes | None]:
     rows: list[tuple[bytes, bytes]] = []
-    faults, size, following = [], 0, None
+    problems, size, following = [], 0, None
     for key, row in txn.scan_unverified(table, b"", start=start):
         if row is None:
-            faults.append(f"table {table.name}: a row fails its checksum")
+            problems.append(Problem(f"table {table.name}: a row fails its checksum"))
         elif rows and key <= rows[-1][0]:
             raise txn.damage("its rows are out of order")
         elif len(rows) >= _PAGE_ROWS or size >= _PAGE_BYTES:
             following = key
             break
         else:
-            rows.append((key, b"" if table is BLOCKS else row))
+            rows.append((key, b"" if table == BLOCKS else row))
             size += len(row)
-    if table.linked and not faults and has_gaps(txn, table, start, following):
-        faults.append(f"table {table.name}: rows are missing")
-    return rows, faults, following
+    if table.linked and not problems and has_gaps(txn, table, start, following):
+        problems.append(Problem(f"table {table.name}: rows are missing"))
+    return rows, problems, following
 
 
 def has_gaps(txn: Transaction, table: Table, start: bytes = b"", end: bytes | None = None) -> bool:
@@ -140,21 +138,9 @@ def store_problem(namespace: tuple[str, ...] | None, key: str | None, what: str)
 
 
 def store_namespace(txn: Transaction, stem: bytes) -> None:
-    """Read all its items. It tells who is affected once `store_page` has failed."""
+    """Read all its items, to find which namespaces are affected once `raw.verify` has failed."""
     reading.summary_of(txn, stem)
     for row in reading.newest_in(txn, stem):
         reading.find(txn, stem, row.key)
         reading.body_of(txn, row)
         reading.vectors_of(txn, row)
-
-
-_STEPS: dict[str, Callable[..., Any]] = {
-    "last_number": last_number,
-    "catalog_page": catalog_page,
-    "lost_threads": lambda txn: thread_list.survey(txn)[1],
-    "thread": thread,
-    "table_page": table_page,
-    "store_page": raw.verify,
-    "store_totals": raw.totals,
-    "store_namespace": store_namespace,
-}

@@ -1,63 +1,106 @@
 """Which threads a database has, for tools that must go on past a damaged one."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
+import msgpack
+
 from edgeckpt.checkpoints import catalog, trash
-from edgeckpt.checkpoints.catalog import ThreadRecord, is_thread_key
+from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Namespace, ThreadRecord, is_thread_key
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Database, Transaction, encoding
-from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb import extraction, links
 from edgeckpt.storage.tables import CATALOG
 from edgeckpt.system.files import translate_os_errors
-from edgeckpt.tools.check.lost_names import find_names
-
-Listed = tuple[int, str]  # a thread's order and id
 
 
-class Roster(NamedTuple):
-    sound: list[str]  # the threads whose own record can be read, the longest unused first
-    unreadable: list[str]
+class CatalogSummary:
+    """What some rows of the catalog say about threads. A damaged row, given as None, is skipped."""
+
+    def __init__(self, rows: Iterable[tuple[bytes, bytes | None]]) -> None:
+        self.records: dict[bytes, ThreadRecord] = {}  # by key
+        self.listed: set[bytes] = set()  # the keys of the threads in the order of use
+        self.numbers: set[int] = set()  # of the threads that have a record or are in the trash
+        for key, row in rows:
+            if row is None:
+                continue
+            if is_thread_key(key):
+                record = self.records[key] = ThreadRecord(*encoding.unpack(row))
+                self.numbers.add(record.number)
+            elif key.startswith(catalog.RECENT):
+                self.listed.add(row)
+            elif key.startswith(trash.TRASH):
+                self.numbers.add(encoding.split_number(key[len(trash.TRASH) :])[0])
+
+    def lost_keys(self) -> set[bytes]:
+        """Of the threads without a sound record. A damaged record's own key cannot be trusted."""
+        return self.listed - self.records.keys()
+
+
+class NameIndex:
+    """The names of threads and namespaces on any page of the file, for when a record is lost.
+
+    Free pages count too. No number is used twice, so nothing here can be out of date.
+    """
+
+    def __init__(self, directory: str) -> None:
+        self.threads: dict[bytes, str] = {}  # by the thread's key
+        self.thread_keys: dict[int, bytes] = {}  # by its number
+        self.namespaces: dict[tuple[int, int], Namespace] = {}  # by its number and their own
+        for key, stored in extraction.rows_of_every_leaf(directory, catalog.THREADS):
+            if is_thread_key(key) and (name := _leading_name(stored)) is not None:
+                self.threads[catalog.thread_key(name)] = name  # a damaged name matches no key
+            if links.checked_link(CATALOG, key, stored) is not None:
+                self._add_sound_row(key[:THREAD_KEY_BYTES], key[THREAD_KEY_BYTES:], stored[:-8])
+
+    def _add_sound_row(self, thread_key: bytes, suffix: bytes, row: bytes) -> None:
+        if suffix:
+            number, suffix = encoding.split_number(suffix)
+        else:
+            number = ThreadRecord(*encoding.unpack(row)).number
+        self.thread_keys[number] = thread_key
+        if suffix.startswith(catalog.NAMESPACES):
+            namespace = Namespace(*encoding.unpack(row))
+            self.namespaces[number, namespace.number] = namespace
+
+
+class ThreadList(NamedTuple):
+    names: list[str]  # first those whose record is unreadable, then from the least recently used
     complete: bool  # False if damage may hide yet other threads
 
-    @property
-    def names(self) -> list[str]:
-        return self.unreadable + self.sound
 
-
-def take(db: Database) -> Roster:
+def take(db: Database) -> ThreadList:
     """A thread that exists throughout is listed once, whoever writes meanwhile."""
     with suppress(CorruptionError):
-        return Roster(list(each_thread(db, lambda thread: thread.record.name)), [], True)
-    listed, lost, complete = db.read(survey)
-    unreadable = names_of(db.path, lost)
-    complete = complete and len(unreadable) == len(lost)
-    return Roster([name for _, name in sorted(listed)], unreadable, complete)
+        return ThreadList(list(each_thread(db, lambda thread: thread.record.name)), True)
+    summary, complete = db.read(_summarize_damaged_catalog)
+    lost = lost_names(db.path, summary)
+    sound = sorted((record.order, record.name) for record in summary.records.values())
+    complete = complete and len(lost) == len(summary.lost_keys())
+    return ThreadList(lost + [name for _, name in sound], complete)
 
 
-def survey(txn: Transaction) -> tuple[list[Listed], list[bytes], bool]:
-    """The sound threads, the keys of the others, and whether these are sure to be all."""
-    rows = txn.scan_unverified(CATALOG, catalog.THREADS)
-    listed = {key: _listed(row) for key, row in rows if row and is_thread_key(key)}
-    # A damaged row's own key may be the damaged part, so the order of use is the witness.
-    recent = {row for _, row in txn.scan_unverified(CATALOG, catalog.RECENT) if row}
-    with suppress(CorruptionError):  # then the damage is not among the threads' own rows
-        every = txn.scan(CATALOG, catalog.THREADS)
-        return [_listed(row) for key, row in every if is_thread_key(key)], [], True
-    complete = False
+def _summarize_damaged_catalog(txn: Transaction) -> tuple[CatalogSummary, bool]:
+    """Also returns whether the summary is sure to mention every thread."""
+    with suppress(CorruptionError):  # the damage may not be among the threads' own rows
+        return CatalogSummary(txn.scan(CATALOG, catalog.THREADS)), True
+    records, order = (txn.scan_unverified(CATALOG, p) for p in (catalog.THREADS, catalog.RECENT))
+    summary = CatalogSummary(chain(records, order))
     with suppress(CorruptionError):
-        complete = sum(1 for _ in txn.scan(CATALOG, catalog.RECENT)) == len(recent)
-    return list(listed.values()), sorted(recent - listed.keys()), complete
+        return summary, sum(1 for _ in txn.scan(CATALOG, catalog.RECENT)) == len(summary.listed)
+    return summary, False
 
 
-def names_of(directory: str, thread_keys: list[bytes]) -> list[str]:
-    """Those that any page of the file still tells."""
-    if not thread_keys:
+def lost_names(directory: str, summary: CatalogSummary) -> list[str]:
+    """The names of the threads without a sound record, as far as any page still has them."""
+    if not (keys := summary.lost_keys()):
         return []
-    with translate_os_errors(directory), any_page.opened(directory) as file:
-        names = find_names(file).threads
-    return sorted(names[key] for key in thread_keys if key in names)
+    with translate_os_errors(directory):
+        names = NameIndex(directory).threads
+    return sorted(names[key] for key in keys if key in names)
 
 
 def is_unreadable(txn: Transaction, name: str) -> bool:
@@ -67,7 +110,7 @@ def is_unreadable(txn: Transaction, name: str) -> bool:
 
 
 def discard_unreadable(txn: Transaction, name: str) -> None:
-    """What `trash.discard` takes from a thread's record, its other rows tell as well."""
+    """Like `trash.discard`, with the thread's number and order taken from its other rows."""
     key = catalog.thread_key(name)
     own = [found[len(key) :] for found, row in txn.scan_unverified(CATALOG, key) if row is not None]
     recent = [found for found, row in txn.scan_unverified(CATALOG, catalog.RECENT) if row == key]
@@ -79,6 +122,12 @@ def discard_unreadable(txn: Transaction, name: str) -> None:
             txn.put(CATALOG, marker, encoding.pack((key, 0)))
 
 
-def _listed(row: bytes) -> Listed:
-    record = ThreadRecord(*encoding.unpack(row))
-    return record.order, record.name
+def _leading_name(row: bytes) -> str | None:
+    """A thread's record starts with its name, which damage further on leaves readable."""
+    unpacker = msgpack.Unpacker(unicode_errors="surrogatepass", max_buffer_size=len(row))
+    unpacker.feed(row)
+    with suppress(ValueError, TypeError, msgpack.UnpackException):
+        unpacker.read_array_header()
+        if isinstance(name := unpacker.unpack(), str):
+            return name
+    return None

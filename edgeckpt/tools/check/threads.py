@@ -6,7 +6,6 @@ from edgeckpt.checkpoints.records import Entry
 from edgeckpt.retention.garbage import Needs
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.values import rope
-from edgeckpt.values.heap import Ref
 from edgeckpt.values.stream import Span, Stream, merged
 
 
@@ -17,13 +16,10 @@ def verify(thread: Thread) -> None:
     for namespace in thread.namespaces():
         entries += _verify_namespace(thread, namespace, needs)
     _verify_no_stray_rows(thread, entries)
-    hidden = sum(entry.row.tombstoned for entry in entries)
+    tombstones = sum(entry.row.tombstoned for entry in entries)
     tasks = sum(1 for namespace in thread.namespaces() for _ in writes.tasks(thread, namespace))
-    if (len(entries) - hidden, hidden, tasks) != (
-        record.checkpoints,
-        record.tombstones,
-        record.tasks,
-    ):
+    counted = len(entries) - tombstones, tombstones, tasks
+    if counted != (record.checkpoints, record.tombstones, record.tasks):
         raise thread.txn.damage("its rows do not add up to the counts in its catalog")
 
     for stream, needed in zip((thread.log, thread.heap.stream), needs.spans(thread), strict=True):
@@ -33,7 +29,8 @@ def verify(thread: Thread) -> None:
         raise thread.txn.damage("its blocks do not add up to the sizes in its catalog")
     sizes: dict[Span, int] = {}
     for ref in {ref for ref in needs.values if len(ref) == 3}:
-        _verify_size(thread, ref, sizes)
+        if rope.measure(ref[2], thread.heap.stream, sizes) != ref[1]:
+            raise thread.txn.damage("the pieces of a value do not add up to its size")
 
 
 def _verify_namespace(thread: Thread, namespace: Namespace, needs: Needs) -> list[Entry]:
@@ -84,13 +81,9 @@ def _verify_no_stray_rows(thread: Thread, entries: list[Entry]) -> None:
         (WRITES, thread.prefix, 1 + record.tasks),
         (TRANSCRIPTS, thread.prefix, record.has_transcripts + transcript_rows),
     ):
-        # To prove that it has none would lean on the rows of other threads, and on their damage.
-        rows = (
-            thread.txn.scan(table, prefix)
-            if expected
-            else thread.txn.scan_unverified(table, prefix)
-        )
-        if (found := sum(1 for _, row in rows if row is not None)) != expected:
+        # Proving that it has none would depend on other threads' rows, which may be damaged.
+        scan = thread.txn.scan if expected else thread.txn.scan_unverified
+        if (found := sum(1 for _, row in scan(table, prefix) if row is not None)) != expected:
             raise thread.txn.damage(f"table {table.name} has {found} of its rows, not {expected}")
 
 
@@ -101,8 +94,3 @@ def _verify_stream(thread: Thread, stream: Stream, needed: list[Span]) -> None:
     if held != needed and not thread.record.has_garbage:
         leaked = sum(length for _, length in held) - sum(length for _, length in needed)
         raise thread.txn.damage(f"{leaked:,} bytes are stored that nothing needs")
-
-
-def _verify_size(thread: Thread, ref: Ref, sizes: dict[Span, int]) -> None:
-    if rope.measure(ref[2], thread.heap.stream, sizes) != ref[1]:
-        raise thread.txn.damage("the pieces of a value do not add up to its size")

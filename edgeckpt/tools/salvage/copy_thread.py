@@ -6,16 +6,15 @@ It keeps its number and its streams' addresses, so values stay shared and are no
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 
-from edgeckpt.checkpoints import catalog, index
+from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import Namespace, Thread, ThreadRecord
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Database, Transaction, encoding
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES, Table
-from edgeckpt.tools.check.lost_names import Names
-from edgeckpt.tools.salvage.readable_checkpoints import Intact
+from edgeckpt.tools.check.thread_list import NameIndex
+from edgeckpt.tools.salvage.copy_namespace import DamagedNamespace
 from edgeckpt.values.stream import BLOCK, FRAGMENT, Stream
 
 _BATCH_BYTES = 2_000_000
@@ -27,15 +26,14 @@ TableRow = tuple[Table, bytes, bytes]
 def copy_whole(thread: Thread, target: Database) -> None:
     parts = [*((table, thread.prefix) for table in THREAD_TABLES), (CATALOG, thread.catalog_prefix)]
     _store(target, (row for table, prefix in parts for row in _rows(thread.txn, table, prefix)))
-    target.write(lambda txn: _enter(Thread(txn, thread.key, thread.record)))
+    target.write(lambda txn: _publish(Thread(txn, thread.key, thread.record)))
 
 
-def stand_in(txn: Transaction, name: str, number: int) -> ThreadRecord:
-    """For a thread whose record is lost, with what its other rows tell."""
+def reconstruct_record(txn: Transaction, name: str, number: int) -> ThreadRecord:
+    """A record for a thread that has lost its own, inferred from its other rows."""
     prefix = encoding.number(number)
-    record = ThreadRecord(
-        name, number, has_transcripts=any(txn.scan_unverified(TRANSCRIPTS, prefix))
-    )
+    record = ThreadRecord(name, number)
+    record.has_transcripts = any(txn.scan_unverified(TRANSCRIPTS, prefix))
     for _, rest in _namespace_keys(txn, prefix):
         record.epoch = max(record.epoch, encoding.split_number(rest)[0])
     record.log, record.data = ((_end(txn, prefix, stream), 0) for stream in (_LOG, _DATA))
@@ -50,10 +48,10 @@ def has_every_row(thread: Thread) -> bool:
     return (len(rows), len(tasks)) == (record.checkpoints + record.tombstones, record.tasks)
 
 
-class Remains:
-    """What is intact of a thread that fails to verify."""
+class DamagedThread:
+    """A thread that fails to verify. `readable` counts the checkpoints that can be saved."""
 
-    def __init__(self, thread: Thread, names: Names) -> None:
+    def __init__(self, thread: Thread, names: NameIndex) -> None:
         self._thread = thread
         rows = _rows(thread.txn, CATALOG, thread.catalog_prefix + catalog.NAMESPACES)
         self._recorded = [Namespace(*encoding.unpack(row)) for _, _, row in rows]
@@ -61,34 +59,30 @@ class Remains:
         self._unrecorded = numbers - {namespace.number for namespace in self._recorded}
         namespaces = {namespace.name: namespace for namespace in self._recorded}
         for number in sorted(self._unrecorded, reverse=True):
-            if namespace := self._name(number, names):
+            if namespace := self._recover_namespace(number, names):
                 namespaces.setdefault(namespace.name, namespace)
-        self._parts = [(namespace, Intact(thread, namespace)) for namespace in namespaces.values()]
-        self._parts = [(namespace, intact) for namespace, intact in self._parts if intact.kept]
-        self.saved = sum(len(intact.kept) for _, intact in self._parts)
+        parts = (DamagedNamespace(thread, namespace) for namespace in namespaces.values())
+        self._parts = [part for part in parts if part.kept]
+        self._kept = [kept for part in self._parts for kept in part.kept.values()]
+        self.readable = len(self._kept)
 
     def has_latest(self, total: int | None) -> bool:
         """Whether the thread is sure to resume where it was, given how many checkpoints it had."""
-        if self.saved == total:
+        if self.readable == total:
             return True
         counted = sum(namespace.count for namespace in self._recorded)
         if self._unrecorded or not self._recorded or total not in (None, counted):
             return False
-        heads = {
-            (namespace.name, namespace.head[1]) for namespace in self._recorded if namespace.head
-        }
-        kept = {(namespace.name, id_) for namespace, intact in self._parts for id_ in intact.kept}
+        heads = {(ns.name, ns.head[1]): ns.caller for ns in self._recorded if ns.head}
+        kept = {(part.namespace.name, id_) for part in self._parts for id_ in part.kept}
         # A subgraph's run matters only while the checkpoint that called it is the latest.
-        return all(
-            (namespace.name, namespace.head[1]) in kept
-            for namespace in self._recorded
-            if namespace.head and (namespace.caller is None or namespace.caller in heads)
-        )
+        return all(head in kept for head, caller in heads.items() if not caller or caller in heads)
 
-    def copy(self, target: Database, name: str) -> None:
+    def copy_to(self, target: Database) -> None:
         thread = self._thread
-        transcript_rows = [row for _, intact in self._parts for row in intact.transcript_rows()]
-        tasks = [row for _, i in self._parts for kept in i.kept.values() for row in kept.tasks]
+        transcript_rows = [row for part in self._parts for row in part.transcript_rows()]
+        tasks = [row for kept in self._kept for row in kept.tasks]
+        sizes = [kept.entry.row.size for kept in self._kept]
         firsts = [CHECKPOINTS, WRITES, *([TRANSCRIPTS] if transcript_rows else [])]
         _store(target, _closed_blocks(thread.txn, thread.prefix + _LOG, thread.log.end))
         _store(target, _closed_blocks(thread.txn, thread.prefix + _DATA, thread.heap.stream.end))
@@ -97,18 +91,19 @@ class Remains:
         _store(target, ((WRITES, *row) for row in tasks))
         record = replace(
             thread.record,
-            name=name,
             namespaces=max(thread.record.namespaces, max(self._unrecorded, default=0) + 1),
-            checkpoints=self.saved,
+            checkpoints=self.readable,
             tombstones=0,
             tasks=len(tasks),
             has_transcripts=bool(transcript_rows),
             has_garbage=True,
+            logical_bytes=sum(sizes),
+            largest=max(sizes),
         )
-        tails = _tail(thread.log), _tail(thread.heap.stream)
-        target.write(partial(self._rebuild, template=record, tails=tails))
+        tails = [_open_fragments(thread.log), _open_fragments(thread.heap.stream)]
+        target.write(lambda txn: self._rebuild(txn, replace(record), tails))
 
-    def _name(self, number: int, names: Names) -> Namespace | None:
+    def _recover_namespace(self, number: int, names: NameIndex) -> Namespace | None:
         if earlier := names.namespaces.get((self._thread.record.number, number)):
             return Namespace(earlier.name, number, pruned=True, caller=earlier.caller)
         if number == 0:  # the first is the root graph's, unless the thread provably has none
@@ -118,49 +113,30 @@ class Remains:
                 return Namespace("", 0, pruned=True)
         return None
 
-    def _rebuild(
-        self, txn: Transaction, template: ThreadRecord, tails: tuple[list[bytes], list[bytes]]
-    ) -> None:
-        record, prefix = replace(template), self._thread.prefix
+    def _rebuild(self, txn: Transaction, record: ThreadRecord, tails: list[list[bytes]]) -> None:
+        """It changes `record`, so each run of the transaction needs its own copy."""
+        prefix = self._thread.prefix
         record.log = _closed_part(txn, prefix + _LOG, record.log[0])
         record.data = _closed_part(txn, prefix + _DATA, record.data[0])
         thread = Thread(txn, catalog.thread_key(record.name), record)
         for stream, fragments in zip((thread.log, thread.heap.stream), tails, strict=True):
             for fragment in fragments:
                 stream.append(fragment)
-        handed_out = max(record.namespaces, *(old.number + 1 for old, _ in self._parts))
-        for old, intact in self._parts:
-            record.namespaces = old.number  # so that it gets the number that its keys have
-            _fill(thread, thread.ensure_namespace(old.name), old, intact)
-        record.namespaces = handed_out
-        sizes = [kept.entry.row.size for _, i in self._parts for kept in i.kept.values()]
-        record.logical_bytes, record.largest = sum(sizes), max(sizes)
+        count = max(record.namespaces, *(part.namespace.number + 1 for part in self._parts))
+        for part in self._parts:
+            part.rebuild_in(thread)
+        record.namespaces = count
         if not record.order:
             thread.touch()
-        _enter(thread)
+        _publish(thread)
 
 
-def _fill(thread: Thread, namespace: Namespace, old: Namespace, intact: Intact) -> None:
-    positions = [kept.entry.position for kept in intact.kept.values()]
-    namespace.count, namespace.oldest, namespace.head = (
-        len(positions),
-        min(positions),
-        max(positions),
-    )
-    namespace.pruned = old.pruned or namespace.count != old.count
-    thread.set_caller(namespace, old.caller)
-    for kept in intact.kept.values():
-        row = kept.entry.row
-        row = row._replace(replay_base=thread.append(kept.replay_base)) if kept.replay_base else row
-        index.store(thread, namespace, kept.entry._replace(row=row))
-
-
-def _enter(thread: Thread) -> None:
+def _publish(thread: Thread) -> None:
     thread.txn.put(CATALOG, catalog.recent_key(thread.record.order), thread.key)
     thread.save()
 
 
-def _tail(stream: Stream) -> list[bytes]:
+def _open_fragments(stream: Stream) -> list[bytes]:
     """The fragments of its open block. Zeros, which nothing kept refers to, replace a lost one."""
     fragments = []
     for start in range(stream.end - stream.end % BLOCK, stream.end, FRAGMENT):
@@ -177,6 +153,7 @@ def _closed_blocks(txn: Transaction, prefix: bytes, end: int) -> Iterator[TableR
 
 
 def _closed_part(txn: Transaction, prefix: bytes, end: int) -> tuple[int, int]:
+    """Where a stream's closed blocks end, and their size on disk."""
     return end - end % BLOCK, sum(len(row) for _, _, row in _rows(txn, BLOCKS, prefix))
 
 

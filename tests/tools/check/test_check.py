@@ -14,7 +14,7 @@ from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, FormatErr
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.storage import Database, encoding
-from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb import header
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.tools.check import child
@@ -59,15 +59,15 @@ def test_it_names_the_damaged_threads_and_namespaces_and_no_others(image):
 def test_it_goes_on_past_a_thread_that_kills_its_process(image, monkeypatch, fate, told):
     """The engine keeps LMDB from the damage that we know how to make, so this fault is planted."""
     start = (
-        "import os, sys, time; sys.path[:] = sys.argv[1:]\n"
+        "import os, time\n"
         "from edgeckpt.tools.check import child\n"
         "from edgeckpt.tools.check import threads\n"
         "verify = threads.verify\n"
         f"threads.verify = lambda t: {fate} if t.record.name == 'delta' else verify(t)\n"
         "child.serve()"
     )
-    monkeypatch.setattr(child, "_START", start)
-    monkeypatch.setattr(child, "PATIENCE", 3)
+    monkeypatch.setattr(child, "_PROGRAM", start)
+    monkeypatch.setattr(child, "TIMEOUT", 3)
     spoil(image, WRITES, keys_in(image, WRITES, "pruned")[2])
     report = check(image)
     assert report.damaged_threads == ["delta", "pruned"]
@@ -75,7 +75,7 @@ def test_it_goes_on_past_a_thread_that_kills_its_process(image, monkeypatch, fat
 
 
 def test_a_child_that_is_killed_is_not_taken_for_damage(image, monkeypatch):
-    monkeypatch.setattr(child, "_START", f"import os; os.kill(os.getpid(), {signal.SIGKILL:d})")
+    monkeypatch.setattr(child, "_PROGRAM", f"import os; os.kill(os.getpid(), {signal.SIGKILL:d})")
     with pytest.raises(EdgeError, match="could not run to its end"):
         check(image)
 
@@ -98,9 +98,9 @@ def test_a_file_that_lacks_one_byte_of_a_page_in_use_is_reported(image):
 
 
 def test_damage_to_the_free_list_is_found_before_a_write_trips_on_it(image):
-    with any_page.opened(image) as file:
+    with header.open_pages(image) as file:
         leaf = file.page(layout_of(image).leaves["the list of free pages"][0])
-    record = next(node.data for node in leaf.nodes if node.size > 8)
+    record = next(value for value in map(leaf.inline_value, leaf.nodes) if len(value) > 8)
     disk.flip(image, disk.lmdb_file(image).read_bytes().index(record, leaf.number * PAGE_SIZE) + 8)
     assert any("free pages" in problem.what for problem in check(image).problems)
 
@@ -123,7 +123,7 @@ LEAKS = {
     "call of no subgraph": lambda txn, t: txn.put(CATALOG, t.catalog_prefix + b"c!", b""),
     "listing of no thread": lambda txn, t: txn.put(CATALOG, catalog.recent_key(1), t.key),
     "unlisted thread": lambda txn, t: txn.delete(CATALOG, catalog.recent_key(t.record.order)),
-    "unused bytes": lambda txn, t: (t.append("litter"), t.save()),
+    "unused bytes": lambda txn, t: (t.append("unused"), t.save()),
 }
 
 

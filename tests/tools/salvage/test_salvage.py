@@ -12,7 +12,7 @@ from edgeckpt import CorruptionError, EdgeError, EdgeSaver, EncryptionError, For
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.storage import Database
-from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb import header
 from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE, WORD
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.tools.check.check import check
@@ -188,9 +188,9 @@ def test_a_pointer_to_an_old_copy_of_a_page_brings_back_no_old_data(tmp_path, ne
         stale = layout_of(tmp_path / "old").trees["catalog"]
         graphs.put(saver, first, {"n": 2})
     tree = layout_of(tmp_path / "old").trees["catalog"]
-    with any_page.opened(tmp_path / "old") as file:
-        main = file.page(file.commits()[0].main.root)
-    record = next(node.data for node in main.nodes if node.key.startswith(b"catalog"))
+    with header.open_pages(tmp_path / "old") as file:
+        main = file.page(header.read_metas(file)[0].main.root)
+    record = main.inline_value(main.nodes[main.keys.index(CATALOG.record_key)])
     at = disk.lmdb_file(tmp_path / "old").read_bytes().index(record, main.number * PAGE_SIZE)
     assert stale.root != tree.root
     disk.overwrite(tmp_path / "old", at + len(record) - WORD.size, WORD.pack(stale.root))
@@ -220,8 +220,8 @@ def test_a_backup_survives_the_loss_of_either_meta_page(sample, image, salvaged,
 
 @pytest.mark.slow
 def test_a_lost_list_of_tables_costs_nothing(sample, image, salvaged):
-    with any_page.opened(image) as file:
-        disk.zero(image, file.commits()[0].main.root)
+    with header.open_pages(image) as file:
+        disk.zero(image, header.read_metas(file)[0].main.root)
     report, saved = salvaged()
     assert report.ok and saved == sample.contents
 
@@ -298,7 +298,7 @@ def test_what_is_no_database_is_refused_before_anything_is_made(image, tmp_path,
 @pytest.mark.slow
 def test_a_salvage_that_is_killed_leaves_no_database_and_can_be_run_again(sample, image, new):
     program = (
-        "import os, sys; from edgeckpt.integrity.salvaging import salvage\n"
+        "import os, sys; from edgeckpt import salvage\n"
         "salvage(*sys.argv[1:], progress=lambda done, total: done == total and os._exit(9))"
     )
     assert subprocess.run([sys.executable, "-c", program, image, new], timeout=60).returncode == 9

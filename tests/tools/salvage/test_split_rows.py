@@ -5,7 +5,7 @@ import random
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, EncryptionError, check, export_to, import_from, salvage
-from edgeckpt.storage.lmdb import any_page
+from edgeckpt.storage.lmdb import header
 from edgeckpt.storage.lmdb.header import MARKER_KEY
 from edgeckpt.storage.tables import BLOBS, BLOCKS
 from tests.support import disk, graphs
@@ -25,9 +25,9 @@ def sample(tmp_path_factory):
 
 
 def parts_in(path, table):
-    with any_page.opened(path) as file:
+    with header.open_pages(path) as file:
         leaves = map(file.page, layout_of(path).leaves[table.name])
-        return [n.key for leaf in leaves for n in leaf.nodes if n.key[-5:-3] == b"\xff\xff"]
+        return [key for leaf in leaves for key in leaf.keys if key[-5:-3] == b"\xff\xff"]
 
 
 def test_split_rows_are_checked_salvaged_and_exported_whole(sample, tmp_path):
@@ -58,8 +58,8 @@ def test_a_part_is_not_taken_for_the_proof_of_a_key(tmp_path, serde):
     state = {"frame": random.Random(1).randbytes(40_000).hex()}
     with splitting(), EdgeSaver(tmp_path / "old", serde=serde) as saver:
         graphs.put(saver, "t", state)
-    with any_page.opened(tmp_path / "old") as file:
-        marked = [p.number for p in file.every_leaf() if MARKER_KEY in [n.key for n in p.nodes]]
+    with header.open_pages(tmp_path / "old") as file:
+        marked = [p.number for p in file.every_leaf() if MARKER_KEY in p.keys]
     for page in marked:
         disk.zero(tmp_path / "old", page)
     with pytest.raises(EncryptionError):

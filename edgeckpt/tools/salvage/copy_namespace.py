@@ -1,4 +1,4 @@
-"""Deciding which checkpoints of a damaged namespace can still be read exactly."""
+"""Copying those checkpoints of a damaged namespace that can still be read exactly."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ from edgeckpt.values.heap import Ref
 RawRow = tuple[bytes, bytes]
 
 
-class Kept(NamedTuple):
+class _Kept(NamedTuple):
     entry: Entry
     parent: str | None
     replayed: frozenset[str]  # the channels that may be rebuilt from its ancestors' writes
@@ -28,23 +28,41 @@ class Kept(NamedTuple):
     replay_base: dict[str, Past] | None = None  # what it needs of ancestors that are not kept
 
 
-class Intact:
-    """Hidden checkpoints are not kept. They only pass on their writes, as in a collection."""
+class DamagedNamespace:
+    """Finds its readable checkpoints, `kept`, when it is made.
+
+    Tombstoned ones are not kept. As in a GC, they only pass on their writes to their descendants.
+    """
 
     def __init__(self, thread: Thread, namespace: Namespace) -> None:
-        self._thread, self._namespace = thread, namespace
+        self._thread, self.namespace = thread, namespace
         self._loaded: set[Ref] = set()
         self._batches: dict[str, list[Batch]] = {}
-        self.kept: dict[str, Kept] = {}
+        self.kept: dict[str, _Kept] = {}
         for entry in self._entries():
             if not entry.row.tombstoned:
                 with suppress(CorruptionError):
                     self.kept[entry.id] = self._read(entry)
-        self._settle_ancestry()
+        self._resolve_orphans()
+
+    def rebuild_in(self, thread: Thread) -> None:
+        """Store the namespace's record and its kept checkpoints in the new copy of the thread."""
+        old = self.namespace
+        thread.record.namespaces = old.number  # so that it gets the number that its keys have
+        new = thread.ensure_namespace(old.name)
+        positions = [kept.entry.position for kept in self.kept.values()]
+        new.count, new.oldest, new.head = len(positions), min(positions), max(positions)
+        new.pruned = old.pruned or new.count != old.count
+        thread.set_caller(new, old.caller)
+        for kept in self.kept.values():
+            row = kept.entry.row
+            if kept.replay_base:
+                row = row._replace(replay_base=thread.append(kept.replay_base))
+            index.store(thread, new, kept.entry._replace(row=row))
 
     def transcript_rows(self) -> list[RawRow]:
-        """Of all that the kept checkpoints point into."""
-        thread, namespace = self._thread, self._namespace
+        """The rows of the transcripts that the kept checkpoints point into."""
+        thread, namespace = self._thread, self.namespace
         used: dict[Transcript, int] = {}
         for pointer in {pointer for kept in self.kept.values() for pointer in kept.pointers}:
             for transcript, limit in transcripts.lineage(thread, namespace, *pointer):
@@ -61,24 +79,23 @@ class Intact:
         return rows
 
     def _entries(self) -> Iterable[Entry]:
-        prefix = self._thread.prefix_of(self._namespace)
-        for key, row in self._thread.txn.scan_unverified(
-            CHECKPOINTS, prefix, start=prefix + b"\x01"
-        ):
+        prefix = self._thread.prefix_of(self.namespace)
+        start = prefix + b"\x01"  # after the rows that map ids to epochs
+        for key, row in self._thread.txn.scan_unverified(CHECKPOINTS, prefix, start=start):
             if row is not None:
                 epoch, text = encoding.split_number(key[len(prefix) :])
                 yield Entry(epoch, encoding.from_text(text), Row(*encoding.unpack(row)))
 
-    def _read(self, entry: Entry) -> Kept:
-        """Raise unless all is there but for its ancestors."""
-        thread, namespace = self._thread, self._namespace
+    def _read(self, entry: Entry) -> _Kept:
+        """Raise unless all of the checkpoint can be read. Its ancestors are checked later."""
+        thread, namespace = self._thread, self.namespace
         header = index.header(thread, entry)
         pending = writes.of_checkpoint(thread, namespace, entry.id)  # proves that none is missing
         inherited = _refs(ancestry.replay_base(thread, entry))
         pointers = self._require([*header.refs(), *(write.value for write in pending), *inherited])
         task_keys = {writes.task_key(thread, namespace, entry.id, w.task_id) for w in pending}
         tasks = [(key, thread.txn.get(WRITES, key) or b"") for key in task_keys]
-        return Kept(entry, header.parent, _replayed(header), pointers, tasks)
+        return _Kept(entry, header.parent, _replayed(header), pointers, tasks)
 
     def _require(self, refs: list[Ref]) -> list[tuple[str, int]]:
         """Raise unless each value can be read. Returns those that point into transcripts."""
@@ -88,12 +105,12 @@ class Intact:
                 self._loaded.add(ref)
         pointers = list(transcripts.pointers(refs))
         for pointer in pointers:
-            lineage = list(transcripts.lineage(self._thread, self._namespace, *pointer))
-            if not lineage or any(limit > self._reach(t) for t, limit in lineage):
+            lineage = list(transcripts.lineage(self._thread, self.namespace, *pointer))
+            if not lineage or any(limit > self._last_readable(t) for t, limit in lineage):
                 raise self._thread.txn.damage("a transcript has lost entries")
         return pointers
 
-    def _reach(self, transcript: Transcript) -> int:
+    def _last_readable(self, transcript: Transcript) -> int:
         batches = self._sound_batches(transcript)
         return batches[-1].last if batches else transcript.fork_seq
 
@@ -102,21 +119,21 @@ class Intact:
         if transcript.id not in self._batches:
             sound = self._batches[transcript.id] = []
             with suppress(CorruptionError):
-                for batch in transcripts.batches(self._thread, self._namespace, transcript):
-                    if batch.first != self._reach(transcript) + 1:
+                for batch in transcripts.batches(self._thread, self.namespace, transcript):
+                    if batch.first != self._last_readable(transcript) + 1:
                         break
                     self._thread.heap.load(transcripts.ref_of(self._thread, batch))
                     sound.append(batch)
         return self._batches[transcript.id]
 
-    def _settle_ancestry(self) -> None:
-        """A checkpoint whose parent is not kept takes over its past, or is lost with it."""
+    def _resolve_orphans(self) -> None:
+        """A checkpoint whose parent is not kept gets a replay base, or is dropped if it cannot."""
         children = defaultdict(list)
         for kept in self.kept.values():
             if kept.parent is not None and not kept.entry.row.replay_base:
                 children[kept.parent].append(kept.entry.id)
         channels = frozenset().union(*(kept.replayed for kept in self.kept.values()))
-        # Each with the channels whose past is known to be lost, which saves walking it again.
+        # Each with the channels whose history is known to be lost, which saves walking it again.
         orphans: list[tuple[str, set[str]]] = [
             (child, set()) for parent in children.keys() - self.kept for child in children[parent]
         ]
@@ -131,9 +148,9 @@ class Intact:
             else:
                 self.kept[child] = kept
 
-    def _with_replay_base(self, kept: Kept, channels: frozenset[str]) -> tuple[Kept, set[str]]:
-        """Also the channels that it needs and whose past cannot be read."""
-        thread, namespace = self._thread, self._namespace
+    def _with_replay_base(self, kept: _Kept, channels: frozenset[str]) -> tuple[_Kept, set[str]]:
+        """Also returns the channels that it needs and whose history cannot be read."""
+        thread, namespace = self._thread, self.namespace
         replay_base: dict[str, Past] = {}
         pointers, lost = list(kept.pointers), set()
         for channel in sorted(channels - index.header(thread, kept.entry).values.keys()):
@@ -148,7 +165,7 @@ class Intact:
 
 
 def _replayed(header: Header) -> frozenset[str]:
-    """Only the metadata, which is not decoded, tells which of these are DeltaChannels."""
+    """The channels that may be DeltaChannels. Only the metadata could tell, and is not decoded."""
     versioned = header.plain_fields().get("channel_versions") or ()
     return frozenset(c for c in versioned if c not in header.values and not is_control(c))
 

@@ -201,7 +201,7 @@ def test_a_damaged_count_of_rows_brings_no_deleted_row_back(tmp_path):
 
 
 def read_all_over(path, rows, lost, seed):
-    """Scattered reads make whole runs of leaves verified. None may reach the zeroed one."""
+    """Scattered reads verify whole runs of leaves. No run may reach the zeroed one."""
     with Database(path) as db:
         for key in random.Random(seed).sample(sorted(rows), 150):
             try:

@@ -1,4 +1,4 @@
-"""Making a data file: it is written as a draft and then renamed, so a power cut leaves no half."""
+"""Making a data file as a draft, which is then renamed, so a power cut leaves all or nothing."""
 
 import os
 import time

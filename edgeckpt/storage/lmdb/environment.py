@@ -139,7 +139,7 @@ class Environment:
             raise self.explain(error) from error
 
     def is_as_we_left_it(self) -> bool:
-        """Call it inside `read`. The time tells a file with as many commits, copied over ours."""
+        """Call it inside `read`. Only the mtime reveals an overwrite with as many commits."""
         mtime = os.fstat(self.descriptor).st_mtime_ns
         return self.last_commit() == self.own_commit and mtime == self._own_mtime
 
@@ -259,9 +259,7 @@ class Environment:
 
     def _require_no_rewind(self, commit: int) -> None:
         if commit < self._known_commit:
-            self._known_commit = (
-                math.inf
-            )  # permanently, since the caches hold the other file's rows
+            self._known_commit = math.inf  # permanently: the caches hold the other file's rows
             raise CorruptionError(
                 f"{self.path} has gone back to an earlier commit: it was overwritten while it was "
                 "open, or is damaged. Close its savers and stores, and open it again."

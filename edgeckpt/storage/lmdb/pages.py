@@ -59,7 +59,7 @@ class Extent(NamedTuple):
 
     @property
     def fits(self) -> bool:
-        """It may have pages to spare: a value that shrinks within one commit keeps its extent."""
+        """It may have unused pages: a value that shrinks within one commit keeps its extent."""
         return HEAD.size + self.size <= self.pages * PAGE_SIZE
 
 

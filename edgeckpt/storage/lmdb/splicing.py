@@ -177,5 +177,5 @@ class Splicer:
 
 
 def _link_beside_damage(key: bytes, payload: bytes, following: bytes) -> int:
-    """BROKEN, except for an empty row at a table's end: it opens a new range, above all keys."""
+    """Callers start a new highest key prefix with an empty row, so no lost key is above that."""
     return link_to(key, END) if following == END and not payload else BROKEN

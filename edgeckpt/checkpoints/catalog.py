@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import growth
 from edgeckpt.checkpoints.records import Position
-from edgeckpt.errors import CorruptionError
+from edgeckpt.errors import CorruptionError, NotFoundError
 from edgeckpt.storage import Transaction, Value, encoding, timeline
 from edgeckpt.storage.tables import CATALOG, CHECKPOINTS, WRITES
 from edgeckpt.values.heap import Heap, Ref
@@ -293,3 +293,12 @@ def name_in_errors(thread: str) -> Iterator[None]:
     except CorruptionError as error:
         error.args = (f"thread {thread[:100]!r}: {error}",)
         raise
+
+
+def require_thread(txn: Transaction, name: str) -> Thread:
+    thread = Thread.find(txn, name)
+    if thread is None:
+        raise NotFoundError(
+            f"{txn.codec.path} has no thread {name[:100]!r}. `edgeckpt threads` lists them."
+        )
+    return thread

@@ -38,7 +38,7 @@ def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | Non
     return _load(located, with_stand_in=False) if located else None
 
 
-def get_listed(txn: Transaction, address: Address) -> StoredCheckpoint | None:
+def get_for_list(txn: Transaction, address: Address) -> StoredCheckpoint | None:
     """For LangGraph's `list`. The parent may be a stand-in."""
     located = locate(txn, address, tombstoned=False)
     return _load(located) if located else None

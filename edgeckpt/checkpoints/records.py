@@ -4,9 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from edgeckpt.compat.channels import is_control
-from edgeckpt.compat.schema import PLAIN_FIELDS as PLAIN_FIELDS
-from edgeckpt.compat.schema import VERSIONS
-from edgeckpt.compat.schema import Hints as Hints
+from edgeckpt.compat.schema import VERSIONS, Hints
 from edgeckpt.storage import Value, encoding
 from edgeckpt.values.heap import Ref
 from edgeckpt.values.stream import Span

@@ -27,10 +27,10 @@ def discard(thread: Thread) -> None:
 
 def lease(txn: Transaction, number: int, name: str) -> None:
     """Mark the rows of a thread that is still being imported."""
-    put_off(txn, encoding.number(number), catalog.thread_key(name))
+    renew_lease(txn, encoding.number(number), catalog.thread_key(name))
 
 
-def put_off(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
+def renew_lease(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
     """Mark the rows with `prefix` as trash, with a new lease."""
     txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, timeline.now(txn).age + _LEASE)))
 
@@ -54,7 +54,7 @@ def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
     return [(p, key) for p, key, until in found if not until or until < timeline.now(txn).age]
 
 
-def empty_some(
+def delete_rows(
     txn: Transaction, only: bytes | None = None, allowance: int = ROWS_PER_COMMIT
 ) -> bool:
     """Delete up to `allowance` rows of trash, all with prefix `only` if given. True when done."""

@@ -1,13 +1,13 @@
 """The `edgeckpt` command.
 
 A command parses its arguments (`options`), calls the library (`library`) and prints the result
-(`output`). It may return an exit code. `failures` turns an exception into a message and a code.
+(`output`). It may return an exit code. `errors` turns an exception into a message and a code.
 """
 
 import click
 
 from edgeckpt.cli import library, maintenance, options, remove, repair, store, threads, transfer
-from edgeckpt.cli.failures import Program
+from edgeckpt.cli.errors import Program
 
 __all__ = ["main"]
 

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from edgeckpt.cli import library, options, output, units
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.options import Parsed
 
 _LARGEST_SHOWN = 5

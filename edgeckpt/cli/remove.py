@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from edgeckpt.cli import library, maintenance, options, output, units, views
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.options import none_if_empty
 from edgeckpt.errors import BusyError
 

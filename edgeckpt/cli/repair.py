@@ -4,7 +4,7 @@ import click
 
 import edgeckpt
 from edgeckpt.cli import library, options, output, units
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 
 
 @options.command("edgeckpt check agent.db", "edgeckpt check agent.db --json")

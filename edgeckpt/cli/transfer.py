@@ -6,7 +6,7 @@ import click
 
 import edgeckpt
 from edgeckpt.cli import library, options, output, units
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 
 # How to describe the kinds of `Skipped` that have no name.
 _UNNAMED = {"threads": "any threads that cannot be found", "store": "items of the store"}

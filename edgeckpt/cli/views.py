@@ -10,6 +10,7 @@ import edgeckpt
 from edgeckpt.cli import library, units
 from edgeckpt.cli.output import Line, Row, aligned
 from edgeckpt.cli.values import Renderer, indented, inline, unquoted
+from edgeckpt.compat import schema
 
 Record = dict[str, Any]
 
@@ -18,7 +19,7 @@ _BLANK: Line = "", None
 _NEXT_UNKNOWN = "cannot be told without the graph; the run may have ended"
 _NEXT_INCOMPLETE = "and perhaps others that only the graph knows"
 # The keys that LangGraph adds to the user's metadata.
-_BUILT_IN_KEYS = ("step", "source", "parents", "counters_since_delta_snapshot")
+_BUILT_IN_KEYS = (schema.STEP, schema.SOURCE, schema.PARENTS, schema.COUNTERS)
 
 
 def thread_row(thread: "edgeckpt.ThreadInfo | library.Loss") -> Row:

@@ -10,6 +10,7 @@ EDGES = (BRANCH, "start:", JOIN)
 
 _CONTROL = frozenset({START, SENDS, ERROR, INTERRUPT, RESUME, "__no_writes__"})
 _NOT_RESULTS = ("__error", INTERRUPT, RESUME, "__scheduled__")
+NO_TASK = "00000000-0000-0000-0000-000000000000"  # the id of writes that come from the caller
 NODE_TASK = re.compile(r"~__pregel_pull, (?P<node>.*)", re.DOTALL)
 SEND_TASK = re.compile(r"~__pregel_push, (?P<index>[0-9]{10})(, 0{10})?")
 

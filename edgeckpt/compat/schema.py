@@ -8,7 +8,8 @@ VERSIONS, SEEN, PENDING_SENDS = "channel_versions", "versions_seen", "pending_se
 # These hold only plain data, so we pack them ourselves. Other keys go through the serializer.
 PLAIN_FIELDS = frozenset({LAYOUT, TIME, VERSIONS, SEEN, UPDATED})
 
-STEP, SOURCE = "step", "source"  # in the metadata
+# The keys that LangGraph itself puts in the metadata.
+STEP, SOURCE, PARENTS, COUNTERS = "step", "source", "parents", "counters_since_delta_snapshot"
 
 
 class Hints(NamedTuple):
@@ -20,7 +21,7 @@ class Hints(NamedTuple):
 
     @classmethod
     def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
-        run_id, parents = metadata.get("run_id"), metadata.get("parents")
+        run_id, parents = metadata.get("run_id"), metadata.get(PARENTS)
         callers = [
             (name, id_)
             for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
@@ -32,7 +33,7 @@ class Hints(NamedTuple):
 
     @staticmethod
     def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
-        counters = metadata.get("counters_since_delta_snapshot")
+        counters = metadata.get(COUNTERS)
         return tuple(counters) if isinstance(counters, Mapping) else ()
 
 

@@ -7,14 +7,13 @@ from typing import Any
 import msgpack
 
 from edgeckpt.compat import channels, ext
-from edgeckpt.compat.ext import is_snapshot as is_snapshot
 from edgeckpt.storage import Value, encoding
 
 _BIN_HEADER_BYTES = {0xC4: 2, 0xC5: 3, 0xC6: 5}  # by the first byte of a msgpack `bin`
 _NIL = b"\xc0"
 
 
-class Unfit(Exception):
+class TransferError(Exception):
     """A thread or an item cannot be moved faithfully. The argument tells a user why."""
 
 
@@ -26,7 +25,7 @@ def plain(value: Value) -> Any:
     try:
         return ext.parse(value)
     except ext.MALFORMED as error:
-        raise Unfit(f"it holds a value that is not valid {kind}") from error
+        raise TransferError(f"it holds a value that is not valid {kind}") from error
 
 
 def members(value: Value) -> dict[str, Value]:
@@ -35,7 +34,7 @@ def members(value: Value) -> dict[str, Value]:
     if kind == "json" and isinstance(found := plain(value), dict):
         return {key: (kind, json.dumps(member).encode()) for key, member in found.items()}
     if kind != "msgpack":
-        raise Unfit(
+        raise TransferError(
             f"its checkpoints are stored as {kind!r}, which cannot be taken apart without running "
             "code. Copy it with `list` and `put`, in a program that has its classes"
         )
@@ -48,7 +47,7 @@ def members(value: Value) -> dict[str, Value]:
             unpacker.skip()
             parts[key] = _standalone(data[start : unpacker.tell()])
     except (ValueError, TypeError, msgpack.OutOfData) as error:
-        raise Unfit("one of its checkpoints is damaged at the source") from error
+        raise TransferError("one of its checkpoints is damaged at the source") from error
     return parts
 
 
@@ -65,7 +64,9 @@ def embedded(value: Value) -> bytes:
     if value[0] == "msgpack":
         return value[1]
     if value[0] not in ("null", "bytes"):
-        raise Unfit(f"it holds a {value[0]!r} value, which the target cannot put in a checkpoint")
+        raise TransferError(
+            f"it holds a {value[0]!r} value, which the target cannot put in a checkpoint"
+        )
     return encoding.pack(plain(value))
 
 
@@ -75,6 +76,13 @@ def as_text(item: Any) -> Any:
         case ext.Object(ext.ONE_ARGUMENT, "uuid", "UUID", digits):
             return str(uuid.UUID(digits))
     return item
+
+
+def resume_answers(task_id: str, channel: str, value: Any) -> list[bytes]:
+    """A task's resume write lists the answers to its interrupts so far. Other writes have none."""
+    if channel != channels.RESUME or task_id == channels.NO_TASK or not isinstance(value, list):
+        return []
+    return [encoding.pack(numbered) for numbered in enumerate(value)]
 
 
 def same(one: Any, other: Any) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Self
 
 from edgeckpt.errors import InputError
-from edgeckpt.items import ballast, layout, reading, sketches, vector_pages
+from edgeckpt.items import layout, reading, reserved_pages, sketches, vector_pages
 from edgeckpt.items.layout import ITEM, Body, Namespace, Row, Summary
 from edgeckpt.storage import Transaction, encoding, timeline
 from edgeckpt.storage.tables import BLOBS, ITEMS
@@ -46,7 +46,7 @@ class Editor:
         self._sketches.write()
         self._vectors.write()
         if self._has_vectors:
-            ballast.keep(txn)
+            reserved_pages.keep(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
                 txn.put(ITEMS, layout.NAMESPACE + stem, summary.pack())

@@ -108,7 +108,7 @@ def delete_some(txn: Transaction, prefix: Namespace, limit: int) -> int:
     return remove_all(txn, list(islice(rows, limit)))
 
 
-def survey(
+def intact_page(
     txn: Transaction, after: bytes | None = None
 ) -> tuple[list[RawItem], list[Problem], bytes | None]:
     """Read past damage: a page of the items that are intact, and a problem for each other one.

@@ -22,7 +22,7 @@ _REWRITE_BYTES = 4_000_000  # in one commit
 
 
 @dataclass
-class Needs:
+class Roots:
     """The GC roots: the ranges of a thread's two streams, and the values, that its rows use."""
 
     log: list[Span] = field(default_factory=list)
@@ -67,7 +67,7 @@ def collect(
     for namespace in thread.namespaces():
         if _caller_is_gone(thread, namespace, recent):
             tombstones.mark_all(thread, namespace)
-    needs = Needs()
+    needs = Roots()
     record.tombstones = record.largest = 0
     for namespace in thread.namespaces():
         _collect_namespace(thread, namespace, needs, recent, protect_runs)
@@ -118,7 +118,7 @@ def _caller_is_gone(thread: Thread, namespace: Namespace, recent: float) -> bool
 
 
 def _collect_namespace(
-    thread: Thread, namespace: Namespace, needs: Needs, recent: float, protect_runs: bool
+    thread: Thread, namespace: Namespace, needs: Roots, recent: float, protect_runs: bool
 ) -> None:
     entries = list(index.oldest_first(thread, namespace))
     headers = {

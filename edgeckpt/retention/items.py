@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from edgeckpt.errors import StorageFullError
-from edgeckpt.items import ballast
+from edgeckpt.items import reserved_pages
 from edgeckpt.retention.removal import retry_smaller
 from edgeckpt.storage import Purpose, Transaction, Writable
 
@@ -19,13 +19,13 @@ def delete_items(db: Writable, function: Callable[[Transaction], T]) -> T:
     try:
         return db.write(function, Purpose.DELETION)
     except StorageFullError:
-        if not db.write(ballast.release, Purpose.DELETION):
+        if not db.write(reserved_pages.release, Purpose.DELETION):
             raise
     try:
         return db.write(function, Purpose.DELETION)
     finally:
         with suppress(StorageFullError):  # then the next put with a vector restores the row
-            db.write(ballast.keep, Purpose.DELETION)
+            db.write(reserved_pages.keep, Purpose.DELETION)
 
 
 def remove_in_steps(db: Writable, remove: Callable[[Transaction, int], int]) -> int:

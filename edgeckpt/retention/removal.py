@@ -34,7 +34,7 @@ def write_and_empty_trash(
 ) -> T:
     """Both share one commit, unless that does not fit or meets damage."""
     try:
-        result, emptied = db.write(lambda txn: (function(txn), trash.empty_some(txn)), purpose)
+        result, emptied = db.write(lambda txn: (function(txn), trash.delete_rows(txn)), purpose)
     except DAMAGED_OR_FULL:
         result, emptied = db.write(function, purpose), False
     if not emptied:
@@ -45,17 +45,19 @@ def write_and_empty_trash(
 def empty_trash(db: Writable) -> None:
     """Rows on or beside a damaged page cannot go. They are postponed, or no removal would work."""
 
-    def empty_some(only: bytes | None, rows: int) -> None:
-        db.write(partial(trash.empty_some, only=only, allowance=rows), Purpose.DELETION)
+    def delete_rows(only: bytes | None, rows: int) -> None:
+        db.write(partial(trash.delete_rows, only=only, allowance=rows), Purpose.DELETION)
 
     while waiting := db.read(trash.waiting):
         prefix, thread_key = waiting[0]
         for only in (None, prefix):  # any thread's rows, and after damage only the first thread's
             with suppress(CorruptionError):
-                retry_smaller(partial(empty_some, only), trash.ROWS_PER_COMMIT)
+                retry_smaller(partial(delete_rows, only), trash.ROWS_PER_COMMIT)
                 break
         else:
-            db.write(partial(trash.put_off, prefix=prefix, thread_key=thread_key), Purpose.DELETION)
+            db.write(
+                partial(trash.renew_lease, prefix=prefix, thread_key=thread_key), Purpose.DELETION
+            )
 
 
 def retry_smaller(delete: Callable[[int], T], step: int) -> tuple[T, int]:
@@ -92,7 +94,7 @@ def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
     damage: list[Damage] = []
     for name in chain.from_iterable(each_thread(db, name_if_affected, damage=damage)):
         with skip_if_damaged(name, damage):
-            remove(db, name, mark, spare=False)
+            remove(db, name, mark, protect_runs=False)
     if damage:
         raise damage[0].error
 
@@ -102,7 +104,7 @@ def remove(
     name: str,
     mark: Callable[[Thread], None] | None = None,
     *,
-    spare: bool = True,
+    protect_runs: bool = True,
     thorough: bool = False,
 ) -> int:
     """Let `mark` tombstone checkpoints of a thread, and run GC on it. Returns the bytes freed.
@@ -120,7 +122,9 @@ def remove(
             mark(thread)
         if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
             return True, 0
-        protect = spare or not first  # later commits meet only the tombstones of other writers
+        protect = (
+            protect_runs or not first
+        )  # later commits meet only the tombstones of other writers
         done = garbage.collect(thread, thorough=thorough, protect_runs=protect, low_space=low_space)
         return done, before - thread.disk_bytes_if_readable()
 

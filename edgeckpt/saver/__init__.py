@@ -198,7 +198,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             addresses = history.matching(
                 self._db, addresses, lambda metadata: filters.matches(loads(metadata), filter)
             )
-        found = (self._read(get.get_listed, address) for address in addresses)
+        found = (self._read(get.get_for_list, address) for address in addresses)
         tuples = (translate.checkpoint_tuple(self._serializer, item) for item in found if item)
         yield from islice(tuples, None if limit is None else max(limit, 0))
 

@@ -14,7 +14,8 @@ from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
 
 from edgeckpt.checkpoints.get import LastRead
-from edgeckpt.checkpoints.records import Address, Hints
+from edgeckpt.checkpoints.records import Address
+from edgeckpt.compat.schema import Hints
 
 T = TypeVar("T")
 _Scope = tuple[str, str, str]  # a database's path, a thread and a namespace

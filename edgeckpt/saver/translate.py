@@ -25,6 +25,7 @@ from edgeckpt.checkpoints.records import (
     StoredCheckpoint,
 )
 from edgeckpt.compat.private import DeltaSnapshot, TranscriptRef, TranscriptWrite
+from edgeckpt.compat.schema import PLAIN_FIELDS, Hints
 from edgeckpt.errors import InputError
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Value, encoding
@@ -75,7 +76,7 @@ def new_checkpoint(
     thread, namespace, parent = address(config)
     plain, extras = {}, {}
     for key, field in checkpoint.items():
-        if key in records.PLAIN_FIELDS:
+        if key in PLAIN_FIELDS:
             plain[key] = field
         elif key not in ("id", "channel_values"):
             extras[key] = field
@@ -102,7 +103,7 @@ def new_checkpoint(
         fields,
         serializer.dumps(extras, "checkpoint") if extras else None,
         serializer.dumps(metadata, "metadata"),
-        records.Hints.of(namespace, metadata),
+        Hints.of(namespace, metadata),
         values,
         frozenset(new_versions),
         snapshots,

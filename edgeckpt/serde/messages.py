@@ -14,12 +14,12 @@ from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, System
 from ormsgpack import Ext, packb, unpackb
 from pydantic import BaseModel
 
+from edgeckpt.compat.ext import PYDANTIC_V2
 from edgeckpt.compat.stock_serializer import ExtHook
 
 Fields = dict[str, Any]
 
 # A pydantic model is this extension type, holding (module, class, fields, method).
-MODEL_EXT = 5
 _METHOD = "model_validate_json"
 
 # With these and no `default`, ormsgpack refuses whatever `model_dump()` might convert.
@@ -157,7 +157,7 @@ def packer(kinds: Iterable[Kind]) -> Callable[[Any], Ext | None]:
         if tuple(fields) != keys or message.__pydantic_extra__ != _NO_EXTRAS:
             return None
         try:
-            return Ext(MODEL_EXT, packb((module, name, fields, _METHOD), None, _PLAIN_DATA_ONLY))
+            return Ext(PYDANTIC_V2, packb((module, name, fields, _METHOD), None, _PLAIN_DATA_ONLY))
         except ormsgpack.MsgpackEncodeError:
             return None
 
@@ -181,7 +181,7 @@ def ext_hook(kinds: Iterable[Kind], otherwise: ExtHook) -> ExtHook:
     set_private = slots["__pydantic_private__"].__set__
 
     def hook(code: int, data: bytes) -> Any:
-        if code != MODEL_EXT or (found := known.get(data[:_PREFIX_BYTES])) is None:
+        if code != PYDANTIC_V2 or (found := known.get(data[:_PREFIX_BYTES])) is None:
             return otherwise(code, data)
         cls, class_name, keys, is_valid, given = found
         try:

@@ -120,7 +120,7 @@ class Transaction:
         Unlike `scan` it goes on past damage, and may miss rows. For deleting, checking, salvaging.
         """
         low = max(start or prefix, prefix, FIRST_KEY)
-        stored = self._snapshot.rows(table).unproven(prefix, low)
+        stored = self._snapshot.rows(table).unverified(prefix, low)
         for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
             if value is None or not table.packed:
                 yield key, None if value is None else bytes(value)

@@ -15,7 +15,7 @@ Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, the packed
 INLINE = 128  # below this, a value repeated in each header costs less than pointing to it
 _SEARCH_PER_BYTE = 256  # bytes of source worth searching for each byte that might be saved
 _EXTRA_SOURCE_BYTES = 8_000_000  # sources are held in memory: four times the value, and this
-_MIN_UNMATCHED = 512  # bytes that make it worth searching the `far` values too
+_MIN_UNMATCHED = 512  # bytes that make it worth searching the `fallback` values too
 
 # A value is written afresh once reading it would decompress eight times its size, or join more
 # than one piece for 64 bytes. Getting there takes so many changes that the cost stays linear.
@@ -46,18 +46,21 @@ class Heap:
         return ref if len(ref) == 2 else (ref[0], self._load(ref, remember).data)
 
     def store(
-        self, value: Value, near: Iterable[Ref] = (), far: Callable[[], Iterable[Ref]] = tuple
+        self,
+        value: Value,
+        likely: Iterable[Ref] = (),
+        fallback: Callable[[], Iterable[Ref]] = tuple,
     ) -> Ref:
         """Append what is new in `value`.
 
-        It is compared with the `near` values, the likeliest first, and with the `far` ones only if
-        much of it is still unmatched. All of those must be stored in this thread now.
+        It is compared with the `likely` values in order, and with the `fallback` ones only if much
+        of it is still unmatched. All of those must be stored in this thread now.
         """
         kind, data = value
         if len(data) < INLINE:
             return value
         sources: dict[bytes, _Loaded] = {}
-        for root, source in self._load_sources(near, len(data), len(data), sources):
+        for root, source in self._load_sources(likely, len(data), len(data), sources):
             if source.data == data:
                 return kind, len(data), root
             sources[root] = source
@@ -65,7 +68,7 @@ class Heap:
         unmatched = sum([len(s) for s in steps if type(s) is bytes and len(s) >= delta.MIN_COPY])
         if unmatched >= _MIN_UNMATCHED:
             known = len(sources)
-            for root, source in self._load_sources(far(), unmatched, len(data), sources):
+            for root, source in self._load_sources(fallback(), unmatched, len(data), sources):
                 sources[root] = source
             if len(sources) > known:
                 steps = _encode(data, sources)

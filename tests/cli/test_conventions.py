@@ -16,7 +16,7 @@ from langchain_core.messages import AIMessage
 
 from edgeckpt import EdgeStore, demo
 from edgeckpt.cli import main, units
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
 from tests.support.cli import (
     COMMAND,

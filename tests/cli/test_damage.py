@@ -7,7 +7,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
 from edgeckpt import EdgeSaver, EdgeStore, Inspector, push
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from edgeckpt.storage import Database
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, ITEMS, TRANSCRIPTS
 from edgeckpt.tools.check import check

@@ -1,6 +1,6 @@
 """`stats`, `cap`, `compact` and `backup`."""
 
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
 

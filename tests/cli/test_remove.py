@@ -6,7 +6,7 @@ import time
 import pytest
 from langgraph.types import Command
 
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
 from tests.support.cli import Terminal, refusal, report, run, spawn, thread_ids
 

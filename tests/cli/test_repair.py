@@ -5,7 +5,7 @@ import random
 import pytest
 
 from edgeckpt import EdgeSaver
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
 

@@ -5,7 +5,7 @@ import pickle
 import pytest
 
 from edgeckpt import EdgeStore
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.support.cli import refusal, report, run, spawn
 
 

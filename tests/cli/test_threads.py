@@ -26,7 +26,7 @@ from langgraph.types import Command, Send
 from pydantic import SecretStr
 
 from edgeckpt import Retention
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.values import Renderer
 from edgeckpt.compat import plain
 from tests.support import disk, graphs

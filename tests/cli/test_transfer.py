@@ -9,7 +9,7 @@ from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.store.sqlite import SqliteStore
 
 from edgeckpt import EdgeStore
-from edgeckpt.cli.failures import Exit
+from edgeckpt.cli.errors import Exit
 from tests.fixtures.postgres import postgres, url
 from tests.support import disk, graphs
 from tests.support.cli import KEY, encrypted, refusal, report, run, spawn, thread_ids

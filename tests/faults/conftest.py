@@ -21,7 +21,7 @@ def count(*, quick, full):
 
 def shrink_the_map(patch):
     """Make the map grow every 128 KiB or so, instead of after 256 MiB."""
-    patch.setattr(environment, "_SPARE_MAP", 128 << 10)
+    patch.setattr(environment, "_EXTRA_MAP", 128 << 10)
 
 
 @pytest.fixture(scope="session")

@@ -278,7 +278,7 @@ def read_for_long(saver, pipe):
 @both_modes
 @pytest.mark.parametrize("reader", ["thread", "process"])
 def test_a_long_reader_never_breaks_the_size_cap(tmp_path, monkeypatch, reader, flush_interval):
-    monkeypatch.setattr(commit, "_READER_PATIENCE", 0.05)
+    monkeypatch.setattr(commit, "_READER_WAIT", 0.05)
     cap, (ours, theirs) = 700_000, Pipe()
 
     def size():

@@ -63,7 +63,7 @@ def test_gets_and_scans_agree_with_a_dictionary(tmp_path, flush_interval):
 
 
 def test_the_map_grows_beside_readers(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "_SPARE_MAP", 1 << 20)
+    monkeypatch.setattr(environment, "_EXTRA_MAP", 1 << 20)
     blob = random.Random(2).randbytes(700_000)
     seen, stop = [], threading.Event()
     with Database(tmp_path) as db:
@@ -143,8 +143,8 @@ def test_a_file_of_the_other_word_size_is_named_as_such(tmp_path):
     assert os.listdir(tmp_path) == [disk.lmdb_file(tmp_path).name]
 
 
-@pytest.mark.parametrize("is_clear", ["when examined", "never", "by chance"])
-def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeypatch, is_clear):
+@pytest.mark.parametrize("is_verified", ["when examined", "never", "by chance"])
+def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeypatch, is_verified):
     """And no page that LMDB wrote, over many splits and merges, is taken for damage."""
     rng, model = random.Random(4), {}
 
@@ -175,10 +175,10 @@ def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeyp
             db.write(change)
             assert db.read(all_leaves_are_sound)  # among them pages that were free on opening
         with Database(tmp_path) as db, monkeypatch.context() as patch:
-            if is_clear != "when examined":
-                share = 0.99 if is_clear == "by chance" else 0
-                patch.setattr(GuardedTable, "is_clear", lambda *_, s=share: rng.random() < s)
+            if is_verified != "when examined":
+                share = 0.99 if is_verified == "by chance" else 0
+                patch.setattr(GuardedTable, "is_verified", lambda *_, s=share: rng.random() < s)
             db.read(look)
             guard = db.engine.env._guard
             assert guard.free.sound
-            assert (ITEMS.tag in guard.unfinished) == (is_clear != "when examined")
+            assert (ITEMS.tag in guard.verified_ranges) == (is_verified != "when examined")

@@ -54,9 +54,9 @@ def everything(store):
 
 
 def read_past_damage(db):
-    items, problems, position = db.read(raw.survey)
+    items, problems, position = db.read(raw.intact_page)
     while position is not None:
-        more, others, position = db.read(lambda txn, at=position: raw.survey(txn, at))
+        more, others, position = db.read(lambda txn, at=position: raw.intact_page(txn, at))
         items, problems = items + more, problems + others
     return items, problems
 

@@ -23,7 +23,7 @@ from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 from edgeckpt.system import files
 
 _GROWTH = 4 * PAGE_SIZE  # the file grows by this much more than it must
-_READER_PATIENCE = 2.0  # seconds to wait for readers that keep free pages from being reused
+_READER_WAIT = 2.0  # seconds to wait for readers that keep free pages from being reused
 
 Work = list[tuple[Table, list[Change]]]
 
@@ -127,7 +127,7 @@ class _Commit:
 
     def _retry_when_pages_are_free(self) -> None:
         """Pages that a commit frees can be used two commits later, once no reader needs them."""
-        env, deadline = self._env, time.monotonic() + _READER_PATIENCE
+        env, deadline = self._env, time.monotonic() + _READER_WAIT
         while env.oldest_reader_lag() > 0 and time.monotonic() < deadline:
             time.sleep(0.005)
         held_back = env.oldest_reader_lag() > 0

@@ -23,7 +23,7 @@ from edgeckpt.system.files import translate_os_errors
 
 T = TypeVar("T")
 
-_SPARE_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
+_EXTRA_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
 _BUSY_TIMEOUT = 30.0  # seconds
 
 
@@ -184,7 +184,7 @@ class Environment:
         if limit != self.limit:
             with self.quiesce():
                 self.limit = limit
-                self._remap(_SPARE_MAP)
+                self._remap(_EXTRA_MAP)
 
     def grow_map(self) -> bool:
         """Map more of the address space, if there is any and the limit allows it."""
@@ -273,7 +273,7 @@ class Environment:
 
     def _follow_growth(self) -> None:
         with self.quiesce():
-            self._remap(max(_SPARE_MAP, self._file_size()))
+            self._remap(max(_EXTRA_MAP, self._file_size()))
 
     def _wait_for_a_reader_slot(self) -> None:
         with self._map_lock:
@@ -300,7 +300,7 @@ class Environment:
     def _open(self, extra: int | None = None) -> Any:
         if self._closed:
             raise closed(self.path)
-        extra = _SPARE_MAP if extra is None else extra
+        extra = _EXTRA_MAP if extra is None else extra
         self._opened.close()  # an interrupt may have left the last attempt half done
         with translate_os_errors(self.path), ExitStack() as opened:
             self._identity.require()

@@ -35,7 +35,7 @@ class Guard:
         self.free = FreeList(file, meta)
         # By tag, for each table that is not verified throughout: the starts and ends of its
         # verified ranges, in one sorted list. A key is verified if it bisects at an odd index.
-        self.unfinished: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
+        self.verified_ranges: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
         self._lock = threading.Lock()
         self._checks: Counter[Table] = Counter()
 
@@ -49,11 +49,11 @@ class Guard:
 
     def add_verified(self, table: Table, low: bytes, high: bytes) -> None:
         with self._lock:
-            if (edges := self.unfinished.get(table.tag)) is not None:
+            if (edges := self.verified_ranges.get(table.tag)) is not None:
                 first, last = bisect_left(edges, low), bisect_right(edges, high)
                 edges[first:last] = [low][first % 2 :] + [high][last % 2 :]
                 if edges == [BOTTOM, TOP]:
-                    del self.unfinished[table.tag]
+                    del self.verified_ranges[table.tag]
 
 
 class GuardedTable:
@@ -65,7 +65,7 @@ class GuardedTable:
         self._guard, self._table, self._txn, self.edges = guard, table, txn, edges
 
     def get(self, key: bytes, default: None, db: Any) -> Any:
-        if self.is_clear(key):
+        if self.is_verified(key):
             return self._txn.get(key, default, db)
         walker = self.walker()
         cursor = WalkingCursor(walker)
@@ -82,10 +82,10 @@ class GuardedTable:
         return {"entries": tree_of(self._txn, self._table).entries}
 
     def require_verified(self, key: bytes) -> None:
-        if not self.is_clear(key):
+        if not self.is_verified(key):
             raise self._damage(key, "cannot be written beside a damaged page")
 
-    def is_clear(self, key: bytes) -> bool:
+    def is_verified(self, key: bytes) -> bool:
         """Whether LMDB may go to `key`. Verifies the pages around it, unless that has been done."""
         if bisect_right(self.edges, key) % 2:
             return True
@@ -170,7 +170,7 @@ class _GuardedCursor:
         """Call it before moving near `key`. True if our own cursor has just taken over."""
         if self._walking:
             return False
-        if self._table.is_clear(key):
+        if self._table.is_verified(key):
             if self._cursor is None:
                 self._cursor = self._lmdb_cursor()
             return False

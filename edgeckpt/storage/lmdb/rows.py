@@ -165,7 +165,7 @@ class Rows:
                 following, first = key, False
         raise self._damage("has lost the rows before it", following)
 
-    def unproven(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, memoryview | None]]:
+    def unverified(self, prefix: bytes, start: bytes) -> Iterator[tuple[bytes, memoryview | None]]:
         """The rows that LMDB finds, with None for a damaged payload and no proof against gaps."""
         cursor = self._txn.cursor(self._db)
         if cursor.set_range(start):

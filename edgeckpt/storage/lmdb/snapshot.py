@@ -46,7 +46,7 @@ class Snapshot:
 
     def rows(self, table: Table) -> Rows:
         txn, guard = self.txn, self._guard
-        if guard and (edges := guard.unfinished.get(table.tag)) is not None:
+        if guard and (edges := guard.verified_ranges.get(table.tag)) is not None:
             txn = GuardedTable(guard, table, txn, edges)
         return Rows(self._path, txn, self._handles[table.tag], table)
 
@@ -64,7 +64,7 @@ class Snapshot:
         if not guard.free.sound:
             raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
         for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
-            edges = guard.unfinished.get(key[:1])
+            edges = guard.verified_ranges.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 

@@ -72,7 +72,7 @@ class ThreadList(NamedTuple):
     complete: bool  # False if damage may hide yet other threads
 
 
-def take(db: Database) -> ThreadList:
+def list_threads(db: Database) -> ThreadList:
     """A thread that exists throughout is listed once, whoever writes meanwhile."""
     with suppress(CorruptionError):
         return ThreadList(list(each_thread(db, lambda thread: thread.record.name)), True)

@@ -3,7 +3,7 @@
 from edgeckpt.checkpoints import index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Entry
-from edgeckpt.retention.garbage import Needs
+from edgeckpt.retention.garbage import Roots
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.values import rope
 from edgeckpt.values.stream import Span, Stream, merged
@@ -11,7 +11,7 @@ from edgeckpt.values.stream import Span, Stream, merged
 
 def verify(thread: Thread) -> None:
     """Raise `CorruptionError` at the first fault. It reads each stored byte about once."""
-    record, needs = thread.record, Needs()
+    record, needs = thread.record, Roots()
     entries: list[Entry] = []
     for namespace in thread.namespaces():
         entries += _verify_namespace(thread, namespace, needs)
@@ -33,7 +33,7 @@ def verify(thread: Thread) -> None:
             raise thread.txn.damage("the pieces of a value do not add up to its size")
 
 
-def _verify_namespace(thread: Thread, namespace: Namespace, needs: Needs) -> list[Entry]:
+def _verify_namespace(thread: Thread, namespace: Namespace, needs: Roots) -> list[Entry]:
     entries = list(index.oldest_first(thread, namespace))
     visible = [entry.position for entry in entries if not entry.row.tombstoned]
     ends = (visible[0], visible[-1]) if visible else (None, None)

@@ -4,15 +4,12 @@ from functools import cache
 from hashlib import blake2b
 from typing import Any
 
-from langgraph.checkpoint.serde.types import RESUME
-
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.compat import serialized
+from edgeckpt.compat.channels import RESUME
 from edgeckpt.storage import encoding
 from edgeckpt.values.heap import Ref
-
-_NO_TASK = "00000000-0000-0000-0000-000000000000"
 
 
 def of_thread(thread: Thread) -> set[bytes]:
@@ -39,16 +36,9 @@ def of_thread(thread: Thread) -> set[bytes]:
                 found.add(_digest([where, digest(write.value) if write.slot >= 0 else None]))
                 if write.channel == RESUME:
                     value = serialized.plain(thread.heap.load(write.value))
-                    answers = resume_answers(write.task_id, write.channel, value)
+                    answers = serialized.resume_answers(write.task_id, write.channel, value)
                     found.update(_digest([where, answer]) for answer in answers)
     return found
-
-
-def resume_answers(task_id: str, channel: str, value: Any) -> list[bytes]:
-    """A task's resume write lists the answers to its interrupts so far. Other writes have none."""
-    if channel != RESUME or task_id == _NO_TASK or not isinstance(value, list):
-        return []
-    return [encoding.pack(numbered) for numbered in enumerate(value)]
 
 
 def _digest(content: Any) -> bytes:

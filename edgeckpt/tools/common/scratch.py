@@ -66,7 +66,7 @@ class Scratch:
         """Copy a thread of another database, and GC the copy so that no removed byte remains."""
         record = replace(thread.record, age=timeline.now(thread.txn).age)
         self.load(record, thread_dump.rows_of(thread))
-        removal.remove(self.db, record.name, spare=False, thorough=True)
+        removal.remove(self.db, record.name, protect_runs=False, thorough=True)
 
     def _delete_database(self) -> None:
         db, self._db = self._db, None

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 
-from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.compat.serialized import Unfit
-from edgeckpt.errors import CorruptionError, InputError, NotFoundError
+from edgeckpt.checkpoints.catalog import require_thread
+from edgeckpt.compat.serialized import TransferError
+from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.items import layout, raw
 from edgeckpt.storage import Database
 from edgeckpt.tools.check import thread_list
@@ -18,7 +18,7 @@ _SALVAGE = "`edgeckpt salvage` copies all that is intact"
 def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipped]) -> list[str]:
     """The least recently written first. A chosen thread that does not exist is an error."""
     if chosen is None:
-        found = thread_list.take(db)
+        found = thread_list.list_threads(db)
         if not found.complete:
             skipped.append(Skipped("threads", "", f"their list is damaged. {_SALVAGE}"))
         return found.names
@@ -27,12 +27,7 @@ def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipp
     orders = dict.fromkeys(map(str, chosen), 0)
     for name in orders:
         with suppress(CorruptionError):  # `copy_all` reports it
-            thread = db.read(partial(Thread.find, name=name))
-            if thread is None:
-                raise NotFoundError(
-                    f"{db.path} has no thread {name[:100]!r}. `edgeckpt threads` lists them."
-                )
-            orders[name] = thread.record.order
+            orders[name] = db.read(partial(require_thread, name=name)).record.order
     return sorted(orders, key=orders.__getitem__)
 
 
@@ -48,7 +43,7 @@ def copy_all(
     for name in names:
         try:
             copy_thread(name)
-        except (Unfit, CorruptionError) as error:
+        except (TransferError, CorruptionError) as error:
             tally.skip_thread(name, error)
         tally.advance()
     if copy_items:
@@ -82,7 +77,7 @@ def _intact_pages(db: Database, done: bytes, skipped: list[Skipped]) -> Iterator
     after = None
     found: dict[Skipped, None] = {}  # an ordered set
     while True:
-        items, problems, after = db.read(partial(raw.survey, after=after))
+        items, problems, after = db.read(partial(raw.intact_page, after=after))
         intact = {item[:2] for item in items}
         for namespace, key, what in problems:
             if namespace is None or key is None:

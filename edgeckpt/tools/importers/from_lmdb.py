@@ -10,7 +10,7 @@ from typing import Any
 import lmdb
 
 from edgeckpt.checkpoints.records import Write
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import BusyError, CorruptionError, FormatError
 from edgeckpt.storage import Value, encoding
 from edgeckpt.storage.lmdb.header import DATA_FILE, LOCK_FILE, MARKER_KEY
@@ -43,7 +43,10 @@ class LmdbSource(Source):
         with self.snapshot():
             for table, field in (("checkpoints", "checkpoint"), ("writes", "value")):
                 for _, row in self._txn.cursor(self._tables[table]):
-                    with suppress(Unfit), _parsing(row) as record:  # reported with its thread
+                    with (
+                        suppress(TransferError),
+                        _parsing(row) as record,
+                    ):  # reported with its thread
                         if "+" in record["type"]:
                             return _value(record["type"], record[field])
         return None
@@ -135,7 +138,7 @@ def _parsing(row: Any) -> Iterator[Any]:
     try:
         yield json.loads(row) if row[:1] == b"{" else encoding.unpack(row)
     except (KeyError, TypeError, ValueError) as error:
-        raise Unfit("one of its records is damaged at the source") from error
+        raise TransferError("one of its records is damaged at the source") from error
 
 
 def _key(*parts: str) -> bytes:

@@ -6,9 +6,10 @@ from contextlib import suppress
 from functools import partial
 
 from edgeckpt.checkpoints import put, records
-from edgeckpt.checkpoints.records import PLAIN_FIELDS, NewCheckpoint, NewWrites
-from edgeckpt.compat import serialized
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.checkpoints.records import NewCheckpoint, NewWrites
+from edgeckpt.compat import ext, serialized
+from edgeckpt.compat.schema import PLAIN_FIELDS, Hints
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EncryptionError, InputError
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Cipher, Transaction, Value, encoding
@@ -34,7 +35,7 @@ class Replay:
             try:
                 dates = self._build_in_scratch(name) or [clock.wall()]
                 self._sink.add_thread(name, dates[0], dates[-1])
-            except (Unfit, InputError) as error:
+            except (TransferError, InputError) as error:
                 tally.skip_thread(name, error)
         for item in self._source.items():
             if isinstance(item, Skipped):
@@ -42,7 +43,7 @@ class Replay:
             else:
                 try:
                     self._sink.add_item(item._replace(value=self._reserialize(item.value)))
-                except (Unfit, InputError) as error:
+                except (TransferError, InputError) as error:
                     tally.skipped.append(skipped_item(item.namespace, item.key, error))
             tally.advance()
 
@@ -56,7 +57,9 @@ class Replay:
         with self._source.snapshot():
             for key in sorted(self._source.keys(thread), key=_by_id):
                 if not 0 < len(encoding.text(key.id)) <= records.MAX_ID_BYTES:
-                    raise Unfit(f"a checkpoint's id is not of 1 to {records.MAX_ID_BYTES} bytes")
+                    raise TransferError(
+                        f"a checkpoint's id is not of 1 to {records.MAX_ID_BYTES} bytes"
+                    )
                 earlier, waiting[key.namespace] = waiting.get(key.namespace), key
                 tasks = self._writes(earlier) if earlier else []
                 new = self._checkpoint(key)
@@ -89,7 +92,7 @@ class Replay:
             hints=_hints(key.namespace, metadata),
             values=values,
             new_versions=(),  # the versions themselves tell whether a snapshot is still current
-            snapshots=[name for name, value in values.items() if serialized.is_snapshot(value)],
+            snapshots=[name for name, value in values.items() if ext.is_snapshot(value)],
         )
 
     def _writes(self, key: CheckpointKey) -> list[NewWrites]:
@@ -125,10 +128,10 @@ def _by_id(key: CheckpointKey) -> tuple[str, str]:
     return key.id, key.namespace
 
 
-def _hints(namespace: str, metadata: Value) -> records.Hints:
+def _hints(namespace: str, metadata: Value) -> Hints:
     if not isinstance(plain := serialized.plain(metadata), Mapping):
-        raise Unfit("its metadata is in a format that cannot be read without running code")
-    return records.Hints.of(namespace, {**plain, "run_id": serialized.as_text(plain.get("run_id"))})
+        raise TransferError("its metadata is in a format that cannot be read without running code")
+    return Hints.of(namespace, {**plain, "run_id": serialized.as_text(plain.get("run_id"))})
 
 
 def _store(txn: Transaction, tasks: list[NewWrites], new: NewCheckpoint | None) -> None:

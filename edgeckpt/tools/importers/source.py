@@ -27,7 +27,7 @@ class SourceCheckpoint(NamedTuple):
 class Source(Protocol):
     """Returns values as they are stored, even if encrypted, and never changes the files.
 
-    `Unfit` from `checkpoint` or `writes` skips that thread. Any other error ends the import.
+    `TransferError` from `checkpoint` or `writes` skips that thread. Other errors end the import.
     """
 
     kind: SourceKind

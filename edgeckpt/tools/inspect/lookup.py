@@ -4,27 +4,18 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from edgeckpt.checkpoints import history, listing
-from edgeckpt.checkpoints.catalog import Thread, name_in_errors
+from edgeckpt.checkpoints.catalog import Thread, name_in_errors, require_thread
 from edgeckpt.checkpoints.records import Address
 from edgeckpt.errors import InputError, NotFoundError
-from edgeckpt.storage import Database, Transaction
+from edgeckpt.storage import Database
 
 T = TypeVar("T")
 _CANDIDATES_NAMED = 3
 
 
-def thread_named(txn: Transaction, name: str) -> Thread:
-    thread = Thread.find(txn, name)
-    if thread is None:
-        raise NotFoundError(
-            f"{txn.codec.path} has no thread {name[:100]!r}. `edgeckpt threads` lists them."
-        )
-    return thread
-
-
 def read_thread(db: Database, name: str, function: Callable[[Thread], T]) -> T:
     with name_in_errors(name):
-        return db.read(lambda txn: function(thread_named(txn, name)))
+        return db.read(lambda txn: function(require_thread(txn, name)))
 
 
 def addresses(db: Database, thread: str, namespace: str | None) -> list[Address]:

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import listing
-from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.checkpoints.catalog import Thread, require_thread
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.checkpoints.thread_scan import Damage, skip_if_damaged
 from edgeckpt.compat import filters, plain
@@ -16,7 +16,6 @@ from edgeckpt.retention import removal, tombstones
 from edgeckpt.retention.garbage import collect
 from edgeckpt.storage import Database, Purpose, Transaction, timeline
 from edgeckpt.tools.check import thread_list
-from edgeckpt.tools.inspect import lookup
 
 # LangGraph is younger than this, so an earlier date comes from a clock that had not been set.
 _EARLIEST_REAL_DATE = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
@@ -153,7 +152,7 @@ def make(
     keep_last: int | None,
     open_to_write: Callable[[], Database],
 ) -> RemovalPlan:
-    find = Thread.find if names is None else lookup.thread_named
+    find = Thread.find if names is None else require_thread
     # A thread whose record is unreadable can be deleted, and can meet no criterion but its status.
     needs_record = keep_last is not None or criteria.older_than is not None or criteria.metadata
 
@@ -165,7 +164,7 @@ def make(
 
     complete = True
     if names is None:
-        every = thread_list.take(db)
+        every = thread_list.list_threads(db)
         names, complete = every.names, every.complete
     chosen = []
     damage: list[Damage] = []

@@ -9,9 +9,8 @@ from langgraph.checkpoint.base import WRITES_IDX_MAP
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.compat import serialized
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError, resume_answers
 from edgeckpt.storage import encoding
-from edgeckpt.tools.common.fingerprints import resume_answers
 
 _UNRELATED = (
     "the target has a thread of this id that shares no checkpoint with it: another device's, or "
@@ -64,14 +63,14 @@ def summarize(thread: Thread) -> ThreadSummary:
 
 
 def to_send(ours: ThreadSummary, theirs: ThreadSummary) -> set[tuple[str, str]]:
-    """The checkpoints that the target lacks, or has with older writes. `Unfit` if they diverged."""
+    """The checkpoints that the target lacks, or has with older writes. Raises if they diverged."""
     shared = ours.keys() & theirs.keys()
     new = ours.keys() - shared
     parents_of_new = {(key[0], ours[key].parent) for key in new if ours[key].parent}
     if any(ours[key].ts != theirs[key].ts for key in shared):
-        raise Unfit(_DIVERGED)
+        raise TransferError(_DIVERGED)
     if new and theirs and not shared and parents_of_new.isdisjoint(theirs):
-        raise Unfit(_UNRELATED)
+        raise TransferError(_UNRELATED)
 
     heads = dict(sorted(ours))  # the highest id of each namespace
     # What only the target has is either history that was pruned here, or a run of its own.
@@ -86,5 +85,5 @@ def to_send(ours: ThreadSummary, theirs: ThreadSummary) -> set[tuple[str, str]]:
     if not ran_there:
         return missing | {key for key in shared if ours[key].replaceable != theirs[key].replaceable}
     if missing:
-        raise Unfit(_DIVERGED)
+        raise TransferError(_DIVERGED)
     return set()

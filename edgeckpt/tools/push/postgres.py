@@ -14,7 +14,7 @@ from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row, tuple_row
 
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
 from edgeckpt.tools.push.raw_serde import with_raw_serde
@@ -72,7 +72,7 @@ class PostgresTarget(Target):
             return work()
         except psycopg.Error as error:
             if (error.sqlstate or "").startswith(_REFUSED_VALUE):
-                raise Unfit(f"Postgres refuses it: {error.diag.message_primary}") from error
+                raise TransferError(f"Postgres refuses it: {error.diag.message_primary}") from error
             raise
 
 

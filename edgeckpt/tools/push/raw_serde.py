@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from edgeckpt.compat import serialized
+from edgeckpt.compat import ext, serialized
 from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.storage import Value, encoding
 from edgeckpt.tools.push.target_limits import survives_json
@@ -54,7 +54,7 @@ def with_raw_serde(saver: BaseCheckpointSaver[Any]) -> BaseCheckpointSaver[Any]:
 
 def as_channel_value(value: Value) -> Any:
     """Savers treat snapshots and scalars specially, so those are given their real types."""
-    if serialized.is_snapshot(value):
+    if ext.is_snapshot(value):
         return DeltaSnapshot(SerializedValue(value))
     kind, data = value
     is_map_or_array = b"\x80" <= data[:1] <= b"\x9f" or b"\xdc" <= data[:1] <= b"\xdf"

@@ -3,7 +3,7 @@
 from langgraph.store.base import BaseStore, GetOp, Item, PutOp
 
 from edgeckpt.compat import serialized
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.items.raw import RawItem
 from edgeckpt.tools.common.reports import ItemOutcome, Tally, skipped_item
 from edgeckpt.tools.push.target_limits import survives_json
@@ -16,7 +16,9 @@ def send_items(target: Target, tally: Tally, items: list[RawItem]) -> None:
     def send(batch: list[RawItem]) -> list[ItemOutcome]:
         return target.attempt(lambda: _send(target.store, batch) if target.store else [])
 
-    tally.copy_items([i for i in items if i.remaining is None or i.remaining > 0], send, Unfit)
+    tally.copy_items(
+        [i for i in items if i.remaining is None or i.remaining > 0], send, TransferError
+    )
 
 
 def _send(store: BaseStore, items: list[RawItem]) -> list[ItemOutcome]:

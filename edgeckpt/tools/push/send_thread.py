@@ -12,7 +12,7 @@ from edgeckpt.checkpoints import get, index
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.records import Address, StoredCheckpoint, Write
 from edgeckpt.compat import serialized
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.storage import Database, Value
 from edgeckpt.tools.common.scratch import Scratch, read_thread
 from edgeckpt.tools.push import planning, target_limits
@@ -33,7 +33,7 @@ class ThreadSender:
     def send(self) -> bool:
         """False if the target had it all."""
         if not target_limits.is_text(self._target_name):
-            raise Unfit("its id has a NUL or broken Unicode. Copy it to another id")
+            raise TransferError("its id has a NUL or broken Unicode. Copy it to another id")
         theirs = self._target.summarize(self._target_name)
         if self._was_absent is None:
             self._was_absent = not theirs
@@ -42,7 +42,9 @@ class ThreadSender:
         # the real database. This is safe to run again, since a copy replaces an earlier one.
         def copy_if_needed(thread: Thread) -> bool:
             if not (thread.record.checkpoints or thread.record.tombstones):
-                raise Unfit("it has writes but no checkpoint. Export it, or push once it has one")
+                raise TransferError(
+                    "it has writes but no checkpoint. Export it, or push once it has one"
+                )
             if not (self._touched or planning.to_send(planning.summarize(thread), theirs)):
                 return False
             self._scratch.copy_in(thread)
@@ -51,7 +53,7 @@ class ThreadSender:
         if read_thread(self._db, self._name, copy_if_needed):
             try:
                 read_thread(self._scratch.db, self._name, partial(self._send, theirs=theirs))
-            except Unfit:
+            except TransferError:
                 if self._was_absent and self._touched:
                     with suppress(NotImplementedError):
                         self._target.saver.delete_thread(self._target_name)
@@ -115,7 +117,9 @@ class ThreadSender:
                 [(w.task_id, w.channel, serialized.plain(w.value)) for w in stored.writes],
             )
         ):
-            raise Unfit(f"the target gave checkpoint {stored.id} back changed. Export it instead")
+            raise TransferError(
+                f"the target gave checkpoint {stored.id} back changed. Export it instead"
+            )
 
     def _config(self, namespace: str, checkpoint_id: str | None) -> RunnableConfig:
         settings = {"thread_id": self._target_name, "checkpoint_ns": namespace}

@@ -9,9 +9,10 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import POINTER, Entry, Header, Hints
+from edgeckpt.checkpoints.records import POINTER, Entry, Header
 from edgeckpt.compat import serialized
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.schema import Hints
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.saver.translate import config_of
 from edgeckpt.tools.push.planning import ThreadSummary
 from edgeckpt.values.heap import Ref
@@ -23,13 +24,13 @@ _PLAIN_FLOATS = 1e16  # from here Python prints an exponent, and Postgres answer
 
 
 def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary) -> None:
-    """Raise `Unfit` unless `saver`, which has `theirs` under `name`, can hold the thread."""
+    """Raise `TransferError` unless `saver`, which has `theirs` under `name`, can hold `thread`."""
     textual = isinstance(saver.get_next_version(None, None), str)
     for namespace in thread.namespaces():
         entries = list(index.oldest_first(thread, namespace))
         ids = [entry.id for entry in entries]
         if ids != sorted(ids):
-            raise Unfit(
+            raise TransferError(
                 "the clock stepped back during it, and the target orders checkpoints by id, so it "
                 "would resume from the wrong one. Prune its older history, or export it"
             )
@@ -47,7 +48,7 @@ def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary)
             if pasts and not (
                 parent in theirs and _has_history(thread, saver, config_of(name, *parent), pasts)
             ):
-                raise Unfit(
+                raise TransferError(
                     f"DeltaChannel {min(pasts)!r} is rebuilt from checkpoints that were pruned "
                     "before the target had them. Export it instead"
                 )
@@ -79,29 +80,37 @@ def _check_names(thread: Thread, namespace: Namespace, entry: Entry, header: Hea
     cast = [*header.values, *(name for write in pending for name in (write.task_id, write.channel))]
     names = [namespace.name, entry.id, *cast, *(write.task_path for write in pending)]
     if not all(map(is_text, names)) or any("\\" in name for name in cast):
-        raise Unfit("a name in it has a NUL, a backslash or broken Unicode. Export it instead")
+        raise TransferError(
+            "a name in it has a NUL, a backslash or broken Unicode. Export it instead"
+        )
 
 
 def _check_json(thread: Thread, header: Header) -> dict[str, Any]:
     metadata = _plain(thread, header.metadata)
     parts = [metadata, header.extras and _plain(thread, header.extras), header.plain_fields()]
     if not isinstance(metadata, dict) or not survives_json(parts):
-        raise Unfit("its metadata is not plain JSON, as the target needs. Export it instead")
+        raise TransferError(
+            "its metadata is not plain JSON, as the target needs. Export it instead"
+        )
     if "writes" in metadata:
-        raise Unfit("the target would drop the key 'writes' from its metadata. Export it instead")
+        raise TransferError(
+            "the target would drop the key 'writes' from its metadata. Export it instead"
+        )
     return metadata
 
 
 def _check_versions(thread: Thread, header: Header, known: Versions, textual: bool) -> None:
     """The target keeps one value for each version of a channel, and none without a version."""
     if any(ref[0] == POINTER for ref in header.values.values()):
-        raise Unfit("it has a transcript, which push does not carry. Export it instead")
+        raise TransferError("it has a transcript, which push does not carry. Export it instead")
     versions = header.versions()
     if unversioned := header.values.keys() - versions.keys():
-        raise Unfit(f"channel {min(unversioned)!r} has a value but no version. Export it instead")
+        raise TransferError(
+            f"channel {min(unversioned)!r} has a value but no version. Export it instead"
+        )
     for channel, version in versions.items():
         if isinstance(version, str) != textual:
-            raise Unfit(
+            raise TransferError(
                 "the target could not count on from its channel versions. Export it instead"
             )
         ref = header.values.get(channel)
@@ -111,7 +120,7 @@ def _check_versions(thread: Thread, header: Header, known: Versions, textual: bo
             and first
             and serialized.same_channel(channel, _plain(thread, first), _plain(thread, ref))
         ):
-            raise Unfit(
+            raise TransferError(
                 f"channel {channel!r} changed without a new version, as when a node alters its "
                 "state in place, and the target would keep the old value. Export it instead"
             )

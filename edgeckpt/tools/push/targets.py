@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
-from edgeckpt.compat.serialized import Unfit
+from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EdgeError
 from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
 from edgeckpt.tools.push.raw_serde import with_raw_serde
@@ -37,10 +37,10 @@ class Target:
         return found
 
     def attempt(self, work: Callable[[], T]) -> T:
-        """Run `work`, which must be safe to run again. Raises only `Unfit` and our errors."""
+        """Run `work`, which must be safe to repeat. Raises only `TransferError` and `EdgeError`."""
         try:
             return self._run(work)
-        except (Unfit, EdgeError):
+        except (TransferError, EdgeError):
             raise
         except Exception as error:
             raise EdgeError(

@@ -16,7 +16,7 @@ def copy_items(txn: Transaction, target: Database) -> Iterator[Problem]:
     saved: Counter[tuple[str, ...]] = Counter()
     position = None
     while True:
-        items, faults, position = raw.survey(txn, position)
+        items, faults, position = raw.intact_page(txn, position)
         yield from (store_problem(*fault) for fault in faults)
         saved.update(item.namespace for item in items)
         yield from _put(target, items)

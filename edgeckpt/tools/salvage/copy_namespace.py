@@ -8,9 +8,8 @@ from typing import NamedTuple
 from edgeckpt.checkpoints import ancestry, index, transcripts, writes
 from edgeckpt.checkpoints.ancestry import Past
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header, Row
+from edgeckpt.checkpoints.records import Entry, Row
 from edgeckpt.checkpoints.transcripts import Batch, Transcript
-from edgeckpt.compat.channels import is_control
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import encoding
 from edgeckpt.storage.tables import CHECKPOINTS, TRANSCRIPTS, WRITES
@@ -95,7 +94,7 @@ class DamagedNamespace:
         pointers = self._require([*header.refs(), *(write.value for write in pending), *inherited])
         task_keys = {writes.task_key(thread, namespace, entry.id, w.task_id) for w in pending}
         tasks = [(key, thread.txn.get(WRITES, key) or b"") for key in task_keys]
-        return _Kept(entry, header.parent, _replayed(header), pointers, tasks)
+        return _Kept(entry, header.parent, frozenset(header.replayed()), pointers, tasks)
 
     def _require(self, refs: list[Ref]) -> list[tuple[str, int]]:
         """Raise unless each value can be read. Returns those that point into transcripts."""
@@ -162,12 +161,6 @@ class DamagedNamespace:
             else:
                 replay_base |= {c: past for c, past in pasts.items() if past.seed or past.writes}
         return kept._replace(replay_base=replay_base, pointers=pointers), lost & kept.replayed
-
-
-def _replayed(header: Header) -> frozenset[str]:
-    """The channels that may be DeltaChannels. Only the metadata could tell, and is not decoded."""
-    versioned = header.plain_fields().get("channel_versions") or ()
-    return frozenset(c for c in versioned if c not in header.values and not is_control(c))
 
 
 def _refs(pasts: dict[str, Past]) -> list[Ref]:

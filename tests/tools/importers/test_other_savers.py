@@ -172,7 +172,7 @@ def test_old_checkpoints_in_json_and_writes_without_a_checkpoint(file, old, new)
 
 
 class Unpackable:
-    """Needs pickle, and counts how often it is loaded."""
+    """Roots pickle, and counts how often it is loaded."""
 
     loads = 0
 

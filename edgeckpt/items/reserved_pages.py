@@ -1,4 +1,4 @@
-"""The *ballast*: a row of zeros that reserves adjacent LMDB pages for a deletion from a full file.
+"""A row of zeros that reserves adjacent LMDB pages, for deleting an item from a full file.
 
 Deleting an item rewrites a page of sketches. That is a long row of a linked table, which needs
 adjacent LMDB pages, and the free pages of a full file may all be scattered.

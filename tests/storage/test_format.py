@@ -5,7 +5,7 @@ import struct
 
 import pytest
 
-from edgeckpt import EdgeSaver, EncryptionError
+from edgeckpt import EdgeSaver, EncryptionError, export_to
 from edgeckpt.checkpoints import index, transcripts
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.serde.serializer import cipher_of
@@ -13,6 +13,7 @@ from edgeckpt.storage import Database
 from edgeckpt.storage.lmdb.header import FORMAT_VERSION
 from edgeckpt.storage.tables import TABLES
 from edgeckpt.tools.check import check
+from edgeckpt.tools.export import archive
 from edgeckpt.tools.importers.import_from import import_from
 from edgeckpt.values import rope
 from tests.fixtures import samples, scenes
@@ -67,7 +68,7 @@ def test_a_sample_has_every_kind_of_record(tmp_path, sample):
                 roots = [rope.unpack(r[2], thread.heap.stream) for r in header.refs() if len(r) > 2]
                 yield "node", any(isinstance(p, rope.Node) for root in roots for p in root)
                 yield from zip(
-                    ("epoch", "hidden", "legacy"), (entry.epoch, *entry.row[3:5]), strict=True
+                    ("epoch", "tombstone", "base"), (entry.epoch, *entry.row[3:5]), strict=True
                 )
                 yield from (("snapshot", header.snapshots), ("extras", header.extras))
                 yield "large metadata", len(header.metadata) > 2
@@ -79,3 +80,16 @@ def test_a_sample_has_every_kind_of_record(tmp_path, sample):
         found = [pair for pairs in each_thread(db, lambda t: list(kinds(t))) for pair in pairs]
         assert db.read(lambda txn: all(any(txn.scan_unverified(table, b"")) for table in TABLES))
     assert {kind for kind, present in found if present} == {kind for kind, _ in found}
+
+
+def test_a_new_export_has_the_field_names_that_the_first_release_reads(tmp_path):
+    def field_names(path):
+        with open(path, "rb") as file:
+            records = archive.Reader(str(path), file, None).records()
+            return {kind: set(content) for kind, content in records if isinstance(content, dict)}
+
+    restore("v1/plain", "export", tmp_path / "db")
+    export_to(tmp_path / "db", tmp_path / "export")
+    released = field_names(samples.HOME / "v1/plain/export")
+    assert released.keys() == {"thread", "item"}
+    assert field_names(tmp_path / "export") == released

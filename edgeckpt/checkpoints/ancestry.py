@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header
+from edgeckpt.checkpoints.records import Header, IndexEntry
 from edgeckpt.compat.channels import is_control
 
 T = TypeVar("T")
@@ -47,7 +47,7 @@ class Walk(NamedTuple):
 def walk(
     thread: Thread,
     namespace: Namespace,
-    entry: Entry,
+    entry: IndexEntry,
     channels: Collection[str],
     stops: Mapping[str, str],
 ) -> Walk:
@@ -85,14 +85,14 @@ def walk(
     return Walk(pasts, stopped, cacheable, seeded_by)
 
 
-def replay_base(thread: Thread, entry: Entry) -> dict[str, Past]:
+def replay_base(thread: Thread, entry: IndexEntry) -> dict[str, Past]:
     """What the checkpoint needs of ancestors that GC has removed."""
-    record = thread.read(entry.row.replay_base) if entry.row.replay_base else {}
+    record = thread.read_from_log(entry.row.replay_base) if entry.row.replay_base else {}
     return {channel: Past(seed, list(found)) for channel, (seed, found) in record.items()}
 
 
 def load(
-    thread: Thread, namespace: Namespace, entry: Entry, channels: Collection[str]
+    thread: Thread, namespace: Namespace, entry: IndexEntry, channels: Collection[str]
 ) -> dict[str, Past]:
     """Each channel's past, with its values."""
 
@@ -107,13 +107,15 @@ def load(
     return _cached_walk(thread, namespace, entry, channels, "past", extend)
 
 
-def needs_ancestors(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> bool:
+def needs_ancestors(
+    thread: Thread, namespace: Namespace, entry: IndexEntry, header: Header
+) -> bool:
     """Whether any channel of this checkpoint is rebuilt from its ancestors."""
 
     def extend(found: Walk, channel: str, earlier: bool | None) -> tuple[bool, int]:
         return earlier or found.is_needed(channel, header), 0
 
-    channels = header.replayed()
+    channels = header.channels_to_rebuild()
     needed = _cached_walk(thread, namespace, entry, channels, "needed", extend) if channels else {}
     return any(needed.values())
 
@@ -121,7 +123,7 @@ def needs_ancestors(thread: Thread, namespace: Namespace, entry: Entry, header: 
 def _cached_walk(
     thread: Thread,
     namespace: Namespace,
-    entry: Entry,
+    entry: IndexEntry,
     channels: Collection[str],
     kind: str,
     extend: Callable[[Walk, str, T | None], tuple[T, int]],

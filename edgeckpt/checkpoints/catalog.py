@@ -25,17 +25,17 @@ _INLINE_METADATA = 2048  # so that listing and filtering need only the log
 
 @dataclass(slots=True)
 class ThreadRecord:
-    """A thread's row in the catalog. The export format has these names, so they are fixed."""
+    """A thread's row in the catalog. Exports name its fields: see `tools/export/archive.py`."""
 
     name: str
     number: int  # never used again, even after the thread is deleted
     created: float = 0.0
     updated: float = 0.0
-    age: float = 0.0  # the database's age at the last write
-    order: int = 0  # its key in RECENT
-    epoch: int = 0  # rises when the clock has gone back
-    revision: int = 0  # rises when the ancestors of a stored checkpoint may have changed
-    generation: int = 0  # rises when bytes are dropped from the streams
+    age: float = 0.0  # the database's age, in seconds, at the last write
+    order: int = 0  # the timestamp of the last write, which is its key in RECENT
+    epoch: int = 0  # sorts checkpoints before their ids do; rises when the clock has gone back
+    revision: int = 0  # in cache keys; rises when a checkpoint's ancestors may have changed
+    generation: int = 0  # in cache keys; rises with each GC
     namespaces: int = 0  # numbers handed out
     checkpoints: int = 0
     tombstones: int = 0
@@ -64,7 +64,9 @@ class Namespace:
     head: Position | None = None
     oldest: Position | None = None
     pruned: bool = False  # checkpoints have been removed from it
-    caller: tuple[str, str] | None = None  # set if it serves one task of that checkpoint
+    # The namespace and checkpoint id that started this subgraph run. None for the root graph, and
+    # for a subgraph that keeps its state between runs.
+    caller: tuple[str, str] | None = None
 
     @property
     def head_id(self) -> str | None:
@@ -90,7 +92,7 @@ class Thread:
 
     @property
     def cache_key(self) -> Hashable:
-        """Has the date, since the file may be replaced by one that uses the same numbers."""
+        """Includes the creation time, since a file copied over ours may reuse thread numbers."""
         return self.catalog_prefix, self.record.created
 
     @classmethod
@@ -162,10 +164,10 @@ class Thread:
         rows = self.txn.scan(CATALOG, self._calls_prefix(namespace.name, checkpoint_id))
         return [found for _, name in rows if (found := self.namespace(encoding.from_text(name)))]
 
-    def append(self, record: Any) -> Span:
+    def append_to_log(self, record: Any) -> Span:
         return self.log.append(encoding.pack(record))
 
-    def read(self, span: Span) -> Any:
+    def read_from_log(self, span: Span) -> Any:
         return encoding.unpack(self.log.read(span))
 
     def store_metadata(self, value: Value, previous: Ref | None) -> Ref:

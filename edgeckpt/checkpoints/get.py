@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from edgeckpt.checkpoints import ancestry, index, stand_in, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace
-from edgeckpt.checkpoints.records import Address, Entry, StandIn, StoredCheckpoint
-from edgeckpt.checkpoints.removed_parent import note_seen, was_removed
+from edgeckpt.checkpoints.records import Address, IndexEntry, StandIn, StoredCheckpoint
+from edgeckpt.checkpoints.removed_parent import remember_run_position, was_removed
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.storage import Transaction, Value
 
@@ -14,7 +14,7 @@ from edgeckpt.storage import Transaction, Value
 class Located(NamedTuple):
     thread: Thread
     namespace: Namespace
-    entry: Entry
+    entry: IndexEntry
 
 
 class LastRead(NamedTuple):
@@ -24,23 +24,29 @@ class LastRead(NamedTuple):
     parent: str | None
 
 
-def locate(txn: Transaction, address: Address, *, tombstoned: bool = True) -> Located | None:
-    """`tombstoned` says whether to find a tombstoned checkpoint that is asked for by id."""
+def locate(
+    txn: Transaction, address: Address, *, include_tombstoned: bool = True
+) -> Located | None:
+    """Find a checkpoint's index entry. The latest of a namespace is never a tombstoned one."""
     if not (found := find_namespace(txn, address.thread, address.namespace)):
         return None
     entry = index.latest(*found) if address.id is None else index.find(*found, address.id)
-    return Located(*found, entry) if entry and (tombstoned or not entry.row.tombstoned) else None
+    return (
+        Located(*found, entry)
+        if entry and (include_tombstoned or not entry.row.tombstoned)
+        else None
+    )
 
 
 def get_checkpoint(txn: Transaction, address: Address) -> StoredCheckpoint | None:
-    """For tools, to which a checkpoint whose parent has been removed has none."""
-    located = locate(txn, address, tombstoned=False)
+    """For tools: a removed parent is reported as None, never as a stand-in."""
+    located = locate(txn, address, include_tombstoned=False)
     return _load(located, with_stand_in=False) if located else None
 
 
 def get_for_list(txn: Transaction, address: Address) -> StoredCheckpoint | None:
     """For LangGraph's `list`. The parent may be a stand-in."""
-    located = locate(txn, address, tombstoned=False)
+    located = locate(txn, address, include_tombstoned=False)
     return _load(located) if located else None
 
 
@@ -52,18 +58,21 @@ def get_for_run(
     A walk is many reads, and a removal may come between two. So a read of `previous`, or of its
     parent, must not come back empty just because of that removal.
     """
-    again = previous is not None and address.id == previous.id
-    ascending = previous is not None and address.id is not None and address.id == previous.parent
-    if located := locate(txn, address, tombstoned=again):
+    is_reread = previous is not None and address.id == previous.id
+    is_parent = previous is not None and address.id is not None and address.id == previous.parent
+    # The usual case: the checkpoint is there. For a reread, a tombstoned one will do.
+    if located := locate(txn, address, include_tombstoned=is_reread):
         is_head = located.entry.position == located.namespace.head
-        if is_head or not ascending:
-            note_seen(txn, address.thread, address.namespace, located.entry.id, is_head=is_head)
+        if is_head or not is_parent:
+            remember_run_position(txn, *address[:2], located.entry.id, is_head=is_head)
         return _load(located, remember=is_head)
-    child = previous.id if previous and ascending else stand_in.child_of(address.id)
+    # It is a removed parent, or a stand-in's id: answer from what its child has kept.
+    child = previous.id if previous and is_parent else stand_in.child_of(address.id)
     if child is not None and (located := locate(txn, address._replace(id=child))):
         needed = stand_in.parent_id(*located, index.header(located.thread, located.entry))
         return stand_in.load(*located) if needed else None
-    if child is not None or again:
+    # The checkpoint that the walk came from is gone too, and None would pass for an empty history.
+    if child is not None or is_reread:
         raise _removed(txn, address._replace(id=child or address.id))
     return None
 
@@ -96,7 +105,7 @@ def get_pasts(
 ) -> dict[str, ancestry.Past]:
     if located := locate(txn, address):
         return ancestry.load(*located, channels)
-    # LangGraph asks just after it got the checkpoint, and would take no history for an empty state.
+    # It may have just been removed. LangGraph would mistake an empty history for an empty channel.
     if address.id and stand_in.child_of(address.id) is None and was_removed(txn, address):
         raise _removed(txn, address)
     return {channel: ancestry.Past(None, []) for channel in channels}

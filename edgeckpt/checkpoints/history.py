@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from edgeckpt.checkpoints import index
 from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace, name_in_errors
-from edgeckpt.checkpoints.records import Address, Entry, Position
+from edgeckpt.checkpoints.records import Address, IndexEntry, Position
 from edgeckpt.checkpoints.thread_scan import PAGE, each_thread
 from edgeckpt.storage import Readable, Transaction, Value
 
@@ -121,7 +121,7 @@ def _older(txn: Transaction, than: _Found) -> list[_Found]:
     return page
 
 
-def _visible_below(thread: Thread, namespace: Namespace, below: Position) -> Iterator[Entry]:
+def _visible_below(thread: Thread, namespace: Namespace, below: Position) -> Iterator[IndexEntry]:
     return (e for e in index.newest_first(thread, namespace, below) if not e.row.tombstoned)
 
 

@@ -7,14 +7,14 @@ rises whenever a new id would not come last. Past epoch 0, a second row maps the
 from collections.abc import Iterator
 
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import MAX_ID_BYTES, Entry, Header, Position, Row
+from edgeckpt.checkpoints.records import MAX_ID_BYTES, Header, IndexEntry, IndexRow, Position
 from edgeckpt.storage import encoding
 from edgeckpt.storage.tables import CHECKPOINTS
 
 _BY_ID = b"\x00"  # sorts below every epoch
 
 
-def find(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Entry | None:
+def find(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> IndexEntry | None:
     """The checkpoint with this id, even if it is tombstoned."""
     if not checkpoint_id or len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
         return None
@@ -27,17 +27,17 @@ def find(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Ent
     if record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
         return at(thread, namespace, (encoding.unpack(epoch), checkpoint_id))
     row = thread.txn.get(CHECKPOINTS, prefix + encoding.number(0) + text)
-    return None if row is None else Entry(0, checkpoint_id, Row(*encoding.unpack(row)))
+    return None if row is None else IndexEntry(0, checkpoint_id, IndexRow(*encoding.unpack(row)))
 
 
-def at(thread: Thread, namespace: Namespace, position: Position) -> Entry:
+def at(thread: Thread, namespace: Namespace, position: Position) -> IndexEntry:
     row = thread.txn.get(CHECKPOINTS, _key(thread, namespace, position))
     if row is None:
         raise thread.txn.damage(f"checkpoint {position[1]} is missing")
-    return Entry(*position, Row(*encoding.unpack(row)))
+    return IndexEntry(*position, IndexRow(*encoding.unpack(row)))
 
 
-def latest(thread: Thread, namespace: Namespace) -> Entry | None:
+def latest(thread: Thread, namespace: Namespace) -> IndexEntry | None:
     """The namespace's head. Raises if the catalog and the table disagree on it."""
     if namespace.head is None:
         return None
@@ -47,8 +47,8 @@ def latest(thread: Thread, namespace: Namespace) -> Entry | None:
     return visible[0]
 
 
-def header(thread: Thread, entry: Entry) -> Header:
-    return Header(*thread.read(entry.row.header))
+def header(thread: Thread, entry: IndexEntry) -> Header:
+    return Header(*thread.read_from_log(entry.row.header))
 
 
 def find_header(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Header | None:
@@ -66,13 +66,15 @@ def visible_parent(thread: Thread, namespace: Namespace, child: Header) -> str |
 
 def oldest_first(
     thread: Thread, namespace: Namespace, start: Position = (0, "")
-) -> Iterator[Entry]:
+) -> Iterator[IndexEntry]:
     prefix = thread.prefix_of(namespace)
     for key, row in thread.txn.scan(CHECKPOINTS, prefix, start=_key(thread, namespace, start)):
         yield _entry(key[len(prefix) :], row)
 
 
-def newest_first(thread: Thread, namespace: Namespace, below: Position | None) -> Iterator[Entry]:
+def newest_first(
+    thread: Thread, namespace: Namespace, below: Position | None
+) -> Iterator[IndexEntry]:
     prefix = thread.prefix_of(namespace)
     stop = None if below is None else _key(thread, namespace, below)
     for key, row in thread.txn.scan_back(CHECKPOINTS, prefix, below=stop):
@@ -88,13 +90,13 @@ def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:
     return thread.record.epoch
 
 
-def store(thread: Thread, namespace: Namespace, entry: Entry) -> None:
+def store(thread: Thread, namespace: Namespace, entry: IndexEntry) -> None:
     thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry.position), encoding.pack(entry.row))
     if entry.epoch:
         thread.txn.put(CHECKPOINTS, _by_id(thread, namespace, entry.id), encoding.pack(entry.epoch))
 
 
-def remove(thread: Thread, namespace: Namespace, entry: Entry) -> None:
+def remove(thread: Thread, namespace: Namespace, entry: IndexEntry) -> None:
     thread.txn.delete(CHECKPOINTS, _key(thread, namespace, entry.position))
     if entry.epoch:
         thread.txn.delete(CHECKPOINTS, _by_id(thread, namespace, entry.id))
@@ -109,6 +111,6 @@ def _by_id(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
     return thread.prefix_of(namespace) + _BY_ID + encoding.text(checkpoint_id)
 
 
-def _entry(key: bytes, row: bytes) -> Entry:
+def _entry(key: bytes, row: bytes) -> IndexEntry:
     epoch, text = encoding.split_number(key)
-    return Entry(epoch, encoding.from_text(text), Row(*encoding.unpack(row)))
+    return IndexEntry(epoch, encoding.from_text(text), IndexRow(*encoding.unpack(row)))

@@ -4,17 +4,17 @@ from edgeckpt.checkpoints import delta_sources, index, removed_parent, stand_in,
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import (
     POINTER,
-    Entry,
     Header,
+    IndexEntry,
+    IndexRow,
     NewCheckpoint,
     NewWrites,
-    Row,
     Write,
 )
 from edgeckpt.compat.channels import is_control
 from edgeckpt.compat.schema import is_task_namespace
 from edgeckpt.storage import Transaction
-from edgeckpt.values.heap import INLINE, Ref, size_of
+from edgeckpt.values.heap import INLINE, Ref, in_stream, size_of
 
 
 def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namespace]:
@@ -39,15 +39,17 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     # The header that refers to them goes to the log, and a row of the index points to the header.
     header = Header(parent_id, new.hints.run_id, new.fields, extras, metadata, values, snapshots)
     size = len(header.fields) + sum(map(size_of, header.refs()))
-    row = Row(thread.append(header), size, int(thread.record.age * 1000), replay_base=replay_base)
+    row = IndexRow(
+        thread.append_to_log(header), size, int(thread.record.age * 1000), replay_base=replay_base
+    )
     epoch = replaced.epoch if replaced else index.next_epoch(thread, namespace, new.id)
-    entry = Entry(epoch, new.id, row)
+    entry = IndexEntry(epoch, new.id, row)
     index.store(thread, namespace, entry)
 
     _update_totals(thread, namespace, entry, replaced)
     if new.hints.caller and is_task_namespace(new.namespace):
         thread.set_caller(namespace, new.hints.caller)
-    removed_parent.note_seen(txn, new.thread, new.namespace, new.id)
+    removed_parent.remember_run_position(txn, new.thread, new.namespace, new.id)
     thread.save()
     return thread, namespace
 
@@ -56,7 +58,9 @@ def _store_values(
     thread: Thread, new: NewCheckpoint, parent: Header | None, sources: delta_sources.ForCheckpoint
 ) -> tuple[dict[str, Ref], list[str]]:
     """Returns each channel's Ref, and the channels that hold a DeltaChannel's snapshot."""
-    values, snapshots = sources.stored, list(new.snapshots)
+    values: dict[str, Ref] = {}
+    snapshots = list(new.snapshots)
+    sources.stored = values  # so that each channel can be a delta against the ones before it
     for channel, value in new.values.items():
         if len(value[1]) < INLINE or value[0] == POINTER:
             values[channel] = value
@@ -67,16 +71,19 @@ def _store_values(
             values[channel] = parent.values[channel]
             if channel in parent.snapshots:
                 snapshots.append(channel)
-        # Drop the parent's superseded values from the cache, which has only those in the stream.
-        # A Ref to one of them is (type, size, root), while an inline Ref is the Value itself.
-        if in_stream := [ref for ref in parent.values.values() if len(ref) == 3]:
-            for ref in set(in_stream).difference(values.values()):
+        # No later put will build on the values that this one replaces, so free their cache.
+        if cached := [ref for ref in parent.values.values() if in_stream(ref)]:
+            for ref in set(cached).difference(values.values()):
                 thread.heap.forget(ref)
     return values, snapshots
 
 
 def _inherited_channels(new: NewCheckpoint, parent: Header) -> list[str]:
-    """LangGraph hands over a DeltaChannel's snapshot once, and expects it until the next write."""
+    """The channels whose value `new` takes over from its parent.
+
+    LangGraph sends a DeltaChannel's snapshot only once. Each child must have it too, until the
+    channel's version changes.
+    """
     absent = [
         channel
         for channel in dict.fromkeys((*parent.snapshots, *new.hints.delta_channels))
@@ -90,7 +97,9 @@ def _inherited_channels(new: NewCheckpoint, parent: Header) -> list[str]:
     return [channel for channel in absent if channel in now and now[channel] == then.get(channel)]
 
 
-def _update_totals(thread: Thread, namespace: Namespace, new: Entry, old: Entry | None) -> None:
+def _update_totals(
+    thread: Thread, namespace: Namespace, new: IndexEntry, old: IndexEntry | None
+) -> None:
     record = thread.record
     record.logical_bytes += new.row.size
     record.largest = max(record.largest, new.row.size)
@@ -109,15 +118,16 @@ def _update_totals(thread: Thread, namespace: Namespace, new: Entry, old: Entry 
 
 
 def put_writes(txn: Transaction, new: NewWrites) -> bool:
-    """A slot keeps its first value, but a negative slot takes the last.
+    """Store one task's writes. Returns whether the commit should wait to be shared with a put.
 
-    True if the checkpoint that applies these writes is likely still to come.
+    A slot is a write's index in its task. Ordinary writes (slot >= 0) are never overwritten, while
+    errors, interrupts and resumes (slot < 0) are.
     """
     thread = Thread.find_or_create(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
-    if stand_in.is_stand_in(thread, namespace, new.id):
-        raise stand_in.refusal(thread, new.id)
-    key = writes.task_key(thread, namespace, new.id, new.task_id)
+    if stand_in.is_stand_in(thread, namespace, new.checkpoint_id):
+        raise stand_in.refusal(thread, new.checkpoint_id)
+    key = writes.task_key(thread, namespace, new.checkpoint_id, new.task_id)
     stored = {write.slot: write for write in writes.of_task(thread, namespace, key)}
     fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}
     if not fresh:
@@ -127,14 +137,17 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
         thread.record.has_garbage = True  # the task's earlier record in the log
     else:
         thread.record.tasks += 1
-    sources = delta_sources.ForWrites(thread, namespace, new.id)
+    sources = delta_sources.ForWrites(thread, namespace, new.checkpoint_id)
     for slot, channel, value in fresh.values():
         ref = value if len(value[1]) < INLINE else sources.store(channel, value)
         stored[slot] = Write(new.task_path, new.task_id, slot, channel, ref)
     writes.store(thread, namespace, key, list(stored.values()))
     # Writes to a checkpoint behind the head change the history of the checkpoints after it.
-    overtaken = new.id != namespace.head_id and index.find(thread, namespace, new.id) is not None
-    if overtaken and not all(is_control(channel) for _, channel, _ in fresh.values()):
+    behind_head = (
+        new.checkpoint_id != namespace.head_id
+        and index.find(thread, namespace, new.checkpoint_id) is not None
+    )
+    if behind_head and not all(is_control(channel) for _, channel, _ in fresh.values()):
         thread.record.revision += 1
     thread.save()
-    return not overtaken and max(fresh) >= 0
+    return not behind_head and max(fresh) >= 0

@@ -37,8 +37,8 @@ class NewCheckpoint(NamedTuple):
     namespace: str
     id: str
     parent: str | None
-    fields: bytes  # the PLAIN_FIELDS, packed
-    extras: Value | None  # the other keys
+    fields: bytes  # the checkpoint's `PLAIN_FIELDS`, such as its versions, as msgpack
+    extras: Value | None  # any other keys of the checkpoint, through the user's serializer
     metadata: Value
     hints: Hints
     values: Mapping[str, Value]  # with a POINTER for each transcript
@@ -53,7 +53,7 @@ class NewCheckpoint(NamedTuple):
 class NewWrites(NamedTuple):
     thread: str
     namespace: str
-    id: str
+    checkpoint_id: str
     task_id: str
     task_path: str
     writes: Sequence[tuple[int, str, Value]]  # slot, channel, value
@@ -76,8 +76,8 @@ class Header(NamedTuple):
     def versions(self) -> dict[str, Any]:
         return self.plain_fields().get(VERSIONS) or {}
 
-    def replayed(self) -> set[str]:
-        """The channels that have been written but hold no value, so may be rebuilt from history."""
+    def channels_to_rebuild(self) -> set[str]:
+        """The channels with a version and no value. Any of them may be a DeltaChannel."""
         return {c for c in self.versions() if c not in self.values and not is_control(c)}
 
     def refs(self) -> Iterator[Ref]:
@@ -85,22 +85,22 @@ class Header(NamedTuple):
         yield from self.values.values()
 
 
-class Row(NamedTuple):
+class IndexRow(NamedTuple):
     """A checkpoint's value in the checkpoints table, which points to its `Header`."""
 
     header: Span
     size: int  # of the whole checkpoint, serialized
-    age: int  # when it was stored, in milliseconds of the database's own time
+    age: int  # the database's age when it was stored, in milliseconds
     tombstoned: bool = False  # removed as far as users can tell, but not yet garbage collected
     replay_base: Span | None = None  # once GC removes its parent: what it needs of its ancestors
 
 
-class Entry(NamedTuple):
-    """A `Row` together with its key."""
+class IndexEntry(NamedTuple):
+    """An `IndexRow` together with its key."""
 
     epoch: int
     id: str
-    row: Row
+    row: IndexRow
 
     @property
     def position(self) -> Position:

@@ -6,32 +6,32 @@ either takes over the ancestry of the stored checkpoint that it repeats, or is r
 
 from edgeckpt.checkpoints import index, stand_in
 from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace
-from edgeckpt.checkpoints.records import Address, Entry, Header, NewCheckpoint
+from edgeckpt.checkpoints.records import Address, Header, IndexEntry, NewCheckpoint
 from edgeckpt.errors import EdgeError
 from edgeckpt.storage import Transaction
 from edgeckpt.values.stream import Span
 
 
-def note_seen(
+def remember_run_position(
     txn: Transaction, thread: str, namespace: str, checkpoint_id: str, *, is_head: bool = True
 ) -> None:
     """Remember what a run in this process may build on, to notice if that is deleted under it.
 
     An older checkpoint is remembered beside the head, since a run may still be at the head.
     """
-    head = () if is_head else _seen(txn, thread, namespace)[:1]
-    txn.last_seen.put((thread, namespace), (*head, checkpoint_id), len(thread) + len(namespace))
+    head = () if is_head else _run_positions(txn, thread, namespace)[:1]
+    txn.run_positions.put((thread, namespace), (*head, checkpoint_id), len(thread) + len(namespace))
 
 
-def _seen(txn: Transaction, thread: str, namespace: str) -> tuple[str, ...]:
-    return txn.last_seen.get((thread, namespace)) or ()
+def _run_positions(txn: Transaction, thread: str, namespace: str) -> tuple[str, ...]:
+    return txn.run_positions.get((thread, namespace)) or ()
 
 
 def was_removed(txn: Transaction, missing: Address) -> bool:
     """Whether a checkpoint that is not there has been removed, rather than not yet stored."""
     found = find_namespace(txn, missing.thread, missing.namespace)
-    seen = _seen(txn, missing.thread, missing.namespace)
-    return missing.id in seen or (found is not None and found[1].pruned)
+    positions = _run_positions(txn, missing.thread, missing.namespace)
+    return missing.id in positions or (found is not None and found[1].pruned)
 
 
 def resolve(
@@ -39,12 +39,12 @@ def resolve(
     namespace: Namespace,
     new: NewCheckpoint,
     parent: Header | None,
-    replaced: Entry | None,
+    replaced: IndexEntry | None,
 ) -> tuple[str | None, Span | None]:
     """The parent id and the replay base to store `new` with. Usually `new.parent` and None.
 
-    A checkpoint whose parent is gone is read with a stand-in or with no parent, and comes back
-    that way when it is put again or copied. It then gets those of its stored original.
+    A checkpoint whose parent is gone is read with a stand-in, or with no parent. A caller may put
+    it back like that, or put a copy. It then gets the parent id and replay base of the original.
     """
     if stand_in.is_stand_in(thread, namespace, new.parent):
         if child := index.find(thread, namespace, stand_in.child_of(new.parent)):
@@ -65,7 +65,9 @@ def resolve(
     return new.parent, None
 
 
-def _original_of_copy(thread: Thread, namespace: Namespace, new: NewCheckpoint) -> Entry | None:
+def _original_of_copy(
+    thread: Thread, namespace: Namespace, new: NewCheckpoint
+) -> IndexEntry | None:
     """A copy does not name its original, but has the same channel versions."""
     if not (versions := new.versions()):
         return None
@@ -77,7 +79,7 @@ def _original_of_copy(thread: Thread, namespace: Namespace, new: NewCheckpoint) 
     if not alike:
         _refuse_if_history_is_needed(thread, new, "a checkpoint")
     # Versions that are plain numbers repeat between forks, so what was last read comes first.
-    last = _seen(thread.txn, new.thread, new.namespace)[-1:]
+    last = _run_positions(thread.txn, new.thread, new.namespace)[-1:]
     return min(alike, key=lambda entry: (entry.id not in last, entry.row.tombstoned), default=None)
 
 

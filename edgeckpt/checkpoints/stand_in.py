@@ -9,7 +9,7 @@ import re
 
 from edgeckpt.checkpoints import ancestry, index
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header, StandIn
+from edgeckpt.checkpoints.records import Header, IndexEntry, StandIn
 from edgeckpt.errors import InputError
 
 # LangGraph's ids are UUIDs of version 6, and it parses them. So a stand-in has its child's id with
@@ -46,9 +46,11 @@ def _with_version(uuid: str, old: str, new: str) -> str | None:
     return uuid[:14] + new + uuid[15:] if uuid[14:15] == old and _UUID.fullmatch(uuid) else None
 
 
-def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> str | None:
+def parent_id(
+    thread: Thread, namespace: Namespace, entry: IndexEntry, header: Header
+) -> str | None:
     """The parent that LangGraph is given: the real one, a stand-in, or none."""
-    if entry.row.replay_base and thread.read(entry.row.replay_base):
+    if entry.row.replay_base and thread.read_from_log(entry.row.replay_base):
         return id_for(entry.id)
     parent = index.visible_parent(thread, namespace, header)
     if header.parent != parent and ancestry.needs_ancestors(thread, namespace, entry, header):
@@ -56,9 +58,9 @@ def parent_id(thread: Thread, namespace: Namespace, entry: Entry, header: Header
     return parent
 
 
-def load(thread: Thread, namespace: Namespace, child: Entry) -> StandIn:
+def load(thread: Thread, namespace: Namespace, child: IndexEntry) -> StandIn:
     header = index.header(thread, child)
-    channels = ancestry.replay_base(thread, child).keys() | header.replayed()
+    channels = ancestry.replay_base(thread, child).keys() | header.channels_to_rebuild()
     pasts = ancestry.load(thread, namespace, child, sorted(channels))
     fields = header.plain_fields()
     return StandIn(thread.record.name, namespace.name, id_for(child.id), child.id, fields, pasts)

@@ -14,7 +14,10 @@ Status = Literal["idle", "interrupted", "error", "unfinished", "damaged"]
 
 
 def status_at(thread: Thread, namespace: Namespace, checkpoint_id: str, header: Header) -> Status:
-    """Idle threads get deleted, so any doubt makes a thread unfinished."""
+    """The status of the run at this checkpoint.
+
+    In doubt it is "unfinished", because users delete the threads that are "idle".
+    """
     pending = writes.of_checkpoint(thread, namespace, checkpoint_id)
     if not pending:
         return "unfinished" if any(triggers(thread, namespace, header)) else "idle"

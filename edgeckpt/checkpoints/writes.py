@@ -50,14 +50,14 @@ def of_task(thread: Thread, namespace: Namespace, key: bytes) -> list[Write]:
 
 
 def at(thread: Thread, record: Span) -> list[Write]:
-    task_id, writes = thread.read(record)
+    task_id, writes = thread.read_from_log(record)
     return [Write(path, task_id, slot, channel, ref) for path, slot, channel, ref in writes]
 
 
 def store(thread: Thread, namespace: Namespace, key: bytes, writes: Sequence[Write]) -> None:
     """Set all the writes of one task."""
     entries = [(write.task_path, write.slot, write.channel, write.value) for write in writes]
-    record = thread.append((writes[0].task_id, entries))
+    record = thread.append_to_log((writes[0].task_id, entries))
     thread.txn.put(WRITES, key, encoding.pack((record, int(thread.record.age * 1000))))
 
 

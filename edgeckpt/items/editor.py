@@ -46,7 +46,7 @@ class Editor:
         self._sketches.write()
         self._vectors.write()
         if self._has_vectors:
-            reserved_pages.keep(txn)
+            reserved_pages.ensure(txn)
         for stem, summary in self._summaries.items():
             if summary.items:
                 txn.put(ITEMS, layout.NAMESPACE + stem, summary.pack())
@@ -105,7 +105,7 @@ class Editor:
         record = encoding.pack(body)
         plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
         if not plain:
-            record = txn.codec.pack(record)
+            record = txn.codec.encode(record)
         inline = body if plain else bytes(record) if len(record) <= _INLINE_BYTES else None
         row = Row(stem, order, key, created, updated, ttl, expires, 0, 0, len(record), 0, inline)
         if inline is None:

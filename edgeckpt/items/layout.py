@@ -44,7 +44,7 @@ class Row(NamedTuple):
     vector_page: int
     value_bytes: int
     vector_bytes: int
-    body: Body | bytes | None  # bytes if it is packed, None if it is stored in BLOBS
+    body: Body | bytes | None  # bytes if it is encoded, None if it is stored in BLOBS
 
     @property
     def address(self) -> bytes:

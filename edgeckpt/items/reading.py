@@ -34,7 +34,7 @@ def body_of(txn: Transaction, row: Row) -> Body:
     body = row.body
     if isinstance(body, tuple):
         return body
-    plain = txn.get(BLOBS, layout.value_key(row)) if body is None else txn.codec.unpack(body)
+    plain = txn.get(BLOBS, layout.value_key(row)) if body is None else txn.codec.decode(body)
     if plain is None:
         raise txn.damage(f"the value of store item {row.key[:80]!r} is missing")
     return encoding.unpack(plain)  # type: ignore[no-any-return]

@@ -1,7 +1,8 @@
 """A row of zeros that reserves adjacent LMDB pages, for deleting an item from a full file.
 
 Deleting an item rewrites a page of sketches. That is a long row of a linked table, which needs
-adjacent LMDB pages, and the free pages of a full file may all be scattered.
+adjacent LMDB pages, and the free pages of a full file may all be scattered. That is why the
+reserve of `storage.space`, which only counts pages, is not enough.
 """
 
 from edgeckpt.items.vector_pages import SKETCHES
@@ -12,7 +13,7 @@ from edgeckpt.storage.tables import CATALOG
 _KEY, _NEXT_KEY = b"!ballast", b"!ballast."
 
 
-def keep(txn: Transaction) -> None:
+def ensure(txn: Transaction) -> None:
     if txn.get(CATALOG, _NEXT_KEY) != b"1":
         txn.put(CATALOG, _KEY, bytes(SKETCHES.capacity))
         txn.put(CATALOG, _NEXT_KEY, b"1")

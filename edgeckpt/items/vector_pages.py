@@ -32,22 +32,22 @@ class PageKind(NamedTuple):
         record = txn.get(self.table, key)
         if record is None:
             return b""
-        return record if self.table.packed else decrypt_sketches(txn, record)
+        return record if self.table.encoded else decrypt_sketches(txn, record)
 
 
 # Sketches are scanned, so they need the linked table's proof that none is missing.
 SKETCHES = PageKind(ITEMS, layout.SKETCHES, 16_300)  # four of LMDB's pages
-VECTORS = PageKind(BLOBS, layout.VECTORS, 12_400)  # three, once packed
+VECTORS = PageKind(BLOBS, layout.VECTORS, 12_400)  # three, once encoded
 
 
 def decrypt_sketches(txn: Transaction, record: bytes) -> bytes:
-    """Decompression takes longer than the search, so sketches are packed only if encrypted."""
+    """Decompression takes longer than the search, so sketches are encoded only if encrypted."""
     if txn.codec.cipher is None:
         return record
     name = "sketches", blake2b(record, digest_size=16).digest()
     page: bytes | None = txn.cache.get(name)
     if page is None:
-        page = txn.codec.unpack(record)
+        page = txn.codec.decode(record)
         txn.cache.put(name, page, len(page))
     return page
 
@@ -105,10 +105,10 @@ class PageWriter:
         for key, page in self._changed.items():
             if not page:
                 txn.delete(table, key)
-            elif table.packed or txn.codec.cipher is None:
+            elif table.encoded or txn.codec.cipher is None:
                 txn.put(table, key, page)
             else:
-                txn.put(table, key, bytes(txn.codec.pack(page)))
+                txn.put(table, key, bytes(txn.codec.encode(page)))
 
     def _read(self, key: bytes) -> bytes:
         return self._changed[key] if key in self._changed else self._kind.read(self._txn, key)

@@ -1,14 +1,14 @@
 """Garbage collection (GC): freeing tombstoned checkpoints, and the bytes that only they needed.
 
-It is mark and sweep over one thread. It reads all that stays, so a put runs it only once the
-thread has grown by as much as that.
+It is mark and sweep over one thread. It reads all of the thread's live data, so a put runs it only
+once the thread has doubled in size.
 """
 
 from dataclasses import dataclass, field
 
 from edgeckpt.checkpoints import ancestry, index, transcripts, trash, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Header
+from edgeckpt.checkpoints.records import Header, IndexEntry
 from edgeckpt.checkpoints.status import status_at
 from edgeckpt.retention import tombstones
 from edgeckpt.storage import encoding, timeline
@@ -29,7 +29,7 @@ class Roots:
     data: list[Span] = field(default_factory=list)
     values: list[Ref] = field(default_factory=list)
 
-    def add_checkpoint(self, thread: Thread, entry: Entry, header: Header) -> None:
+    def add_checkpoint(self, thread: Thread, entry: IndexEntry, header: Header) -> None:
         self.log += filter(None, (entry.row.header, entry.row.replay_base))
         self.values += header.refs()
         for seed, past_writes in ancestry.replay_base(thread, entry).values():
@@ -135,13 +135,15 @@ def _collect_namespace(
     kept = {entry.id: entry for entry in entries if entry.id not in dead}
 
     first_value = len(needs.values)
-    replayed = {channel for kept_id in kept if dead for channel in headers[kept_id].replayed()}
+    replayed = {
+        channel for kept_id in kept if dead for channel in headers[kept_id].channels_to_rebuild()
+    }
     for entry in kept.values():
         header = headers[entry.id]
         if header.parent in dead and not entry.row.replay_base:
             # It is losing its ancestors, so it gets a replay base: what it replays of them.
             walk = ancestry.walk(thread, namespace, entry, replayed - header.values.keys(), {})
-            replay_base = thread.append(walk.needed_by(header))
+            replay_base = thread.append_to_log(walk.needed_by(header))
             entry = entry._replace(row=entry.row._replace(replay_base=replay_base))
             index.store(thread, namespace, entry)
         needs.add_checkpoint(thread, entry, header)

@@ -25,7 +25,7 @@ def delete_items(db: Writable, function: Callable[[Transaction], T]) -> T:
         return db.write(function, Purpose.DELETION)
     finally:
         with suppress(StorageFullError):  # then the next put with a vector restores the row
-            db.write(reserved_pages.keep, Purpose.DELETION)
+            db.write(reserved_pages.ensure, Purpose.DELETION)
 
 
 def remove_in_steps(db: Writable, remove: Callable[[Transaction, int], int]) -> int:

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, name_in_errors
-from edgeckpt.checkpoints.records import Entry
+from edgeckpt.checkpoints.records import IndexEntry
 from edgeckpt.checkpoints.thread_scan import Damage, each_thread, skip_if_damaged
 from edgeckpt.errors import CorruptionError, StorageFullError
 from edgeckpt.retention import garbage, tombstones
@@ -79,7 +79,7 @@ def keep_last(db: Writable, name: str, count: int) -> None:
 def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
     """A damaged thread is skipped, and raises once the others are done."""
 
-    def of_runs(thread: Thread, entries: Iterable[Entry]) -> list[Entry]:
+    def of_runs(thread: Thread, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
         return [entry for entry in entries if index.header(thread, entry).run_id in run_ids]
 
     def name_if_affected(thread: Thread) -> list[str]:

@@ -67,10 +67,10 @@ class Sweeper:
         self._timekeeper.stop()
 
     def keep_running(self) -> None:
-        """Restart the background threads after a fork."""
+        """Restart the background work after a fork."""
         if self._periodic:
             self._periodic.ensure_running()
-            if self.policy.ttl is not None:
+            if any(rule.min_unused > 0 for rule in self._rules):
                 self._timekeeper.ensure_running()
 
     def reclaim(self) -> bool:
@@ -84,7 +84,11 @@ class Sweeper:
         return bool(report.threads_deleted or report.checkpoints_removed)
 
     def sweep(
-        self, *, dry_run: bool = False, unlimited: bool = False, stop: Callable[[], bool] = bool
+        self,
+        *,
+        dry_run: bool = False,
+        unlimited: bool = False,
+        stopping: Callable[[], bool] | None = None,
     ) -> SweepReport:
         """A thread that is damaged, or that there is no room to prune, raises at the end."""
         if not dry_run:
@@ -97,7 +101,7 @@ class Sweeper:
         for rule in self._rules:
             selected = self._select(rule, cursors, failures)
             for names in _batches(islice(selected, None if unlimited else rule.limit), seen):
-                if stop():
+                if stopping and stopping():
                     return SweepReport()
                 try:
                     outcomes += self._apply(rule, names, dry_run)
@@ -123,17 +127,19 @@ class Sweeper:
 
     def _background_sweep(self) -> None:
         if not self._db.closed:
-            self.sweep(stop=lambda: self._periodic is not None and self._periodic.stopping)
+            self.sweep(stopping=lambda: self._periodic is not None and self._periodic.stopping)
 
     def _select(
         self, rule: Rule, cursors: dict[Rule, int], failures: list[EdgeError]
     ) -> Iterator[ThreadRecord]:
-        """The threads that `rule` selects, the longest idle first. Advances its cursor."""
+        """The threads that `rule` selects, the longest unused first. Advances its cursor."""
         now, advancing = self._db.read(timeline.now), True
 
         def judge(thread: Thread) -> tuple[ThreadRecord, bool] | None:
-            idle = self._idle_seconds(thread)
-            return None if idle < rule.min_idle else (thread.record, rule.selects(thread, idle))
+            unused = self._unused_seconds(thread)
+            return (
+                None if unused < rule.min_unused else (thread.record, rule.selects(thread, unused))
+            )
 
         for order, result in scan(self._db, judge, after=cursors[rule], page_size=PAGE // 8):
             if order > now.order or result is None:  # all later threads are more recent still
@@ -149,7 +155,7 @@ class Sweeper:
             if selected:
                 yield record
 
-    def _idle_seconds(self, thread: Thread) -> float:
+    def _unused_seconds(self, thread: Thread) -> float:
         return timeline.stopwatch(thread.txn, self.policy.clock).since(thread.record.age)
 
     def _apply(
@@ -162,8 +168,10 @@ class Sweeper:
             for name in names:
                 with name_in_errors(name):
                     if thread := Thread.find(txn, name):
-                        idle = self._idle_seconds(thread)  # it may have been written to meanwhile
-                        if idle >= rule.min_idle and rule.selects(thread, idle):
+                        unused = self._unused_seconds(
+                            thread
+                        )  # it may have been written to meanwhile
+                        if unused >= rule.min_unused and rule.selects(thread, unused):
                             outcomes.append(_prune_or_delete(thread, rule.keep, dry_run, low_space))
             return outcomes
 

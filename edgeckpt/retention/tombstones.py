@@ -8,7 +8,7 @@ from itertools import islice
 
 from edgeckpt.checkpoints import index
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry
+from edgeckpt.checkpoints.records import IndexEntry
 
 
 def mark_oldest(thread: Thread, namespace: Namespace, count: int) -> None:
@@ -27,7 +27,7 @@ def keep_last(thread: Thread, count: int) -> None:
         mark_oldest(thread, namespace, namespace.count - count)
 
 
-def mark(thread: Thread, namespace: Namespace, entries: Sequence[Entry]) -> None:
+def mark(thread: Thread, namespace: Namespace, entries: Sequence[IndexEntry]) -> None:
     """Tombstone visible checkpoints, and with them the subgraph runs that they started."""
     if not entries:
         return
@@ -50,7 +50,7 @@ def mark(thread: Thread, namespace: Namespace, entries: Sequence[Entry]) -> None
             mark_all(thread, called)
 
 
-def visible(thread: Thread, namespace: Namespace, count: int) -> list[Entry]:
+def visible(thread: Thread, namespace: Namespace, count: int) -> list[IndexEntry]:
     """The oldest `count` checkpoints that are not tombstoned."""
     entries = index.oldest_first(thread, namespace, namespace.oldest or (0, ""))
     found = list(islice((entry for entry in entries if not entry.row.tombstoned), count))

@@ -64,7 +64,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     """A durable, compact checkpointer in the directory `path`, for sync and async use alike.
 
     `flush_interval` is how many seconds of calls a crash may lose; with 0, a call that has
-    returned is on disk. Without `retention`, nothing is ever removed.
+    returned is on disk. Without `retention`, only a size cap that is already stored in the
+    database removes anything.
     """
 
     def __init__(
@@ -112,6 +113,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
+        # Storage runs `put_and_prune` in a transaction, and then commits the rows that it changed.
         with _put_errors(new):
             self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         return self._after_put(new, started)
@@ -139,7 +141,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         with name_in_errors(new.thread):
-            self._db.write(partial(put.put_writes, new=new), may_delay=True)
+            self._db.write(partial(put.put_writes, new=new), share_commit=True)
         self._latency["put_writes"].since(started)
 
     async def aput_writes(
@@ -152,7 +154,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         with name_in_errors(new.thread):
-            await self._db.awrite(partial(put.put_writes, new=new), may_delay=True)
+            await self._db.awrite(partial(put.put_writes, new=new), share_commit=True)
         self._latency["put_writes"].since(started)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
@@ -162,7 +164,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         return f"{count + 1:032}.{_random.random():016}"
 
     def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         self._sweeper.keep_running()
         self._latency["put"].since(started)
         return translate.config_of(new.thread, new.namespace, new.id)
@@ -205,7 +207,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         if not channels:
             return {}
         pasts = self._read(get.get_pasts, translate.address(config), channels)
@@ -267,12 +269,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             self._db.write(lambda txn: copying.copy_thread(txn, source, target))
 
     def delete_thread(self, thread_id: str) -> None:
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         removal.delete_thread(self._db, translate.thread_name(thread_id))
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         self._db.require_writable()
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         if ids := set(_id_list("run_ids", run_ids)):
             removal.delete_runs(self._db, ids)
 
@@ -280,7 +282,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         if strategy not in ("keep_latest", "delete"):
             raise InputError(f'strategy is {strategy!r}. Give "keep_latest" or "delete".')
         self._db.require_writable()
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         for name in _id_list("thread_ids", thread_ids):
             if strategy == "delete":
                 removal.delete_thread(self._db, name)
@@ -289,7 +291,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     def sweep(self, *, dry_run: bool = False) -> SweepReport:
         """Apply the retention policy now, or with `dry_run` only tell what that would remove."""
-        ancestor_walk.end()
+        ancestor_walk.forget_last_read()
         return self._sweeper.sweep(dry_run=dry_run)
 
     # The rest of the async interface: the same calls, off the event loop.

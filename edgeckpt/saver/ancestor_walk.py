@@ -1,8 +1,8 @@
 """Recognizing when a saver that wraps ours is walking a checkpoint's ancestors.
 
 Such a saver rebuilds a DeltaChannel with `get_tuple`: it reads the checkpoint again, and then each
-parent. It takes None to mean the start of the thread. So if retention removes a checkpoint during
-the walk, that read must not return None, though any other read of it must.
+parent. It takes None to mean the start of the thread. So during a walk, a checkpoint that
+retention has just removed gives its data, a stand-in or an error. Outside a walk it gives None.
 """
 
 import asyncio
@@ -20,12 +20,12 @@ from edgeckpt.compat.schema import Hints
 T = TypeVar("T")
 _Scope = tuple[str, str, str]  # a database's path, a thread and a namespace
 
-# What this thread or task read last. A dict, so that a call in `to_thread` can clear it too.
+# What this OS thread or task read last. A dict, so that a call in `to_thread` can clear it too.
 _last_read: ContextVar[dict[_Scope, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
 
 
 class _ParentConfig(dict[str, Any]):
-    """A walk passes this very object back, from whichever thread or task it goes on in."""
+    """A walk passes this very object back, from whichever OS thread or task it goes on in."""
 
     __slots__ = ("child",)
     child: LastRead
@@ -67,7 +67,7 @@ async def in_thread(read: Callable[[RunnableConfig], T], config: RunnableConfig)
     return found
 
 
-def end() -> None:
+def forget_last_read() -> None:
     """The caller has written, removed or asked for a whole history, so it is not in a walk."""
     if last := _last_read.get():
         last.clear()

@@ -50,7 +50,7 @@ def address(config: RunnableConfig | None) -> Address:
 
 
 def query(config: RunnableConfig | None, before: RunnableConfig | None) -> Query:
-    """Only no config at all means every thread, so that a forgotten id shows nobody else's."""
+    """An empty config lists every thread. One with no `thread_id` raises, lest it show others'."""
     limit = _configurable(before).get("checkpoint_id")
     limit = str(limit) if limit else None
     if not config:
@@ -146,7 +146,7 @@ def checkpoint_tuple(serializer: Serializer, stored: StoredCheckpoint) -> Checkp
 
 
 def stand_in_tuple(serializer: Serializer, stand_in: StandIn) -> CheckpointTuple:
-    """Seeds are its values, and all the writes since are pending at it."""
+    """A made-up parent: its values are the last snapshots, and its writes all that came after."""
     histories = {c: channel_history(serializer, c, Past(*p)) for c, p in stand_in.pasts.items()}
     seeds = {channel: found["seed"] for channel, found in histories.items() if "seed" in found}
     versions = stand_in.fields.get("channel_versions") or {}

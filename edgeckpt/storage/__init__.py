@@ -3,7 +3,7 @@
 A write passes through `database`, `engine` and `writer`, and reaches the disk in `lmdb.commit`.
 """
 
-from edgeckpt.storage.codec import Cipher, Codec, Packed
+from edgeckpt.storage.codec import Cipher, Codec, Encoded
 from edgeckpt.storage.database import Database, Hooks, StrPath, absolute
 from edgeckpt.storage.encoding import Value
 from edgeckpt.storage.engine import Engine
@@ -14,9 +14,9 @@ __all__ = [
     "Cipher",
     "Codec",
     "Database",
+    "Encoded",
     "Engine",
     "Hooks",
-    "Packed",
     "Purpose",
     "Readable",
     "StrPath",

@@ -22,8 +22,11 @@ class Cipher(Protocol):
     def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes: ...
 
 
-class Packed(bytes):
-    """The result of `Codec.pack`. A transaction stores it as it is."""
+class Encoded(bytes):
+    """The result of `Codec.encode`. A transaction stores it as it is.
+
+    It is a subclass, so `type(value) is bytes` is the test for a value that is still plain.
+    """
 
     __slots__ = ()
 
@@ -40,29 +43,29 @@ _contexts = _Contexts()
 
 
 class Codec:
-    """Packs records for one database: zstd where it helps, then the cipher if there is one."""
+    """Encodes records for one database: zstd where it helps, then the cipher if there is one."""
 
     def __init__(self, path: str, cipher: Cipher | None) -> None:
         self.path = path
         self.cipher = cipher
 
-    def pack(self, plain: bytes) -> Packed:
+    def encode(self, plain: bytes) -> Encoded:
         frame = _contexts.compress(plain) if len(plain) >= _WORTH_COMPRESSING else plain
         body = _ZSTD + frame if len(frame) < len(plain) else _RAW + plain
         if self.cipher is None:
-            return Packed(body)
+            return Encoded(body)
         try:
             name, ciphertext = self.cipher.encrypt(body)
             label = name.encode()
-            return Packed(bytes([len(label)]) + label + ciphertext)
+            return Encoded(bytes([len(label)]) + label + ciphertext)
         except Exception as error:
             raise EncryptionError(
                 f"{self.path}: the cipher could not encrypt ({error!r}). Check its key."
             ) from error
 
-    def unpack(self, packed: bytes | memoryview) -> bytes:
-        """The result never shares memory with `packed`, which may be a view of the map."""
-        body = packed if self.cipher is None else self._decrypt(self.cipher, packed)
+    def decode(self, encoded: bytes | memoryview) -> bytes:
+        """The result never shares memory with `encoded`, which may be a view of the map."""
+        body = encoded if self.cipher is None else self._decrypt(self.cipher, encoded)
         if body[:1] == _RAW:
             return bytes(body[1:])
         frame = body[1:]
@@ -76,7 +79,7 @@ class Codec:
 
     def key_check(self) -> bytes | None:
         """What a database keeps in order to recognize this key. None without encryption."""
-        return None if self.cipher is None else bytes(self.pack(_KEY_CHECK))
+        return None if self.cipher is None else bytes(self.encode(_KEY_CHECK))
 
     def require_key(self, key_check: bytes | None) -> None:
         """Refuse to go on unless this codec is the one that `key_check` was made with."""
@@ -97,10 +100,10 @@ class Codec:
         ):
             raise self._wrong_key()
 
-    def _decrypt(self, cipher: Cipher, packed: bytes | memoryview) -> bytes:
+    def _decrypt(self, cipher: Cipher, encoded: bytes | memoryview) -> bytes:
         try:
-            start = 1 + packed[0]
-            return cipher.decrypt(bytes(packed[1:start]).decode(), bytes(packed[start:]))
+            start = 1 + encoded[0]
+            return cipher.decrypt(bytes(encoded[1:start]).decode(), bytes(encoded[start:]))
         except Exception as error:
             raise self._wrong_key() from error
 

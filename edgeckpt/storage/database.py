@@ -81,11 +81,17 @@ class Database:
         function: Callable[[Transaction], T],
         purpose: Purpose = Purpose.WRITE,
         *,
-        may_delay: bool = False,
+        share_commit: bool = False,
     ) -> T:
         """`Engine.write` with this handle's `flush_interval`, and a retry at the size cap."""
-        defer = self._begin_write(purpose)
-        attempt = partial(self._engine.write, function, purpose, defer=defer, may_delay=may_delay)
+        flush_within = self._begin_write(purpose)
+        attempt = partial(
+            self._engine.write,
+            function,
+            purpose,
+            flush_within=flush_within,
+            share_commit=share_commit,
+        )
         if purpose is Purpose.WRITE:
             return self._with_room(attempt)
         try:
@@ -95,10 +101,14 @@ class Database:
                 raise
         return attempt()
 
-    async def awrite(self, function: Callable[[Transaction], T], *, may_delay: bool = False) -> T:
-        defer = self._begin_write(Purpose.WRITE)
+    async def awrite(
+        self, function: Callable[[Transaction], T], *, share_commit: bool = False
+    ) -> T:
+        flush_within = self._begin_write(Purpose.WRITE)
         try:
-            return await self._engine.awrite(function, defer=defer, may_delay=may_delay)
+            return await self._engine.awrite(
+                function, flush_within=flush_within, share_commit=share_commit
+            )
         except CapReachedError:
             return await asyncio.to_thread(self.write, function)
 
@@ -138,7 +148,8 @@ class Database:
         self.require_writable()
         # A removal is the way out of a full disk, so an earlier failure must not refuse it.
         failure = self._engine.writer.take_unreported() if purpose is Purpose.WRITE else None
-        if failure and not isinstance(failure, CapReachedError):  # this call will make room
+        # An earlier failure at the size cap is not raised either, since this write will evict.
+        if failure and not isinstance(failure, CapReachedError):
             raise failure
         return self.flush_interval if self.flush_interval and process.ensure_exit_hooks() else 0.0
 

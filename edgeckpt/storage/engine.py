@@ -69,15 +69,16 @@ class Engine:
         function: Callable[[Transaction], T],
         purpose: Purpose = Purpose.WRITE,
         *,
-        defer: float = 0.0,
-        may_delay: bool = False,
+        flush_within: float = 0.0,
+        share_commit: bool = False,
     ) -> T:
         """Run `function`, and store all of its changes, or none if it raises.
 
-        They are on disk when this returns, or at most `defer` seconds later. With `may_delay` the
-        commit may wait a moment to be shared with the next write, unless `function` returns False.
+        They are on disk when this returns, unless `flush_within` allows that many seconds more.
+        `share_commit` gives up no durability: the call waits a moment for another write to join
+        its commit, unless `function` returns False.
         """
-        call = Call(function, defer=defer, purpose=purpose, may_delay=may_delay)
+        call = Call(function, flush_within=flush_within, purpose=purpose, share_commit=share_commit)
         return self._submit(call)  # type: ignore[no-any-return]
 
     def _submit(self, call: Call) -> Any:
@@ -86,7 +87,7 @@ class Engine:
         call.finished = done.release
         # KeyboardInterrupt can strike the main thread anywhere, so it hands its calls over.
         if threading.current_thread() is threading.main_thread():
-            call.may_delay = False  # the next write would come from this thread, which waits
+            call.share_commit = False  # the next write would come from this thread, which waits
             self.writer.post(call)
             done.acquire()
         else:
@@ -94,7 +95,7 @@ class Engine:
         return _outcome(call)
 
     async def awrite(
-        self, function: Callable[[Transaction], T], *, defer: float, may_delay: bool
+        self, function: Callable[[Transaction], T], *, flush_within: float, share_commit: bool
     ) -> T:
         """Like `write`. If the task is cancelled, the write still happens, whole."""
         loop = asyncio.get_running_loop()
@@ -108,7 +109,7 @@ class Engine:
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 loop.call_soon_threadsafe(wake)
 
-        call = Call(function, finished, defer=defer, may_delay=may_delay)
+        call = Call(function, finished, flush_within=flush_within, share_commit=share_commit)
         self.writer.post(call)
         await done
         return _outcome(call)  # type: ignore[no-any-return]

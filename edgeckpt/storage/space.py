@@ -26,8 +26,8 @@ OUTSIDE_THE_FILE = LOCK_FILE_BYTES + 2 * PAGE_SIZE  # the directory, and the fil
 
 class Purpose(IntEnum):
     WRITE = 0  # leaves the whole reserve free
-    UPKEEP = 1  # prunes history or records the time; may keep a quarter of the reserve
-    DELETION = 2  # may keep all of it, and so works on a full disk
+    UPKEEP = 1  # prunes history or records the time; may use up a quarter of the reserve
+    DELETION = 2  # may use up all of it, and so works on a full disk
 
 
 class CapReachedError(StorageFullError):

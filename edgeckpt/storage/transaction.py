@@ -6,7 +6,7 @@ from typing import Any, Protocol, TypeVar
 from edgeckpt.errors import CorruptionError, damaged
 from edgeckpt.storage import encoding
 from edgeckpt.storage.cache import Cache, CacheView
-from edgeckpt.storage.codec import Codec, Packed
+from edgeckpt.storage.codec import Codec, Encoded
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import FIRST_KEY
 from edgeckpt.storage.lmdb.snapshot import Snapshot
@@ -37,8 +37,8 @@ class Transaction:
 
     It lasts for one call of a *transaction function*. The engine may run that function more than
     once, so the function must change nothing but its transaction, and must not call the database.
-    `cache` and `last_seen` are part of the transaction: what is put there along with changed rows
-    is dropped if those are. A read may change rows too, as a dry run, and they are never stored.
+    `cache` and `run_positions` are part of the transaction: what is put there after a row has
+    changed is dropped if the change is. A read may change rows too, as a dry run, never stored.
 
     Values are plain bytes and safe to keep, but iterators end with the transaction. A scan does
     not see changes made after its first step. A key must not start with a zero byte.
@@ -51,8 +51,8 @@ class Transaction:
         "cache",
         "changes",
         "codec",
-        "last_seen",
         "opened_at",
+        "run_positions",
     )
 
     def __init__(
@@ -61,7 +61,7 @@ class Transaction:
         overlays: Sequence[Overlay],
         codec: Codec,
         cache: Cache,
-        last_seen: Cache,
+        run_positions: Cache,
         opened_at: Reading,
         row_cache: RowCache | None = None,
     ) -> None:
@@ -72,22 +72,22 @@ class Transaction:
         self.changes: Changes = {}
         self.cache = CacheView(cache, self.changes)
         # The checkpoints that callers were last given. Apart, so that no large value evicts them.
-        self.last_seen = CacheView(last_seen, self.changes)
+        self.run_positions = CacheView(run_positions, self.changes)
         self.opened_at = opened_at  # the clocks when this process opened the database
 
     def get(self, table: Table, key: bytes) -> bytes | None:
         value = self._find(table, key)
         return value if value is None or type(value) is bytes else self._plain(table, value)
 
-    def get_packed(self, table: Table, key: bytes) -> Packed | None:
-        """A value of a packed table in its stored form, for copying or measuring."""
+    def get_encoded(self, table: Table, key: bytes) -> Encoded | None:
+        """A value of an encoded table in its stored form, for copying or measuring."""
         value = self._find(table, key)
         if value is None:
             return None
-        return self.codec.pack(value) if type(value) is bytes else Packed(value)
+        return self.codec.encode(value) if type(value) is bytes else Encoded(value)
 
     def put(self, table: Table, key: bytes, value: bytes) -> None:
-        """In a packed table the commit packs the value, unless it is a `Packed` already."""
+        """In an encoded table the commit encodes the value, unless it is `Encoded` already."""
         self.changes[table.tag + key] = value
 
     def delete(self, table: Table, key: bytes) -> None:
@@ -115,17 +115,17 @@ class Transaction:
     def scan_unverified(
         self, table: Table, prefix: bytes, *, start: bytes | None = None
     ) -> Iterator[tuple[bytes, bytes | None]]:
-        """The rows that LMDB finds in any table, still packed, with None for a damaged value.
+        """The rows that LMDB finds in any table, still encoded, with None for a damaged value.
 
         Unlike `scan` it goes on past damage, and may miss rows. For deleting, checking, salvaging.
         """
         low = max(start or prefix, prefix, FIRST_KEY)
         stored = self._snapshot.rows(table).unverified(prefix, low)
         for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
-            if value is None or not table.packed:
+            if value is None or not table.encoded:
                 yield key, None if value is None else bytes(value)
             else:
-                yield key, self.codec.pack(value) if type(value) is bytes else Packed(value)
+                yield key, self.codec.encode(value) if type(value) is bytes else Encoded(value)
 
     def is_past_the_end(self, table: Table, prefix: bytes, key: bytes) -> bool:
         """True only if `key` is above every key with `prefix`. It saves a write a look in LMDB."""
@@ -144,7 +144,7 @@ class Transaction:
         """Drop the changes so far."""
         self.changes.clear()
         self.cache.rollback()
-        self.last_seen.rollback()
+        self.run_positions.rollback()
 
     def use_empty_cache(self, budget: int) -> None:
         """For a check, which must read the file and not what was cached of it earlier."""
@@ -153,7 +153,7 @@ class Transaction:
     def publish_caches(self) -> None:
         """For the writer, once it has accepted the changes."""
         self.cache.publish()
-        self.last_seen.publish()
+        self.run_positions.publish()
 
     def live_bytes(self) -> int:
         """The size of the pages that hold committed rows."""
@@ -179,13 +179,13 @@ class Transaction:
             if value is not _UNCHANGED:
                 return value
         stored = self._snapshot.rows(table).get(key)
-        if row_cache and not table.packed:
+        if row_cache and not table.encoded:
             row_cache.add(tagged, None if stored is None else bytes(stored))
         return stored
 
     def _plain(self, table: Table, value: bytes | memoryview) -> bytes:
-        if table.packed and type(value) is not bytes:
-            return self.codec.unpack(value)
+        if table.encoded and type(value) is not bytes:
+            return self.codec.decode(value)
         return bytes(value)
 
     def _merge(

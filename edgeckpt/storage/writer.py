@@ -31,7 +31,7 @@ from edgeckpt.system import files
 from edgeckpt.system.files import translate_os_errors
 
 MAX_PENDING = 8_000_000  # bytes in a deferred batch; the call that would pass it waits for the disk
-_LAST_SEEN_BUDGET = 3_500_000  # some 5,000 entries
+_RUN_POSITIONS_BUDGET = 3_500_000  # some 5,000 entries
 
 
 @dataclass(slots=True, eq=False)
@@ -40,9 +40,11 @@ class Call:
 
     function: Callable[[Transaction], Any]
     finished: Callable[[], object] = lambda: None  # called once, from any thread
-    defer: float = 0.0  # seconds by which its commit may follow its return
+    flush_within: float = 0.0  # seconds by which its commit may follow its return
     purpose: Purpose = Purpose.WRITE
-    may_delay: bool = False  # unless it returns False, another call may follow and share its commit
+    share_commit: bool = (
+        False  # unless it returns False, another call may follow and share its commit
+    )
     exclusive: bool = False  # it runs with nothing pending, and is given no transaction
     is_leader: bool = False  # its own thread will come and commit it, if nobody has by then
     result: Any = None
@@ -74,7 +76,7 @@ class Writer:
         self._env, self._codec = env, codec
         self.lock = WriterLock(env.path)
         self.cache = Cache()
-        self._last_seen = Cache(_LAST_SEEN_BUDGET)
+        self._run_positions = Cache(_RUN_POSITIONS_BUDGET)
         self._row_cache = RowCache()
         self.commits = 0
         self._mutex = threading.Lock()
@@ -138,7 +140,7 @@ class Writer:
         """
         call.is_leader = True
         if self._stage_in_turn(call):
-            if call.may_delay and (
+            if call.share_commit and (
                 hold := self._commit_delay.hold(behind_a_commit=self._committing)
             ):
                 joined = done.acquire(timeout=hold)
@@ -146,7 +148,7 @@ class Writer:
                 if joined:
                     return
             with self._mutex:
-                call.is_leader = call.may_delay = False
+                call.is_leader = call.share_commit = False
                 first = self._batches[0] if self._batches else None
                 mine = first if first and not self._committing and call in first.calls else None
                 if mine:
@@ -158,7 +160,7 @@ class Writer:
             done.acquire()
 
     def _has_company(self) -> bool:
-        return any(not call.may_delay for batch in self._batches for call in batch.calls)
+        return any(not call.share_commit for batch in self._batches for call in batch.calls)
 
     def _stage_in_turn(self, call: Call) -> bool:
         """True if it waits for a commit. It reports through `call.finished`, never by raising."""
@@ -224,12 +226,12 @@ class Writer:
                 self._turn.wait()
 
     def _must_wait(self, call: Call) -> bool:
-        if self._draining or not (call.defer and self._batches):
+        if self._draining or not (call.flush_within and self._batches):
             return self._draining
         # Behind a deferred call that had to wait for the disk, this one would become durable too,
         # and so would the next: under steady load, calls would never be deferred again.
         last = self._batches[-1]
-        return not last.deferred and all(waiting.defer for waiting in last.calls)
+        return not last.deferred and all(waiting.flush_within for waiting in last.calls)
 
     def _end_turn(self) -> None:
         with self._mutex:
@@ -261,7 +263,7 @@ class Writer:
         if self._row_cache.full:
             self._row_cache = RowCache()
         changes = self._run(call, self._batches, cached=True)
-        call.may_delay = call.may_delay and call.result is not False
+        call.share_commit = call.share_commit and call.result is not False
         try:
             self._row_cache.apply(changes)
             return self._queue(call, changes)
@@ -270,15 +272,17 @@ class Writer:
             raise
 
     def _queue(self, call: Call, changes: Changes) -> bool:
-        weight = weigh(changes) if call.defer else 0
+        weight = weigh(changes) if call.flush_within else 0
         room = 0
         while True:
             with self._mutex:
                 last = self._batches[-1] if self._batches else None
-                if not changes and (last is None or (call.defer and last.deferred)):
+                if not changes and (last is None or (call.flush_within and last.deferred)):
                     return False
                 joinable = last if last and last.open else None
-                if not call.defer or (last and not (last.deferred and not self._batches[0].failed)):
+                if not call.flush_within or (
+                    last and not (last.deferred and not self._batches[0].failed)
+                ):
                     return self._queue_durable(call, changes, joinable)
                 if joinable or room:
                     batch = joinable or _Batch(deferred=True, due=float("inf"), room=room)
@@ -287,7 +291,7 @@ class Writer:
                     return self._queue_deferred(call, changes, batch)
                 ahead = sum(batch.layer.size for batch in self._batches)
             with translate_os_errors(self._env.path):
-                room = min(MAX_PENDING, commit.sure_room(self._env) - ahead) or -1
+                room = min(MAX_PENDING, commit.room_for_deferred(self._env) - ahead) or -1
 
     def _run(self, call: Call, batches: Sequence[_Batch], *, cached: bool = False) -> Changes:
         layers = [batch.layer for batch in reversed(batches)]
@@ -303,8 +307,8 @@ class Writer:
             call.result = call.function(txn)
             if txn.changes:
                 snapshot.require_writable(txn.changes)
-                if call.defer and snapshot.deletes_damage(txn.changes):
-                    call.defer = 0.0  # its commit may never work, and must fail it alone
+                if call.flush_within and snapshot.deletes_damage(txn.changes):
+                    call.flush_within = 0.0  # its commit may never work, and must fail it alone
                 txn.publish_caches()
             return txn.changes
 
@@ -317,7 +321,7 @@ class Writer:
     ) -> Transaction:
         opened_at = self._env.opened_at
         return Transaction(
-            snapshot, layers, self._codec, self.cache, self._last_seen, opened_at, row_cache
+            snapshot, layers, self._codec, self.cache, self._run_positions, opened_at, row_cache
         )
 
     def _catch_up(self) -> None:
@@ -329,7 +333,7 @@ class Writer:
         batch.layer.add(changes)
         if not self._batches or batch is not self._batches[-1]:
             self._batches += (batch,)
-        due = 0.0 if self._draining else time.monotonic() + call.defer
+        due = 0.0 if self._draining else time.monotonic() + call.flush_within
         if due < batch.due:
             batch.due = due
             self._work.notify()
@@ -415,7 +419,7 @@ class Writer:
                     continue
                 now = time.monotonic()
                 due = now if self._closed else batch.due
-                if batch.calls and all(call.may_delay for call in batch.calls):
+                if batch.calls and all(call.share_commit for call in batch.calls):
                     if hold_until is None:
                         hold = self._commit_delay.hold()
                         hold_until = now + hold

@@ -27,8 +27,8 @@ from edgeckpt.system.background import Periodic
 
 logger = logging.getLogger("edgeckpt")
 
-# A refresh is stored halfway to the expiry that other processes see, but within these seconds.
-_SOONEST, _LATEST = 0.1, 60.0
+# A refresh is written once half the time to the stored expiry has passed, within these bounds.
+_SOONEST, _LATEST = 0.1, 60.0  # seconds
 _MAX_PENDING = 10_000
 _STEP = 256  # items changed in one commit
 
@@ -149,7 +149,7 @@ class ExpiryTracker:
                 with self._lock:
                     self._flush_within(_LATEST)
 
-    def sweep(self, stopping: Callable[[], bool] = bool) -> int:
+    def sweep(self, stopping: Callable[[], bool] = lambda: False) -> int:
         self._db.require_writable()
         removed, last = 0, None
         while not stopping():

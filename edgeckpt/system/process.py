@@ -42,7 +42,7 @@ def _run_exit_hooks() -> None:
             hooks.callback(hook)
 
 
-def at_fork(*, before: Hook = bool, in_parent: Hook = bool, in_child: Hook = bool) -> None:
+def at_fork(in_child: Hook, before: Hook = lambda: None, in_parent: Hook = lambda: None) -> None:
     os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
 
 

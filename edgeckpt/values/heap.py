@@ -8,9 +8,11 @@ from typing import Any, NamedTuple
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.storage import Transaction, Value, encoding
 from edgeckpt.values import delta, rope
-from edgeckpt.values.stream import USUAL_BLOCK, Span, Stream
+from edgeckpt.values.stream import BLOCK_CLOSE_SIZE, Span, Stream
 
-Ref = tuple[Any, ...]  # a small Value as it is, or (type name, size, the packed root of its rope)
+# How a record holds a value. A small one is inline: the Ref is the Value itself. For one that is
+# in the stream, it is (type name, size, the root of its rope as msgpack).
+Ref = tuple[Any, ...]
 
 INLINE = 128  # below this, a value repeated in each header costs less than pointing to it
 _SEARCH_PER_BYTE = 256  # bytes of source worth searching for each byte that might be saved
@@ -29,8 +31,12 @@ class _Loaded(NamedTuple):
     pieces: Sequence[rope.Piece]
 
 
+def in_stream(ref: Ref) -> bool:
+    return len(ref) == 3
+
+
 def size_of(ref: Ref) -> int:
-    return len(ref[1]) if len(ref) == 2 else ref[1]
+    return ref[1] if in_stream(ref) else len(ref[1])
 
 
 class Heap:
@@ -43,7 +49,7 @@ class Heap:
 
     def load(self, ref: Ref, *, remember: bool = False) -> Value:
         """`remember` keeps the bytes in the cache, for a value that the next put will build on."""
-        return ref if len(ref) == 2 else (ref[0], self._load(ref, remember).data)
+        return (ref[0], self._load(ref, remember).data) if in_stream(ref) else ref
 
     def store(
         self,
@@ -79,13 +85,13 @@ class Heap:
 
     def forget(self, ref: Ref) -> None:
         """Drop a superseded value from the cache."""
-        if len(ref) == 3:
+        if in_stream(ref):
             self._txn.cache.discard((self.owner, ref[2]))
 
     def spans(self, refs: Iterable[Ref]) -> Iterator[Span]:
         """The ranges of the stream that these values need."""
         seen: set[Span] = set()
-        for root in {ref[2] for ref in refs if len(ref) == 3}:
+        for root in {ref[2] for ref in refs if in_stream(ref)}:
             yield from rope.spans(root, self.stream, seen)
 
     def _load_sources(
@@ -94,7 +100,7 @@ class Heap:
         """Load those of `refs` that are worth searching in order to save up to `gain` bytes."""
         budget = min(gain * _SEARCH_PER_BYTE, 4 * size + _EXTRA_SOURCE_BYTES)
         for ref in refs:
-            if len(ref) == 3 and ref[1] <= budget and ref[2] not in known:
+            if in_stream(ref) and ref[1] <= budget and ref[2] not in known:
                 budget -= ref[1]
                 yield ref[2], self._load(ref, remember=True)
 
@@ -157,5 +163,6 @@ def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span
 def _too_scattered(pieces: Sequence[rope.Piece], size: int) -> bool:
     return (
         rope.count_leaves(pieces) > _BASE_PIECES + size // _BYTES_PER_PIECE
-        or len(rope.blocks_of(pieces)) > _BASE_BLOCKS + _READ_AMPLIFICATION * size // USUAL_BLOCK
+        or len(rope.blocks_of(pieces))
+        > _BASE_BLOCKS + _READ_AMPLIFICATION * size // BLOCK_CLOSE_SIZE
     )

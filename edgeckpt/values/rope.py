@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from edgeckpt.storage import encoding
-from edgeckpt.values.stream import BLOCK, Span, Stream
+from edgeckpt.values.stream import BLOCK_SPAN, Span, Stream
 
 MAX_LITERAL = 32  # longer bytes go to the stream, where they are not repeated with every root
 _ROOT_LIMIT = 24  # the root is stored with each checkpoint, so a longer one is folded to half this
@@ -96,7 +96,9 @@ def blocks_of(pieces: Sequence[Piece]) -> set[int]:
         if isinstance(piece, Node):
             blocks |= piece.blocks
         elif isinstance(piece, tuple):
-            blocks.update(range(piece[0] // BLOCK, (piece[0] + piece[1] - 1) // BLOCK + 1))
+            blocks.update(
+                range(piece[0] // BLOCK_SPAN, (piece[0] + piece[1] - 1) // BLOCK_SPAN + 1)
+            )
     return blocks
 
 

@@ -9,12 +9,12 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from operator import itemgetter
 
-from edgeckpt.storage import Packed, Transaction, encoding
+from edgeckpt.storage import Encoded, Transaction, encoding
 from edgeckpt.storage.tables import BLOCKS
 
 FRAGMENT = 8112  # with its framing, even one that does not compress fits in two pages
-BLOCK = 16 * FRAGMENT  # addresses in a block; those still unused when it closes are skipped
-USUAL_BLOCK = 8 * FRAGMENT  # a block closes with the append that takes it this far
+BLOCK_SPAN = 16 * FRAGMENT  # addresses in a block; those still unused when it closes are skipped
+BLOCK_CLOSE_SIZE = 8 * FRAGMENT  # a block closes with the append that takes it this far
 _LONG_APPEND = 4 * FRAGMENT  # closes its last block at once, rather than write those bytes twice
 _MAX_DEAD = 0.25  # the share of a row that may be dead bytes before GC rewrites it
 _ROWS_CACHED = 48  # decompressed rows that a stream keeps during its transaction
@@ -40,12 +40,12 @@ class Stream:
 
     def append(self, data: bytes) -> Span:
         span = self.end, len(data)
-        closes_at = FRAGMENT if len(data) >= _LONG_APPEND else USUAL_BLOCK
+        close_size = FRAGMENT if len(data) >= _LONG_APPEND else BLOCK_CLOSE_SIZE
         rest = memoryview(data)
         while rest:
-            used = self.end % BLOCK
-            if used + len(rest) >= closes_at:
-                taken = BLOCK - used
+            used = self.end % BLOCK_SPAN
+            if used + len(rest) >= close_size:
+                taken = BLOCK_SPAN - used
                 self._close_block(rest[:taken])
             else:
                 taken = FRAGMENT - used % FRAGMENT
@@ -86,7 +86,7 @@ class Stream:
             yield from ((address, len(data)) for address, data in self._row(start))
 
     def disk_bytes(self) -> int:
-        rows = (self._txn.get_packed(BLOCKS, self._key(start)) for start in self._open_fragments())
+        rows = (self._txn.get_encoded(BLOCKS, self._key(start)) for start in self._open_fragments())
         return self.closed_bytes + sum(len(row or b"") for row in rows)
 
     def drop_all_but(self, live: list[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:
@@ -97,10 +97,10 @@ class Stream:
         since that could take more pages than the dead bytes did.
         """
         just_closed = None
-        if thorough and self.end % BLOCK and budget > 0:  # only a closed block can have holes
-            just_closed = self.end - self.end % BLOCK
+        if thorough and self.end % BLOCK_SPAN and budget > 0:  # only a closed block can have holes
+            just_closed = self.end - self.end % BLOCK_SPAN
             self._close_block(memoryview(b""))
-        by_block, enough = _by_block(live), not (thorough and self.end % BLOCK)
+        by_block, enough = _by_block(live), not (thorough and self.end % BLOCK_SPAN)
         share = 1 if thorough else 1 - _MAX_DEAD
         self.closed_bytes = 0
         for start, size in self._closed_blocks():
@@ -110,17 +110,20 @@ class Stream:
                 continue
             needed = sum(length for _, length in wanted)
             # The first test saves decompressing a block that is clearly full enough.
-            if needed < BLOCK * share and needed < sum(len(s[1]) for s in self._row(start)) * share:
+            if (
+                needed < BLOCK_SPAN * share
+                and needed < sum(len(s[1]) for s in self._row(start)) * share
+            ):
                 if budget > 0 or start == just_closed:
-                    packed = self._packed([(span[0], self.read(span)) for span in wanted])
-                    if thorough or len(packed) < size:
-                        self._txn.put(BLOCKS, self._key(start), packed)
-                        budget, size = budget - len(packed), len(packed)
+                    encoded = self._encoded([(span[0], self.read(span)) for span in wanted])
+                    if thorough or len(encoded) < size:
+                        self._txn.put(BLOCKS, self._key(start), encoded)
+                        budget, size = budget - len(encoded), len(encoded)
                 else:
                     enough = False
             self.closed_bytes += size
         for start in self._open_fragments():
-            if zeroed := self._zero_dead_bytes(start, by_block.get(start - start % BLOCK, ())):
+            if zeroed := self._zero_dead_bytes(start, by_block.get(start - start % BLOCK_SPAN, ())):
                 if budget > 0:
                     self._txn.put(BLOCKS, self._key(start), zeroed)
                     budget -= len(zeroed)
@@ -129,7 +132,7 @@ class Stream:
         self._rows.clear()
         return budget, enough
 
-    def _zero_dead_bytes(self, start: int, wanted: Iterable[Span]) -> Packed | None:
+    def _zero_dead_bytes(self, start: int, wanted: Iterable[Span]) -> Encoded | None:
         """A fragment can have no holes, but zeros compress away. None if that saves too little."""
         content = self._row(start)[0][1]
         kept = bytearray(len(content))
@@ -138,9 +141,9 @@ class Stream:
             kept[part] = content[part]
         if kept == content:
             return None
-        packed = self._txn.codec.pack(encoding.number(start) + kept)
-        stored = self._txn.get_packed(BLOCKS, self._key(start)) or b""
-        return packed if len(packed) < len(stored) * (1 - _MAX_DEAD) else None
+        encoded = self._txn.codec.encode(encoding.number(start) + kept)
+        stored = self._txn.get_encoded(BLOCKS, self._key(start)) or b""
+        return encoded if len(encoded) < len(stored) * (1 - _MAX_DEAD) else None
 
     def _extend_fragment(self, data: memoryview) -> None:
         start = self.end - self.end % FRAGMENT
@@ -150,41 +153,41 @@ class Stream:
         self.end += len(data)
 
     def _close_block(self, last_part: memoryview) -> None:
-        start = self.end - self.end % BLOCK
+        start = self.end - self.end % BLOCK_SPAN
         fragments = self._open_fragments()
         content = b"".join([*(self._row(fragment)[0][1] for fragment in fragments), last_part])
         for fragment in fragments:
             self._txn.delete(BLOCKS, self._key(fragment))
             self._rows.pop(fragment, None)
-        self.end = start + BLOCK
-        packed = self._packed([(start, content)])
-        self._txn.put(BLOCKS, self._key(start), packed)
-        self.closed_bytes += len(packed)
+        self.end = start + BLOCK_SPAN
+        encoded = self._encoded([(start, content)])
+        self._txn.put(BLOCKS, self._key(start), encoded)
+        self.closed_bytes += len(encoded)
 
-    def _packed(self, segments: Sequence[Segment]) -> Packed:
-        return self._txn.codec.pack(encoding.pack(segments))
+    def _encoded(self, segments: Sequence[Segment]) -> Encoded:
+        return self._txn.codec.encode(encoding.pack(segments))
 
     def _open_fragments(self) -> range:
-        return range(self.end - self.end % BLOCK, self.end, FRAGMENT)
+        return range(self.end - self.end % BLOCK_SPAN, self.end, FRAGMENT)
 
     def _closed_blocks(self) -> list[Span]:
         """The first address of each, and its size on disk."""
         prefix = self._owner + self._name
         return [
-            (encoding.split_number(key[len(prefix) :])[0] * BLOCK, len(row or b""))
+            (encoding.split_number(key[len(prefix) :])[0] * BLOCK_SPAN, len(row or b""))
             for key, row in self._txn.scan_unverified(BLOCKS, prefix)
         ]
 
     def _is_open(self, address: int) -> bool:
-        return address >= self.end - self.end % BLOCK
+        return address >= self.end - self.end % BLOCK_SPAN
 
     def _row_start(self, address: int) -> int:
-        return address - address % (FRAGMENT if self._is_open(address) else BLOCK)
+        return address - address % (FRAGMENT if self._is_open(address) else BLOCK_SPAN)
 
     def _key(self, start: int) -> bytes:
         if self._is_open(start):  # the fragments of all streams lie together, mostly in one page
-            return self._owner + b"~" + self._name + bytes([start % BLOCK // FRAGMENT])
-        return self._owner + self._name + encoding.number(start // BLOCK)
+            return self._owner + b"~" + self._name + bytes([start % BLOCK_SPAN // FRAGMENT])
+        return self._owner + self._name + encoding.number(start // BLOCK_SPAN)
 
     def _row(self, start: int) -> Sequence[Segment]:
         segments = self._rows.get(start)
@@ -224,7 +227,7 @@ def _by_block(spans: Iterable[Span]) -> dict[int, list[Span]]:
     blocks: dict[int, list[Span]] = {}
     for address, length in merged(spans):
         end = address + length
-        for start in range(address - address % BLOCK, end, BLOCK):
+        for start in range(address - address % BLOCK_SPAN, end, BLOCK_SPAN):
             low = max(address, start)
-            blocks.setdefault(start, []).append((low, min(end, start + BLOCK) - low))
+            blocks.setdefault(start, []).append((low, min(end, start + BLOCK_SPAN) - low))
     return blocks

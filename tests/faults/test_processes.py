@@ -68,7 +68,7 @@ def test_four_writers_and_four_readers_lose_nothing(tmp_path, monkeypatch, flush
             writer.result()
     finally:
         ours.send("stop")
-    last_seen = [reader.result() for reader in readers]
+    run_positions = [reader.result() for reader in readers]
 
     with EdgeSaver(path) as saver, EdgeStore(path) as store:
         expected = {f"own {w}": [f"{step:04} {w}" for step in range(STEPS)] for w in WRITERS}
@@ -78,7 +78,7 @@ def test_four_writers_and_four_readers_lose_nothing(tmp_path, monkeypatch, flush
             name: [(id, values_of(id), (("task", "id", id),)) for id in ids]
             for name, ids in expected.items()
         }
-        assert last_seen == 4 * [{name: history[-1][0] for name, history in histories.items()}]
+        assert run_positions == 4 * [{name: history[-1][0] for name, history in histories.items()}]
         assert store.get(("counts",), "steps").value == {"n": STEPS * len(WRITERS)}
         script.assert_intact(saver)
     assert disk.size(path) > 8 * (128 << 10)

@@ -106,7 +106,7 @@ def test_what_was_read_outlives_the_map(tmp_path):
 def test_threads_compress_and_decompress_at_once(tmp_path):
     def round_trips(seed):
         text = random.Random(seed).randbytes(100_000).hex().encode()
-        return all(codec.unpack(codec.pack(text)) == text for _ in range(10))
+        return all(codec.decode(codec.encode(text)) == text for _ in range(10))
 
     with Database(tmp_path) as db, ThreadPoolExecutor(4) as pool:
         codec = db.engine.codec
@@ -117,7 +117,7 @@ def test_a_frame_that_claims_a_huge_size_is_refused_before_it_is_allocated(tmp_p
     frame = b"\x28\xb5\x2f\xfd\xe0" + (1 << 40).to_bytes(8, "little") + b"\x01\0\0"
     assert zstandard.frame_content_size(frame) == 1 << 40
     with Database(tmp_path) as db, pytest.raises(CorruptionError):
-        db.engine.codec.unpack(b"\x01" + frame)
+        db.engine.codec.decode(b"\x01" + frame)
 
 
 def test_copies_are_private_and_hold_nothing_deleted(tmp_path):
@@ -181,4 +181,4 @@ def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeyp
             db.read(look)
             guard = db.engine.env._guard
             assert guard.free.sound
-            assert (ITEMS.tag in guard.verified_ranges) == (is_verified != "when examined")
+            assert (ITEMS.tag in guard.partly_verified) == (is_verified != "when examined")

@@ -8,7 +8,7 @@ import pytest
 from edgeckpt.storage import Database
 from edgeckpt.storage.tables import WRITES
 
-CACHES = ["cache", "last_seen"]
+CACHES = ["cache", "run_positions"]
 
 
 @pytest.fixture(params=[0, 1000], ids=["durable", "deferred"])

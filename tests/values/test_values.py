@@ -8,7 +8,7 @@ from langgraph.graph import START, StateGraph
 
 from edgeckpt.storage import Codec
 from edgeckpt.storage.cache import BUDGET
-from edgeckpt.values.stream import USUAL_BLOCK
+from edgeckpt.values.stream import BLOCK_CLOSE_SIZE
 from tests.support.graphs import (
     KINDS,
     chat,
@@ -127,7 +127,7 @@ def test_reading_a_value_does_not_pay_for_the_history_around_it(open_saver, monk
     with open_saver(flush_interval=60) as saver:
         for _ in range(120):
             log = [*log, rng.randbytes(150)]
-            parent = put(saver, parent, {"frame": rng.randbytes(USUAL_BLOCK), "log": log})
+            parent = put(saver, parent, {"frame": rng.randbytes(BLOCK_CLOSE_SIZE), "log": log})
         put(saver, parent, {"log": log})
     saver, unpacked, unpack = open_saver(), [], Codec.unpack
     monkeypatch.setattr(Codec, "unpack", lambda *args: unpacked.append(1) or unpack(*args))

@@ -63,13 +63,13 @@ def usage(env: Environment) -> Usage:
     return env.read(measure)
 
 
-def sure_room(env: Environment) -> int:
+def room_for_deferred(env: Environment) -> int:
     """How many bytes of changes can be acknowledged now and still fit when they are committed."""
     used = usage(env)
     room = files.room_to_grow(env.path, used.file_bytes)
     if (under_cap := used.room) is not None:
         room = 0 if env.oldest_reader_lag() > 2 else min(room, under_cap)
-    return (room - space.RESERVE) // 4
+    return (room - space.RESERVE) // 4  # a margin, since pages are part empty and are copied
 
 
 def commit(env: Environment, codec: Codec, overlay: Overlay, purpose: Purpose) -> None:
@@ -78,8 +78,8 @@ def commit(env: Environment, codec: Codec, overlay: Overlay, purpose: Purpose) -
     for tag, tagged_keys in groupby(overlay.keys, key=lambda key: key[:1]):
         table = BY_TAG[tag]
         changes = [(key[1:], overlay.changes[key]) for key in tagged_keys]
-        if table.packed:
-            changes = [(k, codec.pack(v) if type(v) is bytes else v) for k, v in changes]
+        if table.encoded:
+            changes = [(k, codec.encode(v) if type(v) is bytes else v) for k, v in changes]
         work.append((table, changes))
     _Commit(env, work, purpose).run()
 

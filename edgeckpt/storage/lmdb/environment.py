@@ -50,7 +50,7 @@ class Environment:
         self._handles: dict[bytes, Any] = {}
         self._guard: Guard | None = None
         self._opened = ExitStack()  # closes LMDB and what was opened with it
-        self._unlocked = False  # the medium takes no lock file, so writers do not know of us
+        self._no_lock_file = False  # the medium takes no lock file, so writers do not know of us
         self._known_size = 0
         self.totals: Totals | None = None
         self.own_commit = -1  # the newest commit that this process made or has seen as a writer
@@ -103,7 +103,9 @@ class Environment:
                     return self._commit(env, use)
                 with env.begin(buffers=True) as txn:
                     snapshot = Snapshot(self.path, env, txn, self._handles, guard)
-                    return _use_unlocked(env, use, snapshot) if self._unlocked else use(snapshot)
+                    return (
+                        _use_unlocked(env, use, snapshot) if self._no_lock_file else use(snapshot)
+                    )
             except lmdb.MapResizedError:  # another process has grown the file
                 remedy: Callable[[], object] = self._follow_growth
             except lmdb.ReadersFullError:
@@ -118,13 +120,13 @@ class Environment:
             remedy()
 
     def _commit(self, env: Any, use: Callable[[Snapshot], T]) -> T:
-        """Cleans up after a failure while still active, before a reader can reopen the file."""
+        """Run `use` and commit. LMDB has flushed the data and the meta page when this returns."""
         txn = env.begin(write=True, buffers=True)
         try:
             with txn:
                 return use(Snapshot(self.path, env, txn, self._handles, None))
         except lmdb.Error:
-            header.forget_failed_commit(self.descriptor)
+            header.forget_failed_commit(self.descriptor)  # before a reader can reopen the file
             raise
 
     def catch_up(self) -> None:
@@ -312,7 +314,7 @@ class Environment:
             self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
             opened.callback(os.close, self.descriptor)
             self._identity.require(self.descriptor)
-            self._unlocked = not self._allocate_lock_file()
+            self._no_lock_file = not self._allocate_lock_file()
             while True:
                 try:
                     env = self._open_lmdb(self._map_size(extra), opened)
@@ -336,7 +338,9 @@ class Environment:
             self.path,
             map_size=map_size,
             readonly=not self.writable,
-            lock=not self._unlocked,
+            lock=not self._no_lock_file,
+            sync=True,  # without these two, a power cut can corrupt the file
+            metasync=True,
             create=False,
             mode=0o600,
             max_dbs=len(TABLES),
@@ -347,7 +351,7 @@ class Environment:
             env.reader_check()
             self._handles = {t.tag: env.open_db(t.name.encode(), create=False) for t in TABLES}
             self._guard = self._new_guard(env)
-            if not self._unlocked:
+            if not self._no_lock_file:
                 opened.enter_context(reader_table.claimed(self.path))
             opened.callback(env.close)
         except BaseException:
@@ -364,7 +368,7 @@ class Environment:
                     self._require_no_rewind(meta.transaction)
                     self._known_commit = meta.transaction
                     guard = Guard(self.path, file, meta)
-                    if not self._unlocked or header.meta_of(file, txn.id()):
+                    if not self._no_lock_file or header.meta_of(file, txn.id()):
                         return guard
             header.inspect(self.path)  # either a writer has moved on, or this raises
         raise BusyError(f"{self.path} changes too fast to be opened. Try again.")

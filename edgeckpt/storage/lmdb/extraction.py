@@ -34,12 +34,12 @@ def find_marker(directory: str) -> bytes | None:
     return None
 
 
-def find_packed_value(directory: str) -> bytes | None:
+def find_encoded_value(directory: str) -> bytes | None:
     """A value that shows, without the marker, that the file is ours and which key it takes."""
-    packed = [table for table in TABLES if table.packed]
+    encoded = [table for table in TABLES if table.encoded]
     for key, row in rows_of_every_leaf(directory):
         # Only a row that is not split into parts has a link of 0.
-        if row[:-8] and any(links.checked_link(table, key, row) == 0 for table in packed):
+        if row[:-8] and any(links.checked_link(table, key, row) == 0 for table in encoded):
             return row[:-8]
     return None
 

@@ -35,7 +35,7 @@ class Guard:
         self.free = FreeList(file, meta)
         # By tag, for each table that is not verified throughout: the starts and ends of its
         # verified ranges, in one sorted list. A key is verified if it bisects at an odd index.
-        self.verified_ranges: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
+        self.partly_verified: dict[bytes, list[bytes]] = {table.tag: [] for table in TABLES}
         self._lock = threading.Lock()
         self._checks: Counter[Table] = Counter()
 
@@ -49,11 +49,11 @@ class Guard:
 
     def add_verified(self, table: Table, low: bytes, high: bytes) -> None:
         with self._lock:
-            if (edges := self.verified_ranges.get(table.tag)) is not None:
+            if (edges := self.partly_verified.get(table.tag)) is not None:
                 first, last = bisect_left(edges, low), bisect_right(edges, high)
                 edges[first:last] = [low][first % 2 :] + [high][last % 2 :]
                 if edges == [BOTTOM, TOP]:
-                    del self.verified_ranges[table.tag]
+                    del self.partly_verified[table.tag]
 
 
 class GuardedTable:

@@ -23,7 +23,10 @@ class Totals(NamedTuple):
 
 
 class Snapshot:
-    """A write transaction has no guard: its keys have passed `require_writable`."""
+    """One LMDB transaction: a reader's view of the file, or the write transaction of a commit.
+
+    A write transaction needs no guard, since its keys have passed `require_writable`.
+    """
 
     __slots__ = ("_env", "_guard", "_handles", "_path", "_txn")
 
@@ -46,7 +49,7 @@ class Snapshot:
 
     def rows(self, table: Table) -> Rows:
         txn, guard = self.txn, self._guard
-        if guard and (edges := guard.verified_ranges.get(table.tag)) is not None:
+        if guard and (edges := guard.partly_verified.get(table.tag)) is not None:
             txn = GuardedTable(guard, table, txn, edges)
         return Rows(self._path, txn, self._handles[table.tag], table)
 
@@ -64,7 +67,7 @@ class Snapshot:
         if not guard.free.sound:
             raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
         for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
-            edges = guard.verified_ranges.get(key[:1])
+            edges = guard.partly_verified.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 
@@ -72,7 +75,7 @@ class Snapshot:
         """LMDB cannot free a large row whose first overflow page is lost. The guard reads none."""
         try:
             for key, value in changes.items():
-                if value is None and (table := BY_TAG[key[:1]]).packed:
+                if value is None and (table := BY_TAG[key[:1]]).encoded:
                     self.rows(table).get(key[1:])
         except CorruptionError:
             return True

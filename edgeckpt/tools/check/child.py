@@ -67,9 +67,9 @@ class _WatchedCodec(Codec):
         super().__init__(path, _ParentCipher(parent) if has_cipher else None)
         self._parent = parent
 
-    def unpack(self, packed: bytes | memoryview) -> bytes:
+    def decode(self, encoded: bytes | memoryview) -> bytes:
         self._parent.restart_timeout()
-        return super().unpack(packed)
+        return super().decode(encoded)
 
 
 def serve() -> None:

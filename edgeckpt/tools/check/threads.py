@@ -2,17 +2,18 @@
 
 from edgeckpt.checkpoints import index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry
+from edgeckpt.checkpoints.records import IndexEntry
 from edgeckpt.retention.garbage import Roots
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.values import rope
+from edgeckpt.values.heap import in_stream
 from edgeckpt.values.stream import Span, Stream, merged
 
 
 def verify(thread: Thread) -> None:
     """Raise `CorruptionError` at the first fault. It reads each stored byte about once."""
     record, needs = thread.record, Roots()
-    entries: list[Entry] = []
+    entries: list[IndexEntry] = []
     for namespace in thread.namespaces():
         entries += _verify_namespace(thread, namespace, needs)
     _verify_no_stray_rows(thread, entries)
@@ -28,12 +29,12 @@ def verify(thread: Thread) -> None:
     if stored != thread.log.disk_bytes() + thread.heap.stream.disk_bytes():
         raise thread.txn.damage("its blocks do not add up to the sizes in its catalog")
     sizes: dict[Span, int] = {}
-    for ref in {ref for ref in needs.values if len(ref) == 3}:
+    for ref in {ref for ref in needs.values if in_stream(ref)}:
         if rope.measure(ref[2], thread.heap.stream, sizes) != ref[1]:
             raise thread.txn.damage("the pieces of a value do not add up to its size")
 
 
-def _verify_namespace(thread: Thread, namespace: Namespace, needs: Roots) -> list[Entry]:
+def _verify_namespace(thread: Thread, namespace: Namespace, needs: Roots) -> list[IndexEntry]:
     entries = list(index.oldest_first(thread, namespace))
     visible = [entry.position for entry in entries if not entry.row.tombstoned]
     ends = (visible[0], visible[-1]) if visible else (None, None)
@@ -63,7 +64,7 @@ def _verify_namespace(thread: Thread, namespace: Namespace, needs: Roots) -> lis
     return entries
 
 
-def _verify_no_stray_rows(thread: Thread, entries: list[Entry]) -> None:
+def _verify_no_stray_rows(thread: Thread, entries: list[IndexEntry]) -> None:
     """Each table has the thread's first row, those that its namespaces own, and no others."""
     record, namespaces = thread.record, thread.namespaces()
     called = [(namespace, namespace.caller) for namespace in namespaces if namespace.caller]

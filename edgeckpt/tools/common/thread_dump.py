@@ -42,7 +42,7 @@ def rows_of(thread: Thread) -> Iterator[Row]:
         ):
             if row is None:
                 raise txn.damage("a block fails its checksum")
-            yield tag, key[len(prefix) :], txn.codec.unpack(row) if table.packed else row
+            yield tag, key[len(prefix) :], txn.codec.decode(row) if table.encoded else row
 
 
 def stage(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row]) -> StagedThread:
@@ -54,8 +54,8 @@ def stage(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row])
     staged = StagedThread(record, [])
     stored: Counter[bytes] = Counter()  # bytes by stream; they vary with the cipher and with zstd
     for tag, key, value in rows:
-        if _TABLES[tag].packed:
-            value = codec.pack(value)
+        if _TABLES[tag].encoded:
+            value = codec.encode(value)
             stored[key[:1]] += len(value)
         staged.rows.append((tag, key, value))
         staged.size += len(key) + len(value) + _ROW_OVERHEAD
@@ -119,5 +119,5 @@ def _shift_age(tag: bytes, value: bytes, shift: int) -> bytes:
         return value
     if tag == WRITES.tag:
         return encoding.pack((fields[0], fields[1] + shift))
-    row = records.Row(*fields)
+    row = records.IndexRow(*fields)
     return encoding.pack(row._replace(age=row.age + shift))

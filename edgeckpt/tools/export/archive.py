@@ -68,7 +68,7 @@ class Writer:
     def _flush(self) -> None:
         if self._records:
             array = b"\xdd" + len(self._records).to_bytes(4)  # msgpack's array header
-            self._frame(self._codec.pack(b"".join([array, *self._records])))
+            self._frame(self._codec.encode(b"".join([array, *self._records])))
             self._records, self._size = [], 0
 
     def _frame(self, body: bytes) -> None:
@@ -101,7 +101,7 @@ class Reader:
         frames = self._frames()
         next(frames)
         for body in frames:
-            yield from encoding.unpack(self._codec.unpack(body))
+            yield from encoding.unpack(self._codec.decode(body))
 
     def _frames(self) -> Iterator[bytes]:
         self._file.seek(0)

@@ -17,7 +17,11 @@ _PICKLE_STARTS = tuple(bytes([0x80, protocol]) for protocol in range(2, 6))
 
 
 def open_source(stack: ExitStack, given: str, cipher: Cipher | None) -> archive.Reader | Source:
-    """Every format is recognized here. The source stays open until `stack` closes."""
+    """Every format is recognized here. The source stays open until `stack` closes.
+
+    The first match wins. So a new format that is a directory, or that is also LMDB or SQLite, must
+    be told apart before the case that would take it.
+    """
     path = os.path.realpath(given)
     try:
         if os.path.isfile(os.path.join(path, DATA_FILE)):

@@ -33,10 +33,10 @@ def import_from(
 ) -> ImportReport:
     """Add the threads and items of an export, a SQLite file or an LMDB saver's directory.
 
-    Each thread is added atomically, with `prefix` before its id. It replaces an earlier state of
-    itself, and nothing else. The key in `serde` opens the source and encrypts a new database;
-    `plaintext` allows a database without encryption. With `update_items`, an item replaces any
-    that was written no later: a `SqliteStore` does not tell an earlier state from another item.
+    Each thread is added atomically, with `prefix` before its id. A thread that exists is replaced
+    only by a continuation of itself; any other with its id is skipped and reported. The key in
+    `serde` opens the source and encrypts a new database; `plaintext` allows one with no encryption.
+    With `update_items`, an item replaces the stored one of its key, unless that is newer.
     """
     path, source, cipher = absolute(path), absolute(source), cipher_of(serde)
     selection.check_prefix(prefix)

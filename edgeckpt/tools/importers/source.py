@@ -19,7 +19,7 @@ class CheckpointKey(NamedTuple):
 
 class SourceCheckpoint(NamedTuple):
     parent: str | None
-    checkpoint: Value  # the whole dict, with its channel values
+    checkpoint: Value  # the whole dict with its values; `compat.serialized.joined` builds one
     metadata: Value
     plain_metadata: bool = False  # the saver encoded it itself, without the user's serializer
 
@@ -27,7 +27,11 @@ class SourceCheckpoint(NamedTuple):
 class Source(Protocol):
     """Returns values as they are stored, even if encrypted, and never changes the files.
 
-    `TransferError` from `checkpoint` or `writes` skips that thread. Other errors end the import.
+    An encrypted value has "+" and the cipher's name after its type, as `EncryptedSerializer` gives
+    it. Checkpoint ids must sort in time order. Transcript channels cannot be imported.
+
+    `compat.serialized.TransferError` or `InputError` from `checkpoint` or `writes` skips that
+    thread. Other errors end the import.
     """
 
     kind: SourceKind

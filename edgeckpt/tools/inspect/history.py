@@ -60,7 +60,7 @@ def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> d
 
 
 def _page(txn: Transaction, addresses: list[Address]) -> list[dict[str, Any]]:
-    found = (get.locate(txn, address, tombstoned=False) for address in addresses)
+    found = (get.locate(txn, address, include_tombstoned=False) for address in addresses)
     return [_row(located) for located in found if located]
 
 

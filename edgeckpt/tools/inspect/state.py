@@ -63,7 +63,7 @@ def channels(raw: RawState) -> dict[str, dict[str, Any]]:
 
 
 def _load(thread: Thread, address: Address) -> RawState:
-    located = get.locate(thread.txn, address, tombstoned=False)
+    located = get.locate(thread.txn, address, include_tombstoned=False)
     if located is None:
         what = address.id or f"in namespace {address.namespace[:100]!r}"
         raise lookup.missing(thread.txn.codec.path, address.thread, f"checkpoint {what}")
@@ -96,7 +96,7 @@ def _load(thread: Thread, address: Address) -> RawState:
         else:
             raw.values[channel] = value
     # A channel with a version and no value is a DeltaChannel, or else is simply empty.
-    absent = routing.state_channels(header, sorted(header.replayed()))
+    absent = routing.state_channels(header, sorted(header.channels_to_rebuild()))
     declared = schema.Hints.delta_channels_in(metadata)
     for channel, past in ancestry.load(thread, namespace, entry, absent).items():
         if channel in declared or (past.seed and ext.is_snapshot(past.seed)):

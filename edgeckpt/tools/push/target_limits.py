@@ -9,7 +9,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import POINTER, Entry, Header
+from edgeckpt.checkpoints.records import POINTER, Header, IndexEntry
 from edgeckpt.compat import serialized
 from edgeckpt.compat.schema import Hints
 from edgeckpt.compat.serialized import TransferError
@@ -74,7 +74,7 @@ def is_text(name: str) -> bool:
         return False
 
 
-def _check_names(thread: Thread, namespace: Namespace, entry: Entry, header: Header) -> None:
+def _check_names(thread: Thread, namespace: Namespace, entry: IndexEntry, header: Header) -> None:
     pending = writes.of_checkpoint(thread, namespace, entry.id)
     # The saver reads these back through a cast to bytes, which takes a backslash for an escape.
     cast = [*header.values, *(name for write in pending for name in (write.task_id, write.channel))]

@@ -8,18 +8,18 @@ from typing import NamedTuple
 from edgeckpt.checkpoints import ancestry, index, transcripts, writes
 from edgeckpt.checkpoints.ancestry import Past
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Entry, Row
+from edgeckpt.checkpoints.records import IndexEntry, IndexRow
 from edgeckpt.checkpoints.transcripts import Batch, Transcript
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import encoding
 from edgeckpt.storage.tables import CHECKPOINTS, TRANSCRIPTS, WRITES
-from edgeckpt.values.heap import Ref
+from edgeckpt.values.heap import Ref, in_stream
 
 RawRow = tuple[bytes, bytes]
 
 
 class _Kept(NamedTuple):
-    entry: Entry
+    entry: IndexEntry
     parent: str | None
     replayed: frozenset[str]  # the channels that may be rebuilt from its ancestors' writes
     pointers: list[tuple[str, int]]
@@ -56,7 +56,7 @@ class DamagedNamespace:
         for kept in self.kept.values():
             row = kept.entry.row
             if kept.replay_base:
-                row = row._replace(replay_base=thread.append(kept.replay_base))
+                row = row._replace(replay_base=thread.append_to_log(kept.replay_base))
             index.store(thread, new, kept.entry._replace(row=row))
 
     def transcript_rows(self) -> list[RawRow]:
@@ -77,15 +77,15 @@ class DamagedNamespace:
             )
         return rows
 
-    def _entries(self) -> Iterable[Entry]:
+    def _entries(self) -> Iterable[IndexEntry]:
         prefix = self._thread.prefix_of(self.namespace)
         start = prefix + b"\x01"  # after the rows that map ids to epochs
         for key, row in self._thread.txn.scan_unverified(CHECKPOINTS, prefix, start=start):
             if row is not None:
                 epoch, text = encoding.split_number(key[len(prefix) :])
-                yield Entry(epoch, encoding.from_text(text), Row(*encoding.unpack(row)))
+                yield IndexEntry(epoch, encoding.from_text(text), IndexRow(*encoding.unpack(row)))
 
-    def _read(self, entry: Entry) -> _Kept:
+    def _read(self, entry: IndexEntry) -> _Kept:
         """Raise unless all of the checkpoint can be read. Its ancestors are checked later."""
         thread, namespace = self._thread, self.namespace
         header = index.header(thread, entry)
@@ -94,12 +94,12 @@ class DamagedNamespace:
         pointers = self._require([*header.refs(), *(write.value for write in pending), *inherited])
         task_keys = {writes.task_key(thread, namespace, entry.id, w.task_id) for w in pending}
         tasks = [(key, thread.txn.get(WRITES, key) or b"") for key in task_keys]
-        return _Kept(entry, header.parent, frozenset(header.replayed()), pointers, tasks)
+        return _Kept(entry, header.parent, frozenset(header.channels_to_rebuild()), pointers, tasks)
 
     def _require(self, refs: list[Ref]) -> list[tuple[str, int]]:
         """Raise unless each value can be read. Returns those that point into transcripts."""
         for ref in refs:
-            if len(ref) == 3 and ref not in self._loaded:
+            if in_stream(ref) and ref not in self._loaded:
                 self._thread.heap.load(ref)
                 self._loaded.add(ref)
         pointers = list(transcripts.pointers(refs))

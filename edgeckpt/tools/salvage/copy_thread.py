@@ -15,7 +15,7 @@ from edgeckpt.storage import Database, Transaction, encoding
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES, Table
 from edgeckpt.tools.check.thread_list import NameIndex
 from edgeckpt.tools.salvage.copy_namespace import DamagedNamespace
-from edgeckpt.values.stream import BLOCK, FRAGMENT, Stream
+from edgeckpt.values.stream import BLOCK_SPAN, FRAGMENT, Stream
 
 _BATCH_BYTES = 2_000_000
 _LOG, _DATA, _FRAGMENTS = b"L", b"D", b"~"  # in the keys of a thread's blocks
@@ -139,7 +139,7 @@ def _publish(thread: Thread) -> None:
 def _open_fragments(stream: Stream) -> list[bytes]:
     """The fragments of its open block. Zeros, which nothing kept refers to, replace a lost one."""
     fragments = []
-    for start in range(stream.end - stream.end % BLOCK, stream.end, FRAGMENT):
+    for start in range(stream.end - stream.end % BLOCK_SPAN, stream.end, FRAGMENT):
         fragment = bytes(min(FRAGMENT, stream.end - start))
         with suppress(CorruptionError):
             fragment = stream.read((start, len(fragment)))
@@ -148,22 +148,22 @@ def _open_fragments(stream: Stream) -> list[bytes]:
 
 
 def _closed_blocks(txn: Transaction, prefix: bytes, end: int) -> Iterator[TableRow]:
-    stop = prefix + encoding.number(end // BLOCK)
+    stop = prefix + encoding.number(end // BLOCK_SPAN)
     return (row for row in _rows(txn, BLOCKS, prefix) if row[1] < stop)
 
 
 def _closed_part(txn: Transaction, prefix: bytes, end: int) -> tuple[int, int]:
     """Where a stream's closed blocks end, and their size on disk."""
-    return end - end % BLOCK, sum(len(row) for _, _, row in _rows(txn, BLOCKS, prefix))
+    return end - end % BLOCK_SPAN, sum(len(row) for _, _, row in _rows(txn, BLOCKS, prefix))
 
 
 def _end(txn: Transaction, prefix: bytes, stream: bytes) -> int:
     """Where the last of a stream's blocks and fragments ends."""
     ends = [0]
     for _, key, _ in _rows(txn, BLOCKS, prefix + stream):
-        ends.append((encoding.split_number(key[len(prefix + stream) :])[0] + 1) * BLOCK)
+        ends.append((encoding.split_number(key[len(prefix + stream) :])[0] + 1) * BLOCK_SPAN)
     for _, _, row in _rows(txn, BLOCKS, prefix + _FRAGMENTS + stream):
-        start, content = encoding.split_number(txn.codec.unpack(row))
+        start, content = encoding.split_number(txn.codec.decode(row))
         ends.append(start + len(content))
     return max(ends)
 

@@ -68,14 +68,14 @@ def _marker(source: str, cipher: Cipher | None) -> bytes:
         if marker := extraction.find_marker(source):
             codec.require_key(header.parse_marker(source, marker))
             return marker
-        if not (packed := extraction.find_packed_value(source)):
+        if not (encoded := extraction.find_encoded_value(source)):
             with suppress(CorruptionError):
                 header.inspect(source)  # which tells a foreign file from a ruined one
             raise CorruptionError(f"{source} is damaged, with nothing left to save. Use a backup.")
     try:
-        codec.unpack(packed)
+        codec.decode(encoded)
     except CorruptionError:
-        codec.require_key(packed)  # it is encrypted, and no key was given
+        codec.require_key(encoded)  # it is encrypted, and no key was given
         raise
     return header.marker(codec.key_check())
 

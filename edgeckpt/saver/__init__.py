@@ -114,7 +114,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         # Storage runs `put_and_prune` in a transaction, and then commits the rows that it changed.
-        with _put_errors(new):
+        with _langgraph_conflicts():
             self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         return self._after_put(new, started)
 
@@ -127,7 +127,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
-        with _put_errors(new):
+        with _langgraph_conflicts():
             await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         return self._after_put(new, started)
 
@@ -343,10 +343,9 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
 
 @contextmanager
-def _put_errors(new: NewCheckpoint) -> Iterator[None]:
+def _langgraph_conflicts() -> Iterator[None]:
     try:
-        with name_in_errors(new.thread):
-            yield
+        yield
     except transcripts.Conflict as conflict:  # LangGraph catches its own class
         raise _TranscriptConflict(*conflict.args) from None
 

@@ -37,8 +37,11 @@ class Transaction:
 
     It lasts for one call of a *transaction function*. The engine may run that function more than
     once, so the function must change nothing but its transaction, and must not call the database.
+    A read may change rows too, as a dry run that is never stored.
+
     `cache` and `run_positions` are part of the transaction: what is put there after a row has
-    changed is dropped if the change is. A read may change rows too, as a dry run, never stored.
+    changed is dropped if the function raises or only reads. A failed commit empties `cache` too.
+    It leaves `run_positions`, so that a run cannot build on a checkpoint that was never stored.
 
     Values are plain bytes and safe to keep, but iterators end with the transaction. A scan does
     not see changes made after its first step. A key must not start with a zero byte.

@@ -9,10 +9,11 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels import EphemeralValue, UntrackedValue
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 
-from edgeckpt import EdgeError, InputError, Retention, export_to, import_from
+from edgeckpt import EdgeError, InputError, Retention, StorageFullError, export_to, import_from
 from tests.support.encryption import encrypted
 from tests.support.graphs import (
     Wrapper,
@@ -236,3 +237,20 @@ def test_a_parent_config_is_copied_as_a_plain_dict(saver):
     talk(chat(saver, "delta"), 1)
     parent = saver.get_tuple(saver.get_tuple(config()).config).parent_config
     assert type(copied := pickle.loads(pickle.dumps(parent))) is dict and copied == parent
+
+
+def test_a_run_cannot_build_on_a_checkpoint_whose_commit_failed(saver, monkeypatch):
+    def put_delta(parent, id_):
+        checkpoint = empty_checkpoint() | {"id": id_, "channel_versions": {"d": 1}}
+        return saver.put(parent, checkpoint, {"counters_since_delta_snapshot": {"d": 1}}, {"d": 1})
+
+    def full(*_):
+        raise StorageFullError("full")
+
+    first = put_delta(config("t"), "1")
+    saver.put_writes(first, [("d", "hello")], "task")
+    with monkeypatch.context() as patch, pytest.raises(StorageFullError):
+        patch.setattr("edgeckpt.storage.lmdb.commit.commit", full)
+        put_delta(first, "2")
+    with pytest.raises(EdgeError, match="needs its history"):
+        put_delta(config("t", checkpoint_id="2"), "3")

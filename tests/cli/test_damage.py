@@ -6,7 +6,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.store.memory import InMemoryStore
 
-from edgeckpt import EdgeSaver, EdgeStore, Inspector, push
+from edgeckpt import EdgeSaver, EdgeStore, Inspector, export_to, push
+from edgeckpt.checkpoints.catalog import Thread, recent_key
 from edgeckpt.cli.errors import Exit
 from edgeckpt.storage import Database
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, ITEMS, TRANSCRIPTS
@@ -128,3 +129,14 @@ def test_a_damaged_item_costs_only_itself(db, tmp_path, table):
     with EdgeStore(tmp_path / "copy") as copy:
         for store in (copy, far):
             assert {item.key: item.value for item in store.search(("notes",), limit=999)} == values
+
+
+def test_a_thread_that_the_order_of_use_has_lost_is_still_moved_and_removed(db):
+    """A card that loses a write can leave an older page there, with sound checksums and links."""
+    with Database(db) as database:
+        order = database.read(lambda txn: Thread.find(txn, "new").record.order)
+        database.write(lambda txn: txn.delete(CATALOG, recent_key(order)))
+    assert export_to(db, db.with_name("export")).threads == 3
+    assert push(db, InMemorySaver(), store=False).threads == 3
+    with Inspector(db) as inspector:
+        assert len(inspector.plan_removal(everything=True).apply().removed) == 3

@@ -4,7 +4,6 @@ import operator
 import os
 import random
 import shutil
-from functools import partial
 from typing import NamedTuple
 
 import lmdb
@@ -48,7 +47,11 @@ def record(root, scenario, flush_interval, unsafe=False):
     patch = pytest.MonkeyPatch()
     shrink_the_map(patch)
     if unsafe:
-        patch.setattr(lmdb, "open", partial(lmdb.open, sync=False))
+        patch.setattr(
+            lmdb,
+            "open",
+            lambda *args, real=lmdb.open, **options: real(*args, **options | {"sync": False}),
+        )
     root.mkdir()
     shim.watch(root, root.with_name("log"))
     progress = os.open(root / "progress", os.O_WRONLY | os.O_CREAT)

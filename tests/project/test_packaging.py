@@ -23,7 +23,7 @@ needs_compiler = pytest.mark.skipif(
 )
 
 PROBE = """
-import json, edgeckpt.delta as delta
+import json, edgeckpt.values.delta as delta
 old = bytes(range(256)) * 8
 change = delta.encode(old + b"new", [old])
 assert len(change) < 20 and delta.decode(change, [(0, old)], len(old) + 3) == old + b"new"
@@ -68,7 +68,7 @@ def install(directory, *arguments, **variables):
     (site,) = home.glob("lib/python*/site-packages")
     (site / "zz_dependencies.pth").write_text(sysconfig.get_path("purelib"))
     encoder, file = json.loads(run(python, "-c", PROBE, cwd=home))
-    package = Path(file).parent.parent
+    package = Path(file).parents[2]
     assert package.is_relative_to(directory) and (package / "py.typed").exists()
     return encoder, package
 

@@ -1,20 +1,22 @@
 """Which threads a database has, for tools that must go on past a damaged one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 from typing import NamedTuple
 
 import msgpack
 
 from edgeckpt.checkpoints import catalog, trash
 from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Namespace, ThreadRecord, is_thread_key
-from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Database, Transaction, encoding
 from edgeckpt.storage.lmdb import extraction, links
 from edgeckpt.storage.tables import CATALOG
 from edgeckpt.system.files import translate_os_errors
+
+_PAGE_ROWS = 2000
 
 
 class CatalogSummary:
@@ -73,9 +75,13 @@ class ThreadList(NamedTuple):
 
 
 def list_threads(db: Database) -> ThreadList:
-    """A thread that exists throughout is listed once, whoever writes meanwhile."""
+    """A thread that exists throughout is listed once, whoever writes meanwhile.
+
+    Unlike `thread_scan`, this reads the threads' own records and not the index by last write. An
+    export or an erasure must not miss a thread because that index has lost its row.
+    """
     with suppress(CorruptionError):
-        return ThreadList(list(each_thread(db, lambda thread: thread.record.name)), True)
+        return ThreadList([name for _, name in sorted(_orders_and_names(db))], True)
     summary, complete = db.read(_summarize_damaged_catalog)
     lost = lost_names(db.path, summary)
     sound = sorted((record.order, record.name) for record in summary.records.values())
@@ -83,10 +89,18 @@ def list_threads(db: Database) -> ThreadList:
     return ThreadList(lost + [name for _, name in sound], complete)
 
 
+def _orders_and_names(db: Database) -> Iterator[tuple[int, str]]:
+    def page(txn: Transaction, start: bytes) -> list[tuple[bytes, bytes]]:
+        return list(islice(txn.scan(CATALOG, catalog.THREADS, start=start), _PAGE_ROWS))
+
+    start = catalog.THREADS
+    while rows := db.read(partial(page, start=start)):
+        yield from ((record.order, record.name) for record in CatalogSummary(rows).records.values())
+        start = rows[-1][0] + b"\0"
+
+
 def _summarize_damaged_catalog(txn: Transaction) -> tuple[CatalogSummary, bool]:
     """Also returns whether the summary is sure to mention every thread."""
-    with suppress(CorruptionError):  # the damage may not be among the threads' own rows
-        return CatalogSummary(txn.scan(CATALOG, catalog.THREADS)), True
     records, order = (txn.scan_unverified(CATALOG, p) for p in (catalog.THREADS, catalog.RECENT))
     summary = CatalogSummary(chain(records, order))
     with suppress(CorruptionError):

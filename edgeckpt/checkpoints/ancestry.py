@@ -36,12 +36,13 @@ class Walk(NamedTuple):
         return {c: past for c, past in sorted(self.pasts.items()) if self.is_needed(c, header)}
 
     def is_needed(self, channel: str, header: Header) -> bool:
-        past, holder = self.pasts[channel], self.seeded_by.get(channel)
-        if past.writes or holder is None or channel in holder.snapshots:
+        """Whether the checkpoint with `header` needs this channel's past in order to rebuild it."""
+        past, seed_header = self.pasts[channel], self.seeded_by.get(channel)
+        if past.writes or seed_header is None or channel in seed_header.snapshots:
             return bool(past.writes or past.seed)
         # A plain value whose version has changed with no write was ephemeral, and has been cleared.
         versions = header.versions()
-        return channel not in versions or versions[channel] == holder.versions().get(channel)
+        return channel not in versions or versions[channel] == seed_header.versions().get(channel)
 
 
 def walk(
@@ -69,7 +70,7 @@ def walk(
         if not remaining or entry.row.replay_base or header.parent is None:
             break
         parent = None if header.parent in visited else index.find(thread, namespace, header.parent)
-        # A missing parent may still arrive, and the head takes writes without a new revision.
+        # A missing parent, or one that is the head, can change while `revision`, our key, does not.
         cacheable = cacheable and parent is not None and parent.position != namespace.head
         if parent is None:
             break
@@ -135,6 +136,7 @@ def _cached_walk(
     """
     cache, results = thread.txn.cache, {}
     scope = kind, thread.cache_key, namespace.number, thread.record.revision
+    # An entry is the id of a checkpoint, the result there, and the memory that this takes.
     cached = {channel: hit for channel in channels if (hit := cache.get((scope, channel)))}
     found = walk(thread, namespace, entry, channels, {c: hit[0] for c, hit in cached.items()})
     for channel in found.pasts:

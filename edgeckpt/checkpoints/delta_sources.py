@@ -60,7 +60,7 @@ class ForWrites:
     def store(self, channel: str, value: Value) -> Ref:
         """Store a value that is too large to be inline. It becomes a source for later writes."""
         thread = self._thread
-        # Cached Refs are not GC roots, so the key includes the GC generation.
+        # GC may free the bytes of these cached Refs, so the key changes with each GC.
         key = "writes", thread.cache_key, thread.record.generation, channel
         earlier: list[Ref] = thread.txn.cache.get(key) or []  # of this channel, newest first
         fallback = partial(self._fallback, channel, earlier)
@@ -75,7 +75,7 @@ class ForWrites:
         return ref
 
     def _likely(self, channel: str, earlier: list[Ref]) -> Iterator[Ref]:
-        # The head has these bytes already if the next checkpoint has overtaken the write.
+        # The next `put` may arrive before these writes, and then the head already has the value.
         if self._head and channel in self._head.values:
             yield self._head.values[channel]
         if self._checkpoint is None:

@@ -140,6 +140,7 @@ def main_namespace(thread: Thread) -> Namespace | None:
 
 
 def describe(thread: Thread) -> _Found:
+    """A thread's `info`, and beside it the latest `metadata`, which is still serialized."""
     record, namespace = thread.record, main_namespace(thread)
     status: Status = "unfinished"
     metadata = None

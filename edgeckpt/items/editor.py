@@ -62,15 +62,17 @@ class Editor:
         timeline.record(self._txn, moment)
         return moment.age
 
-    def _ttl_start(self, ttl: float, remaining: float | None) -> float:
-        """The age from which `ttl` seconds leave at least `remaining` now, by either clock."""
+    def _ttl_start(self, seconds: float, remaining: float | None) -> float:
+        """When a TTL begins. A copied item's is backdated to leave `remaining` by both clocks."""
         age = self._age
         if remaining is None:
             return age
         downtime = timeline.stopwatch(self._txn, "calendar").downtime
         if remaining <= 0 or not downtime.gaps:
-            return age + remaining - ttl
-        return downtime.age_before(age, ttl - remaining) + 0.002  # an expiry is cut to milliseconds
+            return age + remaining - seconds
+        return (
+            downtime.age_before(age, seconds - remaining) + 0.002
+        )  # an expiry is cut to milliseconds
 
     def put(
         self,
@@ -103,10 +105,10 @@ class Editor:
         if ttl is not None:
             expires = layout.milliseconds(self._ttl_start(ttl * 60, remaining) + ttl * 60)
         record = encoding.pack(body)
-        plain = txn.codec.cipher is None and len(record) < _PLAIN_BYTES
-        if not plain:
+        inline: Body | bytes | None = body  # what the row itself holds of the value
+        if txn.codec.cipher is not None or len(record) >= _PLAIN_BYTES:
             record = txn.codec.encode(record)
-        inline = body if plain else bytes(record) if len(record) <= _INLINE_BYTES else None
+            inline = bytes(record) if len(record) <= _INLINE_BYTES else None
         row = Row(stem, order, key, created, updated, ttl, expires, 0, 0, len(record), 0, inline)
         if inline is None:
             txn.put(BLOBS, layout.value_key(row), record)

@@ -26,11 +26,11 @@ _NAMESPACES_PER_ROUND = 1000
 class _History(NamedTuple):
     """The checkpoints of one namespace, apart from its latest."""
 
-    age: int  # of the oldest
+    age: int  # the database's age when the oldest was stored, so smaller is older
     thread: str
     namespace: str
     start: Position
-    size: int
+    checkpoints: int
 
 
 def make_room(engine: Engine, needed: int) -> None:
@@ -67,7 +67,7 @@ def _steps(engine: Engine, goal: int) -> Iterator[bool]:
     had_trash = bool(engine.read(trash.waiting))
     removal.empty_trash(engine)
     yield had_trash
-    for reclaimer in list(engine.reclaimers):  # they remove expired threads and items
+    for reclaimer in list(engine.reclaimers):  # each open saver's sweeper; no store item goes
         before = engine.usage().live_bytes
         try:
             freed = reclaimer.reclaim()
@@ -92,7 +92,8 @@ def _steps(engine: Engine, goal: int) -> Iterator[bool]:
 
 def _has_garbage_in_blocks(record: ThreadRecord) -> bool:
     """Ordinary GC leaves up to a quarter of a closed block dead."""
-    return record.has_garbage and bool(record.log[1] or record.data[1])
+    closed_bytes = record.log[1] + record.data[1]
+    return record.has_garbage and closed_bytes > 0
 
 
 def _nothing_left(engine: Engine, cap: int) -> StorageFullError:
@@ -141,7 +142,7 @@ def _evict_oldest(engine: Engine, share: float, skipped: set[str]) -> int | None
         ]
 
     every = sorted(chain.from_iterable(each_thread(engine, histories, damage=[])))
-    count = math.ceil(share * sum(history.size for history in every))
+    count = math.ceil(share * sum(history.checkpoints for history in every))
     by_age = heapq.merge(*(_ages(engine, history) for history in every[:_NAMESPACES_PER_ROUND]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for _, thread, namespace in islice(by_age, count):

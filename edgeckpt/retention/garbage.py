@@ -1,7 +1,7 @@
 """Garbage collection (GC): freeing tombstoned checkpoints, and the bytes that only they needed.
 
 It is mark and sweep over one thread. It reads all of the thread's live data, so a put runs it only
-once the thread has doubled in size.
+once the thread has tombstones and has doubled in size: see `is_due`.
 """
 
 from dataclasses import dataclass, field
@@ -58,24 +58,24 @@ def collect(
 ) -> bool:
     """Run GC and save the thread, or discard it if nothing is left. False if it must run again.
 
-    `thorough` frees every dead byte, as erasure needs, even where the rewriting does not pay.
+    `thorough` frees every dead byte, as erasure roots, even where the rewriting does not pay.
     `protect_runs` keeps tombstoned checkpoints that a run in flight may be about to build on.
     `low_space` rewrites no block, for when the disk is full.
     """
     record = thread.record
-    recent = (timeline.now(thread.txn).age - GRACE_PERIOD) * 1000  # a row's age is in milliseconds
+    grace_start = (timeline.now(thread.txn).age - GRACE_PERIOD) * 1000  # in milliseconds
     for namespace in thread.namespaces():
-        if _caller_is_gone(thread, namespace, recent):
+        if _caller_is_gone(thread, namespace, grace_start):
             tombstones.mark_all(thread, namespace)
-    needs = Roots()
+    roots = Roots()
     record.tombstones = record.largest = 0
     for namespace in thread.namespaces():
-        _collect_namespace(thread, namespace, needs, recent, protect_runs)
+        _collect_namespace(thread, namespace, roots, grace_start, protect_runs)
     if not (record.checkpoints or record.tombstones or record.tasks):
         trash.discard(thread)
         return True
 
-    log, data = needs.spans(thread)
+    log, data = roots.spans(thread)
     budget = 0 if low_space else _rewrite_budget(thread)
     budget, data_done = thread.heap.stream.drop_all_but(data, thorough=thorough, budget=budget)
     _, log_done = thread.log.drop_all_but(log, thorough=thorough, budget=budget)
@@ -96,7 +96,7 @@ def _rewrite_budget(thread: Thread) -> int:
     return _REWRITE_BYTES if cap is None else min(_REWRITE_BYTES, encoding.unpack(cap) // 128)
 
 
-def _caller_is_gone(thread: Thread, namespace: Namespace, recent: float) -> bool:
+def _caller_is_gone(thread: Thread, namespace: Namespace, grace_start: float) -> bool:
     """True for a subgraph run that is over, and whose calling checkpoint is not stored.
 
     That checkpoint was never stored, or was removed before the run ended.
@@ -114,17 +114,17 @@ def _caller_is_gone(thread: Thread, namespace: Namespace, recent: float) -> bool
     if caller is None and outer.oldest and namespace.caller[1] > outer.oldest[1]:
         return False
     ended = status_at(thread, namespace, head.id, index.header(thread, head)) == "idle"
-    return ended or head.row.age < recent
+    return ended or head.row.age < grace_start
 
 
 def _collect_namespace(
-    thread: Thread, namespace: Namespace, needs: Roots, recent: float, protect_runs: bool
+    thread: Thread, namespace: Namespace, roots: Roots, grace_start: float, protect_runs: bool
 ) -> None:
     entries = list(index.oldest_first(thread, namespace))
     headers = {
         entry.id: index.header(thread, entry)
         for entry in entries
-        if not entry.row.tombstoned or (protect_runs and entry.row.age >= recent)
+        if not entry.row.tombstoned or (protect_runs and entry.row.age >= grace_start)
     }
     parents = {header.parent for header in headers.values()}
     dead = {entry.id: entry for entry in entries if entry.row.tombstoned}
@@ -134,10 +134,10 @@ def _collect_namespace(
             del dead[tip]
     kept = {entry.id: entry for entry in entries if entry.id not in dead}
 
-    first_value = len(needs.values)
-    replayed = {
-        channel for kept_id in kept if dead for channel in headers[kept_id].channels_to_rebuild()
-    }
+    first_value = len(roots.values)
+    replayed: set[str] = set()
+    if dead:
+        replayed.update(*(headers[kept_id].channels_to_rebuild() for kept_id in kept))
     for entry in kept.values():
         header = headers[entry.id]
         if header.parent in dead and not entry.row.replay_base:
@@ -146,25 +146,26 @@ def _collect_namespace(
             replay_base = thread.append_to_log(walk.needed_by(header))
             entry = entry._replace(row=entry.row._replace(replay_base=replay_base))
             index.store(thread, namespace, entry)
-        needs.add_checkpoint(thread, entry, header)
+        roots.add_checkpoint(thread, entry, header)
         thread.record.tombstones += entry.row.tombstoned
         if not entry.row.tombstoned:
             thread.record.largest = max(thread.record.largest, entry.row.size)
-    pointers = list(transcripts.pointers(needs.values[first_value:]))
+    pointers = list(transcripts.pointers(roots.values[first_value:]))
     for entry in dead.values():
         index.remove(thread, namespace, entry)
 
     has_tasks = False
     for task in list(writes.tasks(thread, namespace)):
         owner = task.checkpoint_id
-        # Writes can arrive before their checkpoint, and also after GC has removed it.
-        stale = namespace.pruned and (owner in parents or task.age < recent)
+        # Writes can arrive before their checkpoint, and also after GC has removed it. It has been
+        # removed if a child names it as its parent, and will not come after the grace period.
+        stale = namespace.pruned and (owner in parents or task.age < grace_start)
         if owner in dead or (owner not in kept and stale):
             writes.remove(thread, task)
         else:
-            needs.add_task(thread, task)
+            roots.add_task(thread, task)
             has_tasks = True
     for batch in transcripts.keep_only(thread, namespace, pointers):
-        needs.add_batch(thread, batch)
+        roots.add_batch(thread, batch)
     if not kept and not has_tasks:
         thread.drop_namespace(namespace)

@@ -17,7 +17,8 @@ class Rule(NamedTuple):
 
     Sweeps judge a thread until `min_unused` and the grace period have both passed since its last
     write, and then skip it until its next write. So a time limit belongs in `min_unused`, never in
-    `selects`. `listing.describe` gives a thread's status and metadata.
+    `selects`. A thread's status is `listing.describe(thread).info.status`. A rule that deletes
+    within the grace period should also ask `_is_safe_to_delete`.
     """
 
     keep: int  # the newest checkpoints of each namespace that stay; 0 deletes the thread
@@ -27,14 +28,14 @@ class Rule(NamedTuple):
 
 
 def rules_of(policy: Retention) -> list[Rule]:
-    """The smallest `keep` comes first: a sweep applies only the first that selects a thread."""
+    """Sorted by `keep`, because a sweep applies only the first rule that selects a thread."""
     rules = []
     if policy.ttl is not None:
         rule = Rule(0, _is_safe_to_delete) if policy.on_expiry == "delete" else _keep_last(1)
         rules.append(rule._replace(min_unused=policy.ttl.total_seconds(), limit=policy.sweep_limit))
     if policy.keep_last is not None:
         rules.append(_keep_last(policy.keep_last))
-    return rules
+    return sorted(rules, key=lambda rule: rule.keep)
 
 
 def _keep_last(count: int) -> Rule:

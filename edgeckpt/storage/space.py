@@ -58,7 +58,7 @@ def shrink_target(cap: int) -> int:
 
 
 def file_limit(cap: int) -> int:
-    """The size to which the data file may grow. Only a deletion that fails there goes beyond."""
+    """The size to which the data file may grow. Deletion and upkeep go beyond if they must."""
     return cap - OUTSIDE_THE_FILE - _headroom(cap) // 2
 
 

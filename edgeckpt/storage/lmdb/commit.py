@@ -68,6 +68,7 @@ def room_for_deferred(env: Environment) -> int:
     used = usage(env)
     room = files.room_to_grow(env.path, used.file_bytes)
     if (under_cap := used.room) is not None:
+        # A reader more than two commits behind keeps freed pages in use, so no room is certain.
         room = 0 if env.oldest_reader_lag() > 2 else min(room, under_cap)
     return (room - space.RESERVE) // 4  # a margin, since pages are part empty and are copied
 
@@ -109,8 +110,9 @@ def restore_reserve(env: Environment) -> None:
     # A deletion cannot copy more pages than there are, so a small file needs less.
     reserve = min(space.RESERVE, (env.read(tree_pages) + OWN_PAGES) * PAGE_SIZE)
     used = usage(env)
+    over_cap = max(0, -(used.room or 0))
     with suppress(OSError):
-        _allocate(env, used.live_bytes + min(0, used.room or 0) + reserve)
+        _allocate(env, used.live_bytes - over_cap + reserve)
 
 
 class _Commit:
@@ -132,8 +134,9 @@ class _Commit:
             time.sleep(0.005)
         held_back = env.oldest_reader_lag() > 0
         try:
-            for _ in range(0 if held_back else 2):
-                _Commit(env, [], Purpose.DELETION)._attempt(split=False)
+            if not held_back:
+                for _ in range(2):  # empty commits, which only make the freed pages reusable
+                    _Commit(env, [], Purpose.DELETION)._attempt(split=False)
             self._attempt(split=True)
         except lmdb.MapFullError as error:
             if held_back:
@@ -154,7 +157,8 @@ class _Commit:
 
         As a last resort, anything but an ordinary write may use all the headroom under the cap.
         """
-        self._split, self._use_all_headroom = split, not self._work
+        self._split = split
+        self._use_all_headroom = not self._work  # an empty commit only releases pages
         while True:
             try:
                 self._env.write(self._apply)

@@ -8,6 +8,7 @@ with nothing on disk touched.
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from struct import Struct
 from typing import NamedTuple
 from zlib import crc32
@@ -102,7 +103,9 @@ def forget_failed_commit(descriptor: int) -> None:
     is just how a flipped bit in that number looks. So that page is given the last good roots.
     """
     file = PageFile(descriptor)
-    older, newest = sorted((Meta.parse(file.read(n)) for n in (0, 1)), key=_COMMIT)
+    older, newest = sorted(
+        (Meta.parse(file.read(n)) for n in (0, 1)), key=attrgetter("transaction")
+    )
     if file.txn_id(older.main.root) == newest.transaction + 1:
         slot = older.transaction % 2
         fields = _META.unpack_from(file.read(1 - slot))[1:-1]
@@ -131,7 +134,7 @@ def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
         raise _unrecognized(directory, pages)
     if not all(sound):
         raise damaged(directory, "one of its two meta pages is unreadable")
-    older, newest = sorted(metas, key=_COMMIT)
+    older, newest = sorted(metas, key=attrgetter("transaction"))
     records = file.main_records(newest.main.root)
     if not isinstance(record := records.get(MARKER_KEY), bytes):
         if _was_ours(file, older, newest):

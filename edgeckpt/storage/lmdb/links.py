@@ -27,6 +27,11 @@ def link_to(key: bytes, following: bytes) -> int:
     return crc32(following) & 0xFFFFFF00 | shared(key, following)
 
 
+def skipping(key: bytes, deleted: bytes, onward: int) -> int:
+    """The link from `key` to the row that `deleted` led to by `onward`, without reading that."""
+    return onward & 0xFFFFFF00 | min(shared(key, deleted), onward & 0xFF)
+
+
 def leads_to(link: int, following: bytes) -> bool:
     return link >> 8 == crc32(following) >> 8
 

@@ -4,8 +4,9 @@ A stored row is `payload, link, checksum`. In a linked table the link describes 
 So a scan can prove that it skipped nothing, and a lookup that a key is really absent.
 
 LMDB needs consecutive free pages for a long row, and a full file may have none however many are
-free. There, and to fill pages, a row of an unlinked table is *split* into parts. Its link counts
-the further parts, whose own links tie them to the whole payload.
+free. There, and to fill pages, a row of an unlinked table is *split* into parts. Such a table
+uses the link field otherwise: it is 0 in a whole row, the number of further parts in a first part,
+and the whole payload's CRC in the others.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -138,6 +139,7 @@ class Rows:
                         return
                     yield key, row[:-8]
                 link = own_link
+                # The low byte, the length shared with the next key, is a cheap first test.
                 if link & 0xFF < len(prefix) and exits_prefix(link, key, prefix):
                     return
         if not leads_to(link, END):

@@ -75,8 +75,7 @@ class Splicer:
         before = self._step_back(following)
         link = before and self._confirmed_link(before, first)
         if before and link is not None and leads_to(link, first):
-            common = min(links.shared(before.key, last.key), onward & 0xFF)
-            self._relink(before, link, onward & 0xFFFFFF00 | common)
+            self._relink(before, link, links.skipping(before.key, last.key, onward))
         return index
 
     def _insert(self, changes: Sequence[Change], index: int, following: bytes) -> int:
@@ -177,5 +176,9 @@ class Splicer:
 
 
 def _link_beside_damage(key: bytes, payload: bytes, following: bytes) -> int:
-    """Callers start a new highest key prefix with an empty row, so no lost key is above that."""
+    """BROKEN, since a lost row may follow this one.
+
+    The exception is an empty row at the end of the table. It is the first row of a new thread,
+    whose number is above all others, so nothing can have been lost after it.
+    """
     return link_to(key, END) if following == END and not payload else BROKEN

@@ -44,20 +44,21 @@ class ImportSink:
         """Copy the thread `name` from the scratch database, and give it these dates."""
         new_name = self._prefix + name
         try:
-            earlier, existing = read_thread(self._db, new_name, _fingerprint) or (None, set())
+            earlier, stored_hashes = read_thread(self._db, new_name, _fingerprint) or (None, set())
         except CorruptionError:
             self.tally.skip_thread(new_name, _DAMAGED)
             return
         if earlier:
-            incoming = read_thread(self.scratch.db, name, fingerprints.of_thread) or set()
-            if incoming <= existing:
+            new_hashes = read_thread(self.scratch.db, name, fingerprints.of_thread) or set()
+            if new_hashes <= stored_hashes:  # a subset is an earlier state of the same thread
                 self.tally.counts["threads_unchanged"] += 1
                 return
-            if not existing < incoming:
+            if not stored_hashes < new_hashes:
                 self.tally.skip_thread(new_name, _DIFFERENT)
                 return
 
-        # Safe to run again: rows that are staged and never published are trash.
+        # This read of the scratch database writes to the real one. Running it again is safe, since
+        # rows that are staged and never published are only trash.
         def stage(thread: Thread) -> StagedThread:
             record = replace(thread.record, name=new_name, created=created, updated=updated)
             rows = thread_dump.rows_of(thread)
@@ -66,6 +67,7 @@ class ImportSink:
         if staged := read_thread(self.scratch.db, name, stage):
             self._threads.append((staged, earlier))
             self._size += staged.size
+            # With a number it has rows in the trash already, whose lease must not run out.
             if staged.number is not None or self._size >= thread_dump.COMMIT_BYTES:
                 self.flush()
 
@@ -124,7 +126,10 @@ def _publish(txn: Transaction, staged: StagedThread, earlier: ThreadRecord | Non
 
 
 def _compare_item(txn: Transaction, item: raw.RawItem, update: bool) -> ItemOutcome:
-    """Items with the same creation date are taken for states of one item."""
+    """True to copy the item, False if there is no need, or why it is skipped.
+
+    Items with the same creation date are taken for states of one item.
+    """
     try:
         existing = raw.get(txn, item.namespace, item.key)
     except CorruptionError:

@@ -19,7 +19,7 @@ class CheckpointKey(NamedTuple):
 
 class SourceCheckpoint(NamedTuple):
     parent: str | None
-    checkpoint: Value  # the whole dict with its values; `compat.serialized.joined` builds one
+    checkpoint: Value  # the whole dict, dated by its `ts`; `compat.serialized.joined` builds one
     metadata: Value
     plain_metadata: bool = False  # the saver encoded it itself, without the user's serializer
 
@@ -53,7 +53,7 @@ class Source(Protocol):
         """None if the key has only writes."""
 
     def writes(self, key: CheckpointKey) -> list[Write]:
-        """The pending writes of all the checkpoint's tasks."""
+        """All its tasks' writes, each with a `Value`, and its slot as LangGraph numbers them."""
 
     def item_count(self) -> int:
         """The number of store items. A saver without a store inherits this and `items`."""

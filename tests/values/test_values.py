@@ -129,10 +129,10 @@ def test_reading_a_value_does_not_pay_for_the_history_around_it(open_saver, monk
             log = [*log, rng.randbytes(150)]
             parent = put(saver, parent, {"frame": rng.randbytes(BLOCK_CLOSE_SIZE), "log": log})
         put(saver, parent, {"log": log})
-    saver, unpacked, unpack = open_saver(), [], Codec.unpack
-    monkeypatch.setattr(Codec, "unpack", lambda *args: unpacked.append(1) or unpack(*args))
+    saver, decoded, decode = open_saver(), [], Codec.decode
+    monkeypatch.setattr(Codec, "decode", lambda *args: decoded.append(1) or decode(*args))
     assert state_of(saver, "t") == {"log": log}
-    assert 0 < len(unpacked) < 16
+    assert 0 < len(decoded) < 16
 
 
 def test_with_more_live_threads_than_fit_in_the_cache_puts_stay_deltas(open_saver):

@@ -123,7 +123,7 @@ LEAKS = {
     "call of no subgraph": lambda txn, t: txn.put(CATALOG, t.catalog_prefix + b"c!", b""),
     "listing of no thread": lambda txn, t: txn.put(CATALOG, catalog.recent_key(1), t.key),
     "unlisted thread": lambda txn, t: txn.delete(CATALOG, catalog.recent_key(t.record.order)),
-    "unused bytes": lambda txn, t: (t.append("unused"), t.save()),
+    "unused bytes": lambda txn, t: (t.append_to_log("unused"), t.save()),
 }
 
 

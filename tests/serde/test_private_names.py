@@ -49,9 +49,10 @@ try:
 except ImportError as error:
     print(error)
 """
+OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in TYPES[1:] + SERIALIZER_PARTS[1:]]
 
 
-@pytest.mark.parametrize("name", TYPES + SERIALIZER_PARTS)
+@pytest.mark.parametrize("name", [TYPES[0], SERIALIZER_PARTS[0], *OTHERS])
 def test_the_store_works_and_the_saver_names_what_it_lacks(tmp_path, name):
     command = [sys.executable, "-c", PROGRAM, tmp_path / "db", name]
     refusal = subprocess.check_output(command, text=True)

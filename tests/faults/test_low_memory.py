@@ -3,7 +3,9 @@
 import random
 import resource
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
+from multiprocessing import get_context
 from pathlib import Path
 
 import pytest
@@ -72,7 +74,10 @@ def test_a_call_works_or_raises(tmp_path, shape, call):
         quick=[0.7, 1.2] if shape == "bytes" else [0.7],
         full=[0.02, 0.3, 0.7, 1.2, 1.8, 2.5, 3.3, 4.2, 5, 20],
     ):
-        worked.append(in_child(attempt, tmp_path / "db", shape, call, int(share * SIZE)))
+        # A new interpreter, since a forked child could use the memory that earlier tests freed.
+        with ProcessPoolExecutor(1, get_context("spawn")) as child:
+            job = child.submit(attempt, tmp_path / "db", shape, call, int(share * SIZE))
+        worked.append(job.result())
         shutil.rmtree(tmp_path / "db")
     assert call == "backup" or not worked[0]
     assert worked[-1] or not FULL

@@ -58,5 +58,12 @@ def disk_full(path: str, cause: object) -> StorageFullError:
     )
 
 
+def needs_key(path: str) -> EncryptionError:
+    return EncryptionError(
+        f"{path} is encrypted. Pass its EncryptedSerializer as serde, "
+        "or set LANGGRAPH_AES_KEY for the command."
+    )
+
+
 def no_database(path: str) -> NotFoundError:
     return NotFoundError(f"{path}: there is no database here. Check the path.")

@@ -4,12 +4,11 @@ import pytest
 
 from edgeckpt import EdgeSaver
 from edgeckpt.checkpoints.thread_scan import each_thread
-from edgeckpt.storage import Database
 from edgeckpt.system import clock
 from edgeckpt.tools.check.threads import verify
 from tests.support import graphs
 from tests.support.clocks import Clocks
-from tests.support.internals import database_of
+from tests.support.opener import opener
 
 pytest.register_assert_rewrite(
     "tests.support.disk",
@@ -33,18 +32,7 @@ def pytest_collection_modifyitems(config, items):
 @pytest.fixture
 def open_saver(tmp_path):
     """Opens savers, and verifies every thread of their databases as the test ends."""
-    opened = []
-
-    def open_(name="db", **options):
-        opened.append(EdgeSaver(tmp_path / name, **options))
-        return opened[-1]
-
-    yield open_
-    for saver in opened:
-        saver.close()
-    for path, cipher in {saver.path: database_of(saver).cipher for saver in opened}.items():
-        with Database(path, cipher=cipher, readonly=True) as db:
-            list(each_thread(db, verify))
+    yield from opener(EdgeSaver, tmp_path, lambda db: list(each_thread(db, verify)))
 
 
 @pytest.fixture

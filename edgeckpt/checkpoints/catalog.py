@@ -240,10 +240,19 @@ def recent_key(order: int) -> bytes:
     return RECENT + order.to_bytes(8)
 
 
-def new_number(txn: Transaction) -> int:
+def last_number(txn: Transaction) -> int:
+    """The highest number that any thread has been given."""
     row = txn.get(CATALOG, _LAST_NUMBER)
-    number: int = 1 if row is None else encoding.unpack(row) + 1
+    return 0 if row is None else encoding.unpack(row)
+
+
+def set_last_number(txn: Transaction, number: int) -> None:
     txn.put(CATALOG, _LAST_NUMBER, encoding.pack(number))
+
+
+def new_number(txn: Transaction) -> int:
+    number = last_number(txn) + 1
+    set_last_number(txn, number)
     return number
 
 

@@ -1,5 +1,6 @@
 """Copying a thread. The copy has bytes of its own, so that either can be pruned or erased alone."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from edgeckpt.checkpoints import catalog
@@ -7,7 +8,7 @@ from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import InputError
 from edgeckpt.storage import Transaction
-from edgeckpt.storage.tables import CATALOG
+from edgeckpt.storage.tables import CATALOG, Table
 
 
 def copy_thread(txn: Transaction, source_name: str, target_name: str) -> None:
@@ -25,9 +26,15 @@ def copy_thread(txn: Transaction, source_name: str, target_name: str) -> None:
     prefixes = dict.fromkeys(THREAD_TABLES, (source.prefix, target.prefix))
     prefixes[CATALOG] = source.catalog_prefix, target.catalog_prefix
     for table, (old, new) in prefixes.items():
-        for key, row in txn.scan(table, old) if table.linked else txn.scan_unverified(table, old):
-            if row is None:
-                raise txn.damage("a block fails its checksum")
-            txn.put(table, new + key[len(old) :], row)
+        for key, row in rows_under(txn, table, old):
+            txn.put(table, new + key, row)
     target.touch()
     target.save()
+
+
+def rows_under(txn: Transaction, table: Table, prefix: bytes) -> Iterator[tuple[bytes, bytes]]:
+    """Each key without `prefix`, and its row. Blocks are still encoded, and damage is raised."""
+    for key, row in txn.scan(table, prefix) if table.linked else txn.scan_unverified(table, prefix):
+        if row is None:
+            raise txn.damage("a block fails its checksum")
+        yield key[len(prefix) :], row

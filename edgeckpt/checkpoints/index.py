@@ -69,7 +69,7 @@ def oldest_first(
 ) -> Iterator[IndexEntry]:
     prefix = thread.prefix_of(namespace)
     for key, row in thread.txn.scan(CHECKPOINTS, prefix, start=_key(thread, namespace, start)):
-        yield _entry(key[len(prefix) :], row)
+        yield entry_of(key[len(prefix) :], row)
 
 
 def newest_first(
@@ -80,7 +80,7 @@ def newest_first(
     for key, row in thread.txn.scan_back(CHECKPOINTS, prefix, below=stop):
         if key.startswith(prefix + _BY_ID):
             return
-        yield _entry(key[len(prefix) :], row)
+        yield entry_of(key[len(prefix) :], row)
 
 
 def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:
@@ -111,6 +111,7 @@ def _by_id(thread: Thread, namespace: Namespace, checkpoint_id: str) -> bytes:
     return thread.prefix_of(namespace) + _BY_ID + encoding.text(checkpoint_id)
 
 
-def _entry(key: bytes, row: bytes) -> IndexEntry:
+def entry_of(key: bytes, row: bytes) -> IndexEntry:
+    """`key` is without the prefix of its namespace."""
     epoch, text = encoding.split_number(key)
     return IndexEntry(epoch, encoding.from_text(text), IndexRow(*encoding.unpack(row)))

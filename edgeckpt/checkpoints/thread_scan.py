@@ -33,7 +33,7 @@ def skip_if_damaged(thread: str, damage: list[Damage]) -> Iterator[None]:
         damage.append(Damage(thread, error))
 
 
-def visit(txn: Transaction, row: RecentRow, function: Callable[[Thread], T]) -> T | Damage:
+def _visit(txn: Transaction, row: RecentRow, function: Callable[[Thread], T]) -> T | Damage:
     name = ""
     try:
         thread = row.thread(txn)
@@ -55,7 +55,7 @@ def scan(
 
     def page(txn: Transaction, after: int) -> list[tuple[RecentRow, T | Damage]]:
         new = (row for row in catalog.oldest_first(txn, after) if row.key not in visited)
-        return [(row, visit(txn, row, function)) for row in islice(new, page_size)]
+        return [(row, _visit(txn, row, function)) for row in islice(new, page_size)]
 
     while found := db.read(partial(page, after=after)):
         after = found[-1][0].order

@@ -70,9 +70,8 @@ class Editor:
         downtime = timeline.stopwatch(self._txn, "calendar").downtime
         if remaining <= 0 or not downtime.gaps:
             return age + remaining - seconds
-        return (
-            downtime.age_before(age, seconds - remaining) + 0.002
-        )  # an expiry is cut to milliseconds
+        # The margin is because an expiry is cut to milliseconds.
+        return downtime.age_before(age, seconds - remaining) + 0.002
 
     def put(
         self,

@@ -10,7 +10,7 @@ from itertools import chain, islice
 from typing import NamedTuple
 
 from edgeckpt.checkpoints import index, trash
-from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord, find_namespace
 from edgeckpt.checkpoints.records import Position
 from edgeckpt.checkpoints.thread_scan import PAGE, Damage, each_thread
 from edgeckpt.errors import CorruptionError, StorageFullError
@@ -159,10 +159,10 @@ def _ages(engine: Engine, history: _History) -> Iterator[tuple[int, str, str]]:
     """The age, thread and namespace of each checkpoint in `history`, the oldest first."""
 
     def page(txn: Transaction, start: Position) -> list[tuple[Position, int]]:
-        thread = Thread.find(txn, history.thread)
-        namespace = thread.namespace(history.namespace) if thread else None
-        if thread is None or namespace is None:
+        located = find_namespace(txn, history.thread, history.namespace)
+        if located is None:
             return []
+        thread, namespace = located
         entries = index.oldest_first(thread, namespace, start)
         later = (
             e for e in entries if not e.row.tombstoned and start < e.position != namespace.head

@@ -58,7 +58,7 @@ def collect(
 ) -> bool:
     """Run GC and save the thread, or discard it if nothing is left. False if it must run again.
 
-    `thorough` frees every dead byte, as erasure roots, even where the rewriting does not pay.
+    `thorough` frees every dead byte, as erasure needs, even where the rewriting does not pay.
     `protect_runs` keeps tombstoned checkpoints that a run in flight may be about to build on.
     `low_space` rewrites no block, for when the disk is full.
     """

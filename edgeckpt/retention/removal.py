@@ -122,9 +122,8 @@ def remove(
             mark(thread)
         if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
             return True, 0
-        protect = (
-            protect_runs or not first
-        )  # later commits meet only the tombstones of other writers
+        # Later commits meet only the tombstones of other writers.
+        protect = protect_runs or not first
         done = garbage.collect(thread, thorough=thorough, protect_runs=protect, low_space=low_space)
         return done, before - thread.disk_bytes_if_readable()
 

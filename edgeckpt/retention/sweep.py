@@ -168,9 +168,8 @@ class Sweeper:
             for name in names:
                 with name_in_errors(name):
                     if thread := Thread.find(txn, name):
-                        unused = self._unused_seconds(
-                            thread
-                        )  # it may have been written to meanwhile
+                        # It may have been written to meanwhile.
+                        unused = self._unused_seconds(thread)
                         if unused >= rule.min_unused and rule.selects(thread, unused):
                             outcomes.append(_prune_or_delete(thread, rule.keep, dry_run, low_space))
             return outcomes

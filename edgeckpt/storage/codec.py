@@ -5,7 +5,7 @@ from typing import Protocol
 
 import zstandard
 
-from edgeckpt.errors import EncryptionError, damaged
+from edgeckpt.errors import EncryptionError, damaged, needs_key
 from edgeckpt.limits import MAX_VALUE_BYTES
 
 _RAW, _ZSTD = b"\x00", b"\x01"
@@ -89,10 +89,7 @@ class Codec:
                 "Open it without a key, or export it and import that into an encrypted one."
             )
         if key_check is not None and self.cipher is None:
-            raise EncryptionError(
-                f"{self.path} is encrypted. Pass its EncryptedSerializer as serde, "
-                "or set LANGGRAPH_AES_KEY for the command."
-            )
+            raise needs_key(self.path)
         if (
             key_check is not None
             and self.cipher is not None

@@ -42,9 +42,8 @@ class Call:
     finished: Callable[[], object] = lambda: None  # called once, from any thread
     flush_within: float = 0.0  # seconds by which its commit may follow its return
     purpose: Purpose = Purpose.WRITE
-    share_commit: bool = (
-        False  # unless it returns False, another call may follow and share its commit
-    )
+    # Unless it returns False, another call may follow and share its commit.
+    share_commit: bool = False
     exclusive: bool = False  # it runs with nothing pending, and is given no transaction
     is_leader: bool = False  # its own thread will come and commit it, if nobody has by then
     result: Any = None

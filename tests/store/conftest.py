@@ -3,26 +3,17 @@
 import pytest
 
 from edgeckpt import EdgeStore
-from edgeckpt.storage import Database
 from edgeckpt.system import clock
-from tests.support.internals import database_of
+from tests.support.opener import opener
 from tests.support.stores import problems_in
 
 
 @pytest.fixture
 def open_store(tmp_path):
-    opened = []
+    def verify(db):
+        assert problems_in(db) == []
 
-    def open_(name="db", **options):
-        opened.append(EdgeStore(tmp_path / name, **options))
-        return opened[-1]
-
-    yield open_
-    for store in opened:
-        store.close()
-    for path, cipher in {store.path: database_of(store).cipher for store in opened}.items():
-        with Database(path, cipher=cipher, readonly=True) as db:
-            assert problems_in(db) == []
+    yield from opener(EdgeStore, tmp_path, verify)
 
 
 @pytest.fixture

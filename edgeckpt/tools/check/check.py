@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edgeckpt.admin.opening import cipher_in, existing
+from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import CorruptionError
 from edgeckpt.items import layout, raw
@@ -115,7 +116,7 @@ class _Check:
 
     def _next_number(self) -> int:
         with suppress(StepFailed):  # the check of the catalog reports it
-            return int(self._run(steps.last_number)) + 1
+            return int(self._run(catalog.last_number)) + 1
         return 0
 
     def _check_store(self) -> None:

@@ -42,11 +42,6 @@ def cause(error: CorruptionError) -> str:
     return str(error).partition(" is damaged: ")[2].rpartition(". `edgeckpt")[0] or str(error)
 
 
-def last_number(txn: Transaction) -> int:
-    """The highest number that any thread has been given. A read drops the change made here."""
-    return catalog.new_number(txn) - 1
-
-
 def catalog_page(
     txn: Transaction, start: bytes
 ) -> tuple[CatalogSummary, list[Problem], bytes | None]:

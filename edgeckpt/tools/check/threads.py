@@ -12,10 +12,10 @@ from edgeckpt.values.stream import Span, Stream, merged
 
 def verify(thread: Thread) -> None:
     """Raise `CorruptionError` at the first fault. It reads each stored byte about once."""
-    record, needs = thread.record, Roots()
+    record, roots = thread.record, Roots()
     entries: list[IndexEntry] = []
     for namespace in thread.namespaces():
-        entries += _verify_namespace(thread, namespace, needs)
+        entries += _verify_namespace(thread, namespace, roots)
     _verify_no_stray_rows(thread, entries)
     tombstones = sum(entry.row.tombstoned for entry in entries)
     tasks = sum(1 for namespace in thread.namespaces() for _ in writes.tasks(thread, namespace))
@@ -23,38 +23,38 @@ def verify(thread: Thread) -> None:
     if counted != (record.checkpoints, record.tombstones, record.tasks):
         raise thread.txn.damage("its rows do not add up to the counts in its catalog")
 
-    for stream, needed in zip((thread.log, thread.heap.stream), needs.spans(thread), strict=True):
+    for stream, needed in zip((thread.log, thread.heap.stream), roots.spans(thread), strict=True):
         _verify_stream(thread, stream, needed)
     stored = sum(len(row or b"") for _, row in thread.txn.scan_unverified(BLOCKS, thread.prefix))
     if stored != thread.log.disk_bytes() + thread.heap.stream.disk_bytes():
         raise thread.txn.damage("its blocks do not add up to the sizes in its catalog")
     sizes: dict[Span, int] = {}
-    for ref in {ref for ref in needs.values if in_stream(ref)}:
+    for ref in {ref for ref in roots.values if in_stream(ref)}:
         if rope.measure(ref[2], thread.heap.stream, sizes) != ref[1]:
             raise thread.txn.damage("the pieces of a value do not add up to its size")
 
 
-def _verify_namespace(thread: Thread, namespace: Namespace, needs: Roots) -> list[IndexEntry]:
+def _verify_namespace(thread: Thread, namespace: Namespace, roots: Roots) -> list[IndexEntry]:
     entries = list(index.oldest_first(thread, namespace))
     visible = [entry.position for entry in entries if not entry.row.tombstoned]
     ends = (visible[0], visible[-1]) if visible else (None, None)
     if (len(visible), *ends) != (namespace.count, namespace.oldest, namespace.head):
         raise thread.txn.damage(f"namespace {namespace.name!r} differs from its catalog row")
-    first_value = len(needs.values)
+    first_value = len(roots.values)
     for entry in entries:
         if index.find(thread, namespace, entry.id) != entry:
             raise thread.txn.damage(f"checkpoint {entry.id} cannot be found by its id")
-        needs.add_checkpoint(thread, entry, index.header(thread, entry))
-    pointers = set(transcripts.pointers(needs.values[first_value:]))
+        roots.add_checkpoint(thread, entry, index.header(thread, entry))
+    pointers = set(transcripts.pointers(roots.values[first_value:]))
     for task in writes.tasks(thread, namespace):
-        needs.add_task(thread, task)
+        roots.add_task(thread, task)
 
     stored = {transcript.id: transcript for transcript in transcripts.every(thread, namespace)}
     for transcript in stored.values():
         last = transcript.fork_seq
         for batch in transcripts.batches(thread, namespace, transcript):
             last = batch.last if batch.first == last + 1 else -1
-            needs.add_batch(thread, batch)
+            roots.add_batch(thread, batch)
         if last != transcript.last:
             raise thread.txn.damage(f"transcript {transcript.id} has lost entries")
     for transcript_id, head in pointers:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from edgeckpt.checkpoints import catalog, records, trash
+from edgeckpt.checkpoints import catalog, copying, records, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.errors import BusyError
 from edgeckpt.storage import Codec, Transaction, encoding, timeline
@@ -37,12 +37,8 @@ def rows_of(thread: Thread) -> Iterator[Row]:
         if table is TRANSCRIPTS and not thread.record.has_transcripts:
             continue  # to verify an empty range reads other threads' rows, which may be damaged
         prefix = thread.catalog_prefix if table is CATALOG else thread.prefix
-        for key, row in (
-            txn.scan(table, prefix) if table.linked else txn.scan_unverified(table, prefix)
-        ):
-            if row is None:
-                raise txn.damage("a block fails its checksum")
-            yield tag, key[len(prefix) :], txn.codec.decode(row) if table.encoded else row
+        for key, row in copying.rows_under(txn, table, prefix):
+            yield tag, key, txn.codec.decode(row) if table.encoded else row
 
 
 def stage(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row]) -> StagedThread:

@@ -43,10 +43,8 @@ class LmdbSource(Source):
         with self.snapshot():
             for table, field in (("checkpoints", "checkpoint"), ("writes", "value")):
                 for _, row in self._txn.cursor(self._tables[table]):
-                    with (
-                        suppress(TransferError),
-                        _parsing(row) as record,
-                    ):  # reported with its thread
+                    # A bad row is reported with its thread.
+                    with suppress(TransferError), _parsing(row) as record:
                         if "+" in record["type"]:
                             return _value(record["type"], record[field])
         return None

@@ -10,7 +10,7 @@ from edgeckpt.checkpoints.records import NewCheckpoint, NewWrites
 from edgeckpt.compat import ext, serialized
 from edgeckpt.compat.schema import PLAIN_FIELDS, Hints
 from edgeckpt.compat.serialized import TransferError
-from edgeckpt.errors import EncryptionError, InputError
+from edgeckpt.errors import EncryptionError, InputError, needs_key
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Cipher, Transaction, Value, encoding
 from edgeckpt.system import clock
@@ -111,10 +111,7 @@ def decrypt(value: Value, cipher: Cipher | None, path: str) -> Value:
     if not plus:
         return value
     if cipher is None:
-        raise EncryptionError(
-            f"{path} is encrypted. Pass its EncryptedSerializer as serde, "
-            "or set LANGGRAPH_AES_KEY for the command."
-        )
+        raise needs_key(path)
     try:
         return kind, cipher.decrypt(name, value[1])
     except Exception as error:

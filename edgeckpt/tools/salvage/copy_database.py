@@ -15,7 +15,6 @@ from edgeckpt.tools.check.thread_list import CatalogSummary, NameIndex
 from edgeckpt.tools.salvage import copy_thread
 from edgeckpt.tools.salvage.copy_items import copy_items
 
-_LAST_NUMBER = b"!threads"
 _MIXED = Problem(
     "the record of which pages are current is lost, so any thread or item may be as it was "
     "some time ago, or may have been deleted since"
@@ -120,8 +119,8 @@ def _copy_settings(
     for key, row in settings.items():
         assert row is not None  # the source has only sound rows
         txn.put(CATALOG, key, row)
-    last = max([steps.last_number(txn), *unrecorded, *(record.number for record in records)])
-    txn.put(CATALOG, _LAST_NUMBER, encoding.pack(last))
+    last = max([catalog.last_number(txn), *unrecorded, *(record.number for record in records)])
+    catalog.set_last_number(txn, last)
     now = timeline.now(txn)
     age = max([now.age, *(record.age for record in records)])
     order = max([now.order, *(record.order for record in records)])

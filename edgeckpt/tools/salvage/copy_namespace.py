@@ -8,7 +8,7 @@ from typing import NamedTuple
 from edgeckpt.checkpoints import ancestry, index, transcripts, writes
 from edgeckpt.checkpoints.ancestry import Past
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import IndexEntry, IndexRow
+from edgeckpt.checkpoints.records import IndexEntry
 from edgeckpt.checkpoints.transcripts import Batch, Transcript
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import encoding
@@ -82,8 +82,7 @@ class DamagedNamespace:
         start = prefix + b"\x01"  # after the rows that map ids to epochs
         for key, row in self._thread.txn.scan_unverified(CHECKPOINTS, prefix, start=start):
             if row is not None:
-                epoch, text = encoding.split_number(key[len(prefix) :])
-                yield IndexEntry(epoch, encoding.from_text(text), IndexRow(*encoding.unpack(row)))
+                yield index.entry_of(key[len(prefix) :], row)
 
     def _read(self, entry: IndexEntry) -> _Kept:
         """Raise unless all of the checkpoint can be read. Its ancestors are checked later."""

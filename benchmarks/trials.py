@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
+from langgraph.types import Durability
 
 from benchmarks import meters, workloads
 from benchmarks.backends import BACKENDS
@@ -55,9 +56,16 @@ def check_states_agree(section: Section, case: str) -> None:
         section.failed.append(f"{case}: the backends ended in different states: {states}")
 
 
-def drive(backend: str, directory: Path, name: str, turns: int) -> Figures:
+def drive(
+    backend: str,
+    directory: Path,
+    name: str,
+    turns: int,
+    durability: Durability | None = None,
+    pause: float = 0,
+) -> Figures:
     """Run a workload. Wall time is opening, every invoke, and closing."""
-    workload = workloads.build(name, turns)
+    workload = workloads.build(name, turns, pause=pause)
     calls, turn_seconds, turn_disk_bytes = workload.calls(), [], []
     memory, written = meters.reset_peak(), meters.written_bytes()
     with ExitStack() as stack:
@@ -67,7 +75,7 @@ def drive(backend: str, directory: Path, name: str, turns: int) -> Figures:
         latencies = meters.time_methods(saver, "put", "put_writes", "get_tuple")
         graph = workload.compile(saver)
         for call in calls:
-            turn_seconds.append(meters.seconds(graph.invoke, *call))
+            turn_seconds.append(meters.seconds(graph.invoke, *call, durability=durability))
             turn_disk_bytes.append(meters.disk_bytes(directory))
         if hasattr(saver, "flush"):  # Or the last commit would hide behind the resumes below.
             wall += meters.seconds(saver.flush)

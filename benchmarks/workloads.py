@@ -1,4 +1,4 @@
-"""Six seeded LangGraph graphs, each with the calls that drive it.
+"""Eight seeded LangGraph graphs, each with the calls that drive it.
 
     graph = build("chat", turns=20).run(saver)
 
@@ -8,6 +8,7 @@ on nothing but the state: one workload may run on any number of savers, with equ
 
 import operator
 import random
+import time
 import uuid
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -15,7 +16,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, TypedDict
 
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
-from langchain_core.runnables import RunnableConfig
+from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph, add_messages
@@ -23,8 +24,21 @@ from langgraph.graph.state import CompiledStateGraph
 
 from edgeckpt.demo.text import Text
 
-# A turn is one invoke. Each of `rag`'s turns has a thread to itself.
-TURNS = {"chat": 200, "coder": 100, "rag": 20, "frames": 20, "delta_chat": 200, "sensor": 100}
+# A turn is one invoke. Each of `rag`'s turns has a thread to itself, and `crowd`'s threads
+# have 20 turns each.
+TURNS = {
+    "chat": 200,
+    "coder": 100,
+    "rag": 20,
+    "frames": 20,
+    "delta_chat": 200,
+    "sensor": 100,
+    "window": 200,
+    "crowd": 400,
+}
+CROWD_THREADS = 20
+SENSOR_STEPS = 10
+FRAME_BYTES = 200_000
 
 
 class Call(NamedTuple):
@@ -56,9 +70,21 @@ class Workload:
         return graph
 
 
-def build(name: str, turns: int | None = None, seed: int = 0) -> Workload:
-    """The workload called `name`, at its standard length unless `turns` is given."""
-    return _BUILDERS[name](TURNS[name] if turns is None else turns, seed)
+def build(name: str, turns: int | None = None, seed: int = 0, pause: float = 0) -> Workload:
+    """The workload called `name`, at its standard length unless `turns` is given.
+
+    Each node first sleeps for `pause` seconds, as if it waited for a model.
+    """
+
+    def wait(state: Any) -> Any:
+        time.sleep(pause)
+        return state
+
+    workload = _BUILDERS[name](TURNS[name] if turns is None else turns, seed)
+    if pause:
+        for node in workload.builder.nodes.values():
+            node.runnable = RunnableLambda(wait) | node.runnable
+    return workload
 
 
 def thread(name: str) -> RunnableConfig:
@@ -77,7 +103,9 @@ class DeltaChat(TypedDict):
     messages: Annotated[list[AnyMessage], DeltaChannel(_extend)]
 
 
-def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
+def _chat(
+    turns: int, seed: int, state: type = Chat, threads: Sequence[str] = ("chat",)
+) -> Workload:
     """A question, a tool call, 2 KB of code as its result and an answer, on every turn."""
     text, rng = Text(seed), random.Random(seed)
 
@@ -102,7 +130,7 @@ def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
         )
 
     script, reply_to = [], {}
-    for _ in range(turns):
+    for turn in range(turns):
         call_id = f"call_{rng.getrandbits(96):024x}"
         question = HumanMessage(text.prose(200), id=new_id())
         request = from_model(
@@ -111,7 +139,7 @@ def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
         result = ToolMessage(text.code(2000), id=new_id(), name="search", tool_call_id=call_id)
         answer = from_model(text.prose(600), [])
         reply_to |= {question.id: request, request.id: result, result.id: answer}
-        script.append(Call({"messages": [question]}, thread("chat")))
+        script.append(Call({"messages": [question]}, thread(threads[turn % len(threads)])))
 
     # Unannotated, or LangGraph would take the annotation for a second state schema.
     def reply(state):
@@ -126,7 +154,12 @@ def _chat(turns: int, seed: int, state: type = Chat) -> Workload:
     return Workload(builder, script)
 
 
-def trimmed_chat(turns: int, window: int, *, nested: bool = False) -> Workload:
+def _crowd(turns: int, seed: int) -> Workload:
+    """Chats on threads of their own, which take turns."""
+    return _chat(turns, seed, threads=[f"chat-{number}" for number in range(CROWD_THREADS)])
+
+
+def trimmed_chat(turns: int, window: int, *, nested: bool = False, seed: int = 0) -> Workload:
     """`chat` with only its last `window` messages kept, perhaps as a subgraph of a single node."""
 
     def add_and_trim(old: list[AnyMessage], new: list[AnyMessage]) -> list[AnyMessage]:
@@ -135,7 +168,7 @@ def trimmed_chat(turns: int, window: int, *, nested: bool = False) -> Workload:
     class Trimmed(TypedDict):
         messages: Annotated[list[AnyMessage], add_and_trim]
 
-    chat = _chat(turns, 0, Trimmed)
+    chat = _chat(turns, seed, Trimmed)
     if not nested:
         return chat
     outer = StateGraph(Trimmed).add_node("agent", chat.builder.compile())
@@ -206,7 +239,6 @@ class Frames(Sensor):
 
 def _sensor(turns: int, seed: int, frame_bytes: int = 0) -> Workload:
     """Ten readings a turn of three floats and a counter, perhaps with a frame of random bytes."""
-    steps = 10
 
     def sample(state):
         rng = random.Random(seed << 32 | state["count"])
@@ -214,9 +246,9 @@ def _sensor(turns: int, seed: int, frame_bytes: int = 0) -> Workload:
         return {**update, "frame": rng.randbytes(frame_bytes)} if frame_bytes else update
 
     builder = _loop(
-        Frames if frame_bytes else Sensor, sample, lambda state: state["count"] % steps == 0
+        Frames if frame_bytes else Sensor, sample, lambda state: state["count"] % SENSOR_STEPS == 0
     )
-    script = [Call({"count": turn * steps}, thread("sensor")) for turn in range(turns)]
+    script = [Call({"count": turn * SENSOR_STEPS}, thread("sensor")) for turn in range(turns)]
     return Workload(builder, script)
 
 
@@ -230,7 +262,9 @@ _BUILDERS: dict[str, Callable[[int, int], Workload]] = {
     "chat": _chat,
     "coder": _coder,
     "rag": _rag,
-    "frames": lambda turns, seed: _sensor(turns, seed, frame_bytes=200_000),
+    "frames": lambda turns, seed: _sensor(turns, seed, FRAME_BYTES),
     "delta_chat": lambda turns, seed: _chat(turns, seed, DeltaChat),
     "sensor": _sensor,
+    "window": lambda turns, seed: trimmed_chat(turns, window=60, seed=seed),
+    "crowd": _crowd,
 }

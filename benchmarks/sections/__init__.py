@@ -13,10 +13,12 @@ from benchmarks.sections import (
     growth,
     memory,
     opening,
+    paced_wear,
     retention,
     savers,
     slow_flush,
     store,
+    wear,
 )
 
 SECTIONS = {
@@ -24,6 +26,8 @@ SECTIONS = {
     "concurrency": concurrency,
     "growth": growth,
     "slow_flush": slow_flush,
+    "wear": wear,
+    "paced_wear": paced_wear,
     "flush_interval": flush_interval,
     "encryption": encryption,
     "memory": memory,

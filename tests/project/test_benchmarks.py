@@ -1,4 +1,6 @@
 import json
+import os
+import shutil
 import subprocess
 import sys
 import zlib
@@ -7,20 +9,24 @@ from inspect import signature
 from itertools import pairwise
 from pathlib import Path
 from statistics import mean
+from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
 from langgraph.checkpoint.memory import InMemorySaver
 from rich.console import Console
 
-from benchmarks import meters, report, workloads
+from benchmarks import flush_meter, meters, report, workloads
 from benchmarks.__main__ import main
+from benchmarks.flush_trials import check_counts
 from benchmarks.harness import Bench
-from benchmarks.results import Section
-from benchmarks.sections import SECTIONS
+from benchmarks.results import Row, Section
+from benchmarks.sections import SECTIONS, wear
 from benchmarks.trials import check_states_agree, digest
 from edgeckpt import EdgeError
 from edgeckpt.demo.text import Text
+
+ROOT = Path(__file__).parents[2]
 
 
 def final_state(workload):
@@ -74,6 +80,34 @@ def test_a_trimmed_chat_keeps_its_last_messages(nested):
     assert messages == final_state(workloads.build("chat", 5))["messages"][-8:]
     namespaces = {found.config["configurable"]["checkpoint_ns"] for found in saver.list(None)}
     assert len(namespaces) == (6 if nested else 1)
+
+
+def test_window_is_the_chat_with_its_last_sixty_messages():
+    workload = workloads.build("window", 16)
+    messages = final_state(workload)["messages"]
+    assert len(messages) == 60
+    assert messages[::4] == [call.input["messages"][0] for call in workload.script[1:]]
+    assert workload.script == workloads.build("chat", 16).script
+    assert workloads.TURNS["window"] == workloads.TURNS["chat"]
+
+
+def test_a_crowd_is_twenty_chats_that_take_twenty_turns_each():
+    whole = workloads.build("crowd")
+    threads = [call.config["configurable"]["thread_id"] for call in whole.script]
+    assert len(set(threads)) == 20
+    assert threads == threads[:20] * 20
+    assert len({call.input["messages"][0].content for call in whole.script}) == 400
+
+    first_chat = workloads.Workload(whole.builder, whole.script[::20])
+    assert len(final_state(first_chat)["messages"]) == 4 * 20
+
+
+@pytest.mark.parametrize(("name", "nodes"), [("sensor", 10), ("window", 3)])
+def test_a_pause_comes_before_every_node_and_changes_no_state(name, nodes, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(workloads, "time", SimpleNamespace(sleep=pauses.append))
+    assert history(workloads.build(name, 1, pause=7)) == history(workloads.build(name, 1))
+    assert pauses == [7] * nodes
 
 
 def test_a_coder_turn_edits_one_file_among_forty():
@@ -140,6 +174,88 @@ def test_disk_use_leaves_out_the_holes_of_a_sparse_file(tmp_path):
     assert 0 < meters.disk_bytes(tmp_path) < 1_000_000
 
 
+# Each case runs in a new directory, with `fd` open on the empty file "a": (code, flushes, pages).
+KNOWN_WRITES = {
+    "nothing written": ("fsync(fd)", 1, 0),
+    "one page twice": ("write(fd, b'x'); write(fd, b'x'); fdatasync(fd); fsync(fd)", 2, 1),
+    "one page in two flushes": ("write(fd, b'x'); fsync(fd); write(fd, b'x'); fsync(fd)", 2, 2),
+    "whole pages": ("pwrite(fd, PAGE * 2, 4096); fsync(fd)", 1, 2),
+    "pwrite across pages": ("pwrite(fd, b'xx', 4095); fsync(fd)", 1, 2),
+    "write across pages": ("lseek(fd, 4095, 0); write(fd, b'xx'); fsync(fd)", 1, 2),
+    "writev": ("lseek(fd, 1, 0); writev(fd, [PAGE, PAGE]); fsync(fd)", 1, 3),
+    "pwritev": ("pwritev(fd, [PAGE, PAGE], 1); fsync(fd)", 1, 3),
+    "far apart": ("write(fd, b'x'); pwrite(fd, b'x', 1 << 32); fsync(fd)", 1, 2),
+    "append": ("write(fd, PAGE); pwrite(new('a', O_APPEND), b'x', 0); fsync(fd)", 1, 2),
+    "two descriptors": ("write(fd, PAGE); fsync(new('a')); write(new('a'), PAGE)", 1, 2),
+    "two files": ("write(fd, PAGE); write(new('b'), PAGE); fsync(fd); unlink('b')", 1, 1),
+    "synchronous": ("write(fd, PAGE * 3); write(new('a', O_DSYNC), b'x'); unlink('a')", 1, 1),
+    "clean after synchronous": ("write(fd, PAGE * 3); write(new('a', O_SYNC), b'x')", 1, 3),
+    "never flushed": ("write(fd, PAGE * 2); pwrite(fd, PAGE, 0)", 0, 2),
+    "renamed": ("write(fd, PAGE); rename('a', 'b')", 0, 1),
+    "unlinked": ("write(fd, PAGE); fsync(fd); write(fd, PAGE); unlink('a')", 1, 1),
+    "replaced": ("write(fd, PAGE * 3); close(fd); unlink('a'); pwrite(new('a'), b'x', 9999)", 0, 1),
+    "truncated": ("write(fd, PAGE * 3); truncate('a', 4097)", 0, 2),
+    "truncated before a flush": ("write(fd, PAGE * 3); ftruncate(fd, 1); fsync(fd)", 1, 1),
+    "truncated and extended": ("write(fd, PAGE); ftruncate(fd, 0); ftruncate(fd, 9999)", 0, 0),
+    "truncated and written": ("write(fd, PAGE * 3); new('a', O_TRUNC); write(fd, b'x')", 0, 1),
+    "a directory": ("write(fd, PAGE); fsync(open('.', O_RDONLY)); unlink('a')", 1, 0),
+    "a subdirectory": ("mkdir('d'); write(new('d/a'), PAGE)", 0, 1),
+    "outside": ("write(new(getcwd() + '-beside'), PAGE)", 0, 0),
+}
+COUNT_WRITES = """
+import json, sys
+from os import *
+from pathlib import Path
+from benchmarks.flush_meter import counting
+
+PAGE = bytes(4096)
+def new(name, flags=0):
+    return open(name, O_WRONLY | O_CREAT | flags)
+
+found = {}
+for name, (code, *_) in json.loads(sys.argv[2]).items():
+    directory = Path(sys.argv[1], name)
+    mkdir(directory)
+    chdir(directory)
+    with counting(directory) as counts:
+        fd = new("a")
+        exec(code)
+    found[name] = [code, counts["flush_count"], counts["wear_bytes"] / 4096]
+print(json.dumps(found))
+"""
+
+
+@pytest.fixture
+def preloading(tmp_path):
+    try:
+        return os.environ | flush_meter.build(tmp_path)
+    except flush_meter.Unavailable as obstacle:
+        if sys.platform == "linux" and shutil.which("cc"):
+            raise
+        pytest.skip(f"the flush meter: {obstacle}")
+
+
+def test_the_flush_meter_counts_known_writes_exactly(preloading, tmp_path):
+    command = [sys.executable, "-c", COUNT_WRITES, tmp_path, json.dumps(KNOWN_WRITES)]
+    found = json.loads(subprocess.check_output(command, cwd=ROOT, env=preloading))
+    assert {name: tuple(case) for name, case in found.items()} == KNOWN_WRITES
+
+
+def test_a_flush_meter_that_is_not_preloaded_raises_rather_than_count_nothing(tmp_path):
+    with (
+        pytest.raises(flush_meter.Unavailable, match="not preloaded"),
+        flush_meter.counting(tmp_path),
+    ):
+        pass
+
+
+@pytest.mark.parametrize(("flushes", "pages"), [(9, 10), (10, 9)])
+def test_counts_too_low_for_a_durable_saver_fail_the_trial(flushes, pages):
+    check_counts({"flush_count": 10, "wear_bytes": 10 * 4096}, turns=10)
+    with pytest.raises(RuntimeError, match="the meter saw only"):
+        check_counts({"flush_count": flushes, "wear_bytes": pages * 4096}, turns=10)
+
+
 @pytest.fixture
 def bench(tmp_path):
     return Bench(tmp_path, 3, 1, (), (), Console(quiet=True))
@@ -173,6 +289,15 @@ def test_a_target_is_judged_on_medians_and_printed_beside_its_ratio(bench, secti
     ]
 
 
+def test_flushes_and_wear_are_judged_against_sqlite(section):
+    for backend, flushes, worn in (("edgeckpt", 50, 100), ("sqlite", 100, 400)):
+        figures = {"flush_count": flushes, "wear_bytes": worn}
+        section.rows += [Row(case, backend, True, figures, []) for case in ("sensor", "window")]
+    wear.judge_against_sqlite(section)
+    verdicts = [(target.measured, target.bound, target.met) for target in section.targets]
+    assert verdicts == [(0.5, 0.6, True), (4, 3, True), (0.5, 0.6, True), (4, 10, False)]
+
+
 def test_a_trial_that_raises_is_reported_and_the_others_go_on(bench, section):
     bench.measure(section, {("chat", "lmdb"): lambda: 1 / 0, ("chat", "sqlite"): dict})
     assert [row.backend for row in section.rows] == ["sqlite"]
@@ -201,7 +326,7 @@ def test_a_tiny_run_of_every_section_writes_its_files_and_cleans_up(tmp_path):
     options = ["--quick", "--scale", "0.005", "--workloads", "chat,sensor"]
     options += ["--sections", ",".join(SECTIONS), "--backends", "edgeckpt,sqlite"]
     command = [sys.executable, "-m", "benchmarks", *options, "--dir", card, "--out", out]
-    subprocess.run(command, cwd=Path(__file__).parents[2], check=True)
+    subprocess.run(command, cwd=ROOT, check=True)
 
     sections = json.loads((out / "results.json").read_text())["sections"]
     assert list(sections) == list(SECTIONS)
@@ -214,6 +339,8 @@ def test_a_tiny_run_of_every_section_writes_its_files_and_cleans_up(tmp_path):
     target = sections["savers"]["targets"][0]
     assert (target["measured"], target["bound"]) == (disk["sqlite"] / disk["edgeckpt"], 200)
     assert target["what"] in (out / "results.md").read_text(encoding="utf-8")
+    for name in ("slow_flush", "wear", "paced_wear"):
+        assert len(sections[name]["targets"]) == 2 or sections[name]["skipped"]
     if find_spec("matplotlib"):
         for plot in ("disk.png", "latency.png"):
             assert (out / plot).read_bytes().startswith(b"\x89PNG")

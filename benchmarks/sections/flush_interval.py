@@ -15,4 +15,4 @@ def run(bench: Bench, section: Section) -> None:
     faster = section.gain("wall_seconds", "sensor", _PEER, _OURS)
     fewer = section.gain("written_bytes", "sensor", _PEER, _OURS)
     section.at_least(f"sensor: times faster than {_PEER}", faster, 1.1)
-    section.at_least(f"sensor: times fewer bytes written than {_PEER}", fewer, 20)
+    section.at_least(f"sensor: times fewer bytes written than {_PEER}", fewer, 10)

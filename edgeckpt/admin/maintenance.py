@@ -12,7 +12,6 @@ from edgeckpt.storage.tables import BLOBS, CAP_KEY, CATALOG, ITEMS
 
 def compact(db: Database, timeout: float) -> None:
     db.require_writable()
-    db.flush()
     db.write(trash.end_leases, Purpose.DELETION)
     removal.empty_trash(db)
     for record in each_thread(db, lambda thread: thread.record):
@@ -26,7 +25,6 @@ def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
     """A database that is over the new cap loses its oldest history, and is compacted."""
     require_cap(max_bytes)
     db.require_writable()
-    db.flush()
 
     def store(txn: Transaction) -> None:
         if max_bytes is None:
@@ -34,12 +32,11 @@ def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
         else:
             txn.put(CATALOG, CAP_KEY, encoding.pack(max_bytes))
 
-    usage = db.engine.usage()
-    if usage.cap != max_bytes:
-        if max_bytes is not None and usage.file_bytes > space.file_limit(max_bytes):
+    if db.engine.usage().cap != max_bytes:
+        db.engine.fold(keep_log=False)
+        if max_bytes is not None and db.engine.usage().file_bytes > space.file_limit(max_bytes):
             _shrink_to_fit(db, max_bytes, timeout)
         db.write(store, Purpose.DELETION)
-        db.flush()
     # Until the cap was stored, a writer was free to grow the file again.
     if max_bytes is not None and db.engine.usage().file_bytes > max_bytes:
         _shrink_to_fit(db, max_bytes, timeout)

@@ -41,8 +41,14 @@ class Resource:
         self._db.flush()
 
     def close(self) -> None:
-        """Flush, and let go of the database. Others that have it open are not affected."""
-        self._db.close()
+        """Flush, and let go of the database. Others that have it open are not affected.
+
+        It is safe to call from a signal handler.
+        """
+        self._db.close(self._end_background_work)
+
+    def _end_background_work(self) -> None:
+        raise NotImplementedError
 
     def compact(self, *, timeout: float = 2.0) -> None:
         """Shrink the file to its live data, leaving no trace of what was deleted.

@@ -118,7 +118,7 @@ def _update_totals(
 
 
 def put_writes(txn: Transaction, new: NewWrites) -> bool:
-    """Store one task's writes. Returns whether the commit should wait to be shared with a put.
+    """Store one task's writes. Returns whether its flush should wait to be shared with a put.
 
     A slot is a write's index in its task. Ordinary writes (slot >= 0) are never overwritten, while
     errors, interrupts and resumes (slot < 0) are.

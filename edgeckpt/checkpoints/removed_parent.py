@@ -11,6 +11,9 @@ from edgeckpt.errors import EdgeError
 from edgeckpt.storage import Transaction
 from edgeckpt.values.stream import Span
 
+_FAILED = "failed"
+_MOST_FAILED = 16  # that are remembered for a namespace
+
 
 def remember_run_position(
     txn: Transaction, thread: str, namespace: str, checkpoint_id: str, *, is_head: bool = True
@@ -23,6 +26,13 @@ def remember_run_position(
     txn.run_positions.put((thread, namespace), (*head, checkpoint_id), len(thread) + len(namespace))
 
 
+def remember_failed_put(txn: Transaction, new: NewCheckpoint) -> None:
+    """A run goes on to its next put regardless, which must not build on this checkpoint."""
+    key = new.thread, new.namespace, _FAILED
+    failed = *(txn.run_positions.get(key) or ()), new.id
+    txn.run_positions.put(key, failed[-_MOST_FAILED:], len(new.thread))
+
+
 def _run_positions(txn: Transaction, thread: str, namespace: str) -> tuple[str, ...]:
     return txn.run_positions.get((thread, namespace)) or ()
 
@@ -31,7 +41,8 @@ def was_removed(txn: Transaction, missing: Address) -> bool:
     """Whether a checkpoint that is not there has been removed, rather than not yet stored."""
     found = find_namespace(txn, missing.thread, missing.namespace)
     positions = _run_positions(txn, missing.thread, missing.namespace)
-    return missing.id in positions or (found is not None and found[1].pruned)
+    failed = txn.run_positions.get((missing.thread, missing.namespace, _FAILED)) or ()
+    return missing.id in (*positions, *failed) or (found is not None and found[1].pruned)
 
 
 def resolve(

@@ -77,10 +77,7 @@ class Sweeper:
         """Eviction calls this first, so that expired data goes first. True if any went."""
         if self._db.closed:
             return False
-        try:
-            report = self.sweep(unlimited=True)
-        finally:
-            self._db.engine.commit_pending()
+        report = self.sweep(unlimited=True)
         return bool(report.threads_deleted or report.checkpoints_removed)
 
     def sweep(

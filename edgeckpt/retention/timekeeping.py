@@ -44,7 +44,7 @@ def on_tick(engine: Engine) -> None:
         return _has_expiry(txn) and _is_unrecorded(txn, seconds)
 
     if engine.read(is_due):
-        _record(engine)
+        engine.write(record_now, Purpose.UPKEEP)
 
 
 def on_close(engine: Engine) -> None:
@@ -60,7 +60,7 @@ def on_close(engine: Engine) -> None:
         return
     try:
         if due:
-            _record(engine)
+            engine.write(record_now, Purpose.UPKEEP)
     except EdgeError as error:
         logger.warning("could not record the database's age: %s", error)
 
@@ -84,12 +84,6 @@ def record_now(txn: Transaction) -> float:
     moment = timeline.now(txn)
     timeline.record(txn, moment)
     return moment.age
-
-
-def _record(engine: Engine) -> None:
-    """Skipped while another process writes: it records the age, and may hold the lock for long."""
-    if not engine.writer.lock.is_held_elsewhere():
-        engine.write(record_now, Purpose.UPKEEP)
 
 
 def _is_unrecorded(txn: Transaction, seconds: float) -> bool:

@@ -8,7 +8,7 @@ import random
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -29,7 +29,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from edgeckpt.admin import maintenance, stats
 from edgeckpt.admin.opening import open_database
 from edgeckpt.admin.resource import Resource
-from edgeckpt.checkpoints import copying, get, history, listing, put, transcripts
+from edgeckpt.checkpoints import copying, get, history, listing, put, removed_parent, transcripts
 from edgeckpt.checkpoints.catalog import name_in_errors
 from edgeckpt.checkpoints.listing import ThreadInfo
 from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
@@ -63,7 +63,7 @@ class _TranscriptConflict(TranscriptConflictError, EdgeError):
 class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     """A durable, compact checkpointer in the directory `path`, for sync and async use alike.
 
-    `flush_interval` is how many seconds of calls a crash may lose; with 0, a call that has
+    `flush_interval` is how many seconds of calls a power cut may lose; with 0, a call that has
     returned is on disk. Without `retention`, only a size cap that is already stored in the
     database removes anything.
     """
@@ -98,9 +98,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             self.close()
             raise
 
-    def close(self) -> None:
+    def _end_background_work(self) -> None:
         self._sweeper.stop()
-        super().close()
 
     # Writing.
 
@@ -113,8 +112,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
-        # Storage runs `put_and_prune` in a transaction, and then commits the rows that it changed.
-        with _langgraph_conflicts():
+        # Storage runs `put_and_prune` in a transaction, and then stores the rows that it changed.
+        with self._storing(new):
             self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         return self._after_put(new, started)
 
@@ -127,7 +126,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
-        with _langgraph_conflicts():
+        with self._storing(new):
             await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         return self._after_put(new, started)
 
@@ -141,7 +140,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         with name_in_errors(new.thread):
-            self._db.write(partial(put.put_writes, new=new), share_commit=True)
+            self._db.write(partial(put.put_writes, new=new), share_flush=True)
         self._latency["put_writes"].since(started)
 
     async def aput_writes(
@@ -154,7 +153,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         with name_in_errors(new.thread):
-            await self._db.awrite(partial(put.put_writes, new=new), share_commit=True)
+            await self._db.awrite(partial(put.put_writes, new=new), share_flush=True)
         self._latency["put_writes"].since(started)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
@@ -162,6 +161,17 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             return current + 1
         count = 0 if current is None else int(current.split(".")[0])
         return f"{count + 1:032}.{_random.random():016}"
+
+    @contextmanager
+    def _storing(self, new: NewCheckpoint) -> Iterator[None]:
+        try:
+            yield
+        except transcripts.Conflict as conflict:  # LangGraph catches its own class
+            raise _TranscriptConflict(*conflict.args) from None
+        except Exception:
+            with suppress(EdgeError):  # a database that cannot be read takes no next put either
+                self._db.read(partial(removed_parent.remember_failed_put, new=new))
+            raise
 
     def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
         ancestor_walk.forget_last_read()
@@ -340,14 +350,6 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     async def asweep(self, *, dry_run: bool = False) -> SweepReport:
         return await asyncio.to_thread(self.sweep, dry_run=dry_run)
-
-
-@contextmanager
-def _langgraph_conflicts() -> Iterator[None]:
-    try:
-        yield
-    except transcripts.Conflict as conflict:  # LangGraph catches its own class
-        raise _TranscriptConflict(*conflict.args) from None
 
 
 def _id_list(name: str, ids: Sequence[str]) -> list[str]:

@@ -1,6 +1,7 @@
 """Transactions over sorted tables of checksummed rows. It knows nothing of threads or items.
 
-A write passes through `database`, `engine` and `writer`, and reaches the disk in `lmdb.commit`.
+A write passes through `database`, `engine` and `writer`, and reaches the disk in `wal.tail`, or in
+`lmdb.commit` if it is large.
 """
 
 from edgeckpt.storage.codec import Cipher, Codec, Encoded

@@ -49,8 +49,10 @@ class Codec:
         self.path = path
         self.cipher = cipher
 
-    def encode(self, plain: bytes) -> Encoded:
-        frame = _contexts.compress(plain) if len(plain) >= _WORTH_COMPRESSING else plain
+    def encode(self, plain: bytes, *, compress: bool = True) -> Encoded:
+        frame = (
+            _contexts.compress(plain) if compress and len(plain) >= _WORTH_COMPRESSING else plain
+        )
         body = _ZSTD + frame if len(frame) < len(plain) else _RAW + plain
         if self.cipher is None:
             return Encoded(body)

@@ -6,6 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Callable
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Self, TypeVar
@@ -16,7 +17,7 @@ from edgeckpt.storage.codec import Cipher
 from edgeckpt.storage.engine import Engine
 from edgeckpt.storage.space import CapReachedError, Purpose
 from edgeckpt.storage.transaction import Transaction
-from edgeckpt.system import process
+from edgeckpt.system import background
 
 T = TypeVar("T")
 StrPath = str | os.PathLike[str]
@@ -81,16 +82,16 @@ class Database:
         function: Callable[[Transaction], T],
         purpose: Purpose = Purpose.WRITE,
         *,
-        share_commit: bool = False,
+        share_flush: bool = False,
     ) -> T:
         """`Engine.write` with this handle's `flush_interval`, and a retry at the size cap."""
-        flush_within = self._begin_write(purpose)
+        self.require_writable()
         attempt = partial(
             self._engine.write,
             function,
             purpose,
-            flush_within=flush_within,
-            share_commit=share_commit,
+            flush_within=self.flush_interval,
+            share_flush=share_flush,
         )
         if purpose is Purpose.WRITE:
             return self._with_room(attempt)
@@ -101,33 +102,46 @@ class Database:
                 raise
         return attempt()
 
-    async def awrite(
-        self, function: Callable[[Transaction], T], *, share_commit: bool = False
-    ) -> T:
-        flush_within = self._begin_write(Purpose.WRITE)
+    async def awrite(self, function: Callable[[Transaction], T], *, share_flush: bool = False) -> T:
+        self.require_writable()
         try:
             return await self._engine.awrite(
-                function, flush_within=flush_within, share_commit=share_commit
+                function, flush_within=self.flush_interval, share_flush=share_flush
             )
         except CapReachedError:
             return await asyncio.to_thread(self.write, function)
 
+    def run_as_call(self, function: Callable[[], T]) -> T:
+        """For work that holds a lock which closing needs, in case a signal handler closes."""
+        return self._engine.callers.run(function)
+
     def flush(self) -> None:
         engine = self.engine
         if not self.readonly:
-            self._with_room(engine.flush)
+            engine.flush()
 
-    def close(self) -> None:
+    def close(self, first: Callable[[], object] = lambda: None) -> None:
+        """`first` ends the owner's own work, which may still write."""
+        close = partial(self._close, first)
+        if self._engine.callers.include_this_thread() or registry.is_interrupted():
+            # A signal handler has interrupted a call, which closing would have to wait for.
+            self._engine.writer.flush_without_locks()
+            background.start(close, "edgeckpt-close")
+        else:
+            background.uninterrupted(close, "edgeckpt-close")
+
+    def _close(self, first: Callable[[], object]) -> None:
         # No lock, which a fork could leave held. Two callers both flush, and only one releases.
-        try:
+        with ExitStack() as steps:  # runs them all, from the last up, even if some raise
+            steps.callback(self._release)
             if not (self.closed or self.readonly):
-                self._with_room(self._engine.flush)
-                if self._hooks:
-                    self._hooks.on_close(self._engine)
-        finally:
-            self.closed = True
-            if self._finalizer.detach():
-                registry.release(self._engine)
+                steps.callback(_finish_writing, self._engine, self._hooks)
+            first()
+
+    def _release(self) -> None:
+        self.closed = True
+        if self._finalizer.detach():
+            registry.release(self._engine)
 
     def require_writable(self) -> None:
         if self.closed:
@@ -143,16 +157,6 @@ class Database:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _begin_write(self, purpose: Purpose) -> float:
-        """Raise if an earlier deferred commit failed. Returns how long this one may be deferred."""
-        self.require_writable()
-        # A removal is the way out of a full disk, so an earlier failure must not refuse it.
-        failure = self._engine.writer.take_unreported() if purpose is Purpose.WRITE else None
-        # An earlier failure at the size cap is not raised either, since this write will evict.
-        if failure and not isinstance(failure, CapReachedError):
-            raise failure
-        return self.flush_interval if self.flush_interval and process.ensure_exit_hooks() else 0.0
-
     def _with_room(self, attempt: Callable[[], T]) -> T:
         while True:
             try:
@@ -163,10 +167,14 @@ class Database:
                 self._hooks.make_room(self._engine, reached.needed)
 
 
+def _finish_writing(engine: Engine, hooks: Hooks | None) -> None:
+    engine.flush()
+    if hooks:
+        hooks.on_close(engine)
+
+
 def _release_unclosed(engine: Engine, hooks: Hooks | None) -> None:
     try:
-        engine.flush()
-        if hooks:
-            hooks.on_close(engine)
+        _finish_writing(engine, hooks)
     finally:
         registry.release(engine)

@@ -1,6 +1,7 @@
 """One open database, shared by every handle in this process that names its directory."""
 
 import asyncio
+import logging
 import os
 import threading
 from collections.abc import Callable
@@ -11,20 +12,35 @@ from weakref import WeakSet
 
 from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError
 from edgeckpt.storage import space
+from edgeckpt.storage.cache import Cache
 from edgeckpt.storage.codec import Codec
-from edgeckpt.storage.lmdb import commit, data_file, header
+from edgeckpt.storage.handover import Call, Handover
+from edgeckpt.storage.lmdb import commit, data_file
 from edgeckpt.storage.lmdb.environment import Environment
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.repacking import Window, window_below
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import BOTTOM, TOP
+from edgeckpt.storage.overlay import Overlay
+from edgeckpt.storage.row_cache import RowCache
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import TABLES, Table
 from edgeckpt.storage.transaction import Transaction
-from edgeckpt.storage.writer import Call, Writer
-from edgeckpt.system import files
+from edgeckpt.storage.upgrade import Upgrade
+from edgeckpt.storage.wal import file as wal_file
+from edgeckpt.storage.wal.file import START
+from edgeckpt.storage.wal.follower import Follower
+from edgeckpt.storage.wal.tail import Tail
+from edgeckpt.storage.writer import Receipt, Writer
+from edgeckpt.system import background, files
+from edgeckpt.system.callers import Callers
 from edgeckpt.system.files import translate_os_errors
 
+logger = logging.getLogger("edgeckpt")
 T = TypeVar("T")
+
+_RUN_POSITIONS_BUDGET = 3_500_000  # some 5,000 entries
 
 
 class Reclaimer(Protocol):
@@ -40,9 +56,18 @@ class Engine:
         self.codec = codec
         self.key_check = key_check
         self.env = Environment(path, writable=False)
-        self.writer = Writer(self.env, codec)
-        self.eviction_lock = threading.RLock()  # held by whoever makes room under the size cap
         self.reclaimers: WeakSet[Reclaimer] = WeakSet()
+        self.callers = Callers()
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        """Everything that has a lock or a thread."""
+        self.eviction_lock = threading.RLock()  # held by whoever makes room under the size cap
+        self.cache, self._run_positions = Cache(), Cache(_RUN_POSITIONS_BUDGET)
+        self._upgrade = Upgrade(self.env)
+        self._follower = Follower(self.env, self.codec, self._upgrade)
+        self.writer = Writer(self.env, self.codec, self._follower, self._upgrade, self._begin)
+        self._handover = Handover(self.writer.flusher)
 
     def enable_writing(self) -> None:
         if self.env.writable:
@@ -51,18 +76,46 @@ class Engine:
             self.env.unmap()
             self.env.writable = True
         try:
-            self.read(lambda txn: None)
-            with translate_os_errors(self.path):
-                self.writer.lock.create_files()
-                data_file.remove_draft(self.path)  # of a compaction that was cut short
-            self.writer.start()
+            self._view(lambda snapshot, tail: self._prepare_directory())
         except BaseException:
             self.env.writable = False
             raise
 
+    def _prepare_directory(self) -> None:
+        """Inside a transaction, so that no compaction is running."""
+        with translate_os_errors(self.path):
+            self.writer.lock.create_files()
+            data_file.remove_draft(self.path)  # of a compaction that was cut short
+
+    # Reading.
+
     def read(self, function: Callable[[Transaction], T]) -> T:
         """Run `function` on a snapshot that includes every write that has returned."""
-        return self.writer.view(function)  # type: ignore[no-any-return]
+        return self._view(lambda snapshot, tail: function(self._begin(snapshot, tail.overlay)))
+
+    def usage(self) -> space.Usage:
+        def measure(snapshot: Snapshot, tail: Tail) -> space.Usage:
+            size = self.env.file_size() + LOCK_FILE_BYTES + (tail.file.size() if tail.file else 0)
+            live = snapshot.live_pages() * PAGE_SIZE + tail.end - START
+            return space.Usage(size, live, snapshot.cap())
+
+        return self._view(measure)
+
+    def _view(self, use: Callable[[Snapshot, Tail], T], *, in_place: bool = True) -> T:
+        def view() -> T:
+            if in_place:
+                self.env.require_in_place()
+            return self._follower.read(use)
+
+        return self.callers.run(view)
+
+    def _begin(
+        self, snapshot: Snapshot, overlay: Overlay, row_cache: RowCache | None = None
+    ) -> Transaction:
+        caches = self.cache, self._run_positions
+        return Transaction(snapshot, overlay, self.codec, *caches, self.env.opened_at, row_cache)
+
+    # Writing.
 
     def write(
         self,
@@ -70,32 +123,21 @@ class Engine:
         purpose: Purpose = Purpose.WRITE,
         *,
         flush_within: float = 0.0,
-        share_commit: bool = False,
+        share_flush: bool = False,
     ) -> T:
         """Run `function`, and store all of its changes, or none if it raises.
 
         They are on disk when this returns, unless `flush_within` allows that many seconds more.
-        `share_commit` gives up no durability: the call waits a moment for another write to join
-        its commit, unless `function` returns False.
+        `share_flush` gives up no durability: the call waits a moment for another write to share
+        its flush, unless `function` returns False.
         """
-        call = Call(function, flush_within=flush_within, purpose=purpose, share_commit=share_commit)
-        return self._submit(call)  # type: ignore[no-any-return]
-
-    def _submit(self, call: Call) -> Any:
-        done = threading.Lock()
-        done.acquire()
-        call.finished = done.release
-        # KeyboardInterrupt can strike the main thread anywhere, so it hands its calls over.
-        if threading.current_thread() is threading.main_thread():
-            call.share_commit = False  # the next write would come from this thread, which waits
-            self.writer.post(call)
-            done.acquire()
-        else:
-            self.writer.run(call, done)
-        return _outcome(call)
+        # On the main thread, the next write would come from the thread that is waiting.
+        may_delay = share_flush and not background.is_main_thread()
+        work = partial(self.writer.write, function, purpose, flush_within, may_delay)
+        return self.callers.run(self._perform, work)  # type: ignore[no-any-return]
 
     async def awrite(
-        self, function: Callable[[Transaction], T], *, flush_within: float, share_commit: bool
+        self, function: Callable[[Transaction], T], *, flush_within: float, share_flush: bool
     ) -> T:
         """Like `write`. If the task is cancelled, the write still happens, whole."""
         loop = asyncio.get_running_loop()
@@ -109,35 +151,54 @@ class Engine:
             with suppress(RuntimeError):  # the loop has closed, so nobody is waiting
                 loop.call_soon_threadsafe(wake)
 
-        call = Call(function, finished, flush_within=flush_within, share_commit=share_commit)
-        self.writer.post(call)
+        work = partial(self.writer.write, function, Purpose.WRITE, flush_within, share_flush)
+        if not self.callers.run(self._handover.post, call := Call(work, finished)):
+            return self.write(function, flush_within=flush_within)
         await done
-        return _outcome(call)  # type: ignore[no-any-return]
+        return call.outcome()  # type: ignore[no-any-return]
+
+    def _perform(self, work: Callable[[], Receipt]) -> Any:
+        if background.is_main_thread():
+            done = threading.Lock()
+            done.acquire()
+            if self._handover.post(call := Call(work, done.release)):
+                done.acquire()
+                return call.outcome()
+        receipt = work()
+        self.writer.flusher.wait(receipt.ticket, may_delay=receipt.may_delay)
+        return receipt.result
+
+    def _call(self, function: Callable[[], T]) -> T:
+        """For a method of the writer that needs no flush afterwards."""
+        result: T = self.callers.run(self._perform, lambda: Receipt(function()))
+        return result
 
     def flush(self) -> None:
-        """Commit all pending calls, and raise any failure that no caller has been given yet."""
-        earlier = self.writer.take_unreported()
-        self.commit_pending()
-        if earlier:
-            raise earlier
+        if self.callers.include_this_thread():  # a signal handler has interrupted a call
+            self.writer.flush_without_locks()
+        else:
+            self._call(self.writer.flush)
 
-    def commit_pending(self) -> None:
-        if self.writer.pending:
-            self.write(lambda txn: None)
+    def fold(self, *, keep_log: bool = True) -> None:
+        """Move the log's rows into LMDB, so that `usage` is exact."""
+        self._exclusively(lambda: None, keep_log=keep_log)
 
-    def usage(self) -> space.Usage:
-        return commit.usage(self.env)
+    def _exclusively(self, work: Callable[[], T], *, keep_log: bool = True) -> T:
+        return self._call(partial(self.writer.exclusively, work, keep_log=keep_log))
+
+    # Looking after the files.
 
     def repack(self, goal: int, *, thorough: bool = False) -> bool:
         """Pack half-empty pages until the live bytes are down to `goal`. True if any were freed.
 
         Unless `thorough`, pages are rewritten only where that frees an eighth of them.
         """
+        self.fold()
         budget, freed = space.repacking_budget(self.usage().cap), False
         for table in TABLES:
             high = TOP
             while high != BOTTOM:
-                window = self.env.read(partial(_window, table=table, high=high, budget=budget))
+                window = self._view(partial(_window, table, high, budget))
                 high = window.low
                 worthwhile = window.gain >= max(1, 0 if thorough else window.pages / 8)
                 if worthwhile and self._repack(table, window):
@@ -152,66 +213,73 @@ class Engine:
         return cap is not None and self.repack(space.shrink_target(cap), thorough=True)
 
     def _repack(self, table: Table, window: Window) -> bool:
-        call = Call(lambda _: commit.repack(self.env, table, window), exclusive=True)
         try:
-            return bool(self._submit(call))
+            return self._exclusively(partial(commit.repack, self.env, table, window))
         except (CorruptionError, StorageFullError):  # nothing changed, and other windows may work
             return False
 
     def compact(self, timeout: float) -> None:
         """Replace the file with a tightly packed copy. Writers wait; readers go on."""
 
-        def replace(_: object) -> None:
-            if not self.env.directory_lock.make_exclusive(timeout):
-                raise BusyError(
-                    f"{self.path} is open in another process, so its file cannot be replaced. "
-                    "Stop that process, or call compact() from it."
-                )
-            try:
-                with translate_os_errors(self.path):
-                    self.env.read(lambda snapshot: self._write_draft(snapshot, self.path))
-                    self.env.replace_file()
+        def replace() -> None:
+            with self.env.alone(timeout) as alone:
+                if not alone:
+                    raise BusyError(
+                        f"{self.path} is open in another process, so its file cannot be replaced. "
+                        "Stop that process, or call compact() from it."
+                    )
+                wal_file.remove(self.path)  # one that a crash has left may hold deleted rows
+                self._view(partial(self._write_draft, self.path))
+                self.env.replace_file()
                 commit.restore_reserve(self.env)
-            finally:
-                self.env.directory_lock.take(shared=True)
 
-        self._submit(Call(replace, exclusive=True))
+        self._exclusively(replace, keep_log=False)
 
     def backup(self, destination: str) -> None:
+        def draft() -> None:
+            self._view(partial(self._write_draft, destination), in_place=False)
+
         with translate_os_errors(destination):
             files.make_directory(destination)
-            made = not set(os.listdir(destination)) - {data_file.DRAFT_FILE} and data_file.create(
-                destination,
-                lambda: self.env.read(lambda snapshot: self._write_draft(snapshot, destination)),
-            )
-        if not made:
-            raise EdgeError(f"{destination} is not empty. Give a new directory for the backup.")
+            is_empty = not set(os.listdir(destination)) - {data_file.DRAFT_FILE}
+            if not (is_empty and data_file.create(destination, draft)):
+                raise EdgeError(f"{destination} is not empty. Give a new directory for the backup.")
 
-    def _write_draft(self, snapshot: Snapshot, directory: str) -> None:
-        marker = header.marker(self.key_check)
-        data_file.write_draft(directory, marker, lambda table: snapshot.rows(table).copy())
+    def _write_draft(self, directory: str, snapshot: Snapshot, tail: Tail) -> None:
+        """The draft has the log's rows too, and needs no log of its own."""
+        logged = commit.as_stored(self.codec, tail.overlay.changes())
+        marker = snapshot.marker()._replace(flushed=0, writes=tail.writes)
+        data_file.write_draft(directory, marker, lambda t: snapshot.rows(t).copy(logged.get(t, ())))
+
+    # The end.
+
+    def finish(self) -> None:
+        """Stop the threads, flush, and fold and remove the log. Calls still work afterwards."""
+        self._handover.stop()
+        self._upgrade.stop()
+        self.writer.stop_threads()
+        self._call(self.writer.flush)
+        if self.env.writable and self._follower.latest.file:
+            try:
+                self.fold(keep_log=False)
+            except EdgeError as error:  # its records are on disk, and the next opening reads them
+                logger.warning("the write-ahead log was left as it is: %s", error)
 
     def close(self) -> None:
         try:
-            self.writer.close()
+            self.finish()
         finally:
+            self.callers.run(self.writer.close)
             self.env.close()
-        if error := self.writer.take_unreported():
-            raise error
+            self._follower.latest = Tail()
 
     def after_fork_in_child(self) -> None:
-        """The parent keeps its locks, threads and pending calls. The child starts afresh."""
+        """The parent keeps its locks and threads, and flushes its own calls."""
         self.writer.lock.close()
-        self.env.after_fork_in_child()
-        self.writer = Writer(self.env, self.codec)
-        self.eviction_lock = threading.RLock()
+        self.env.leave_directory()
+        self.callers.forget_other_threads()
+        self._start_afresh()
 
 
-def _window(snapshot: Snapshot, table: Table, high: bytes, budget: int) -> Window:
+def _window(table: Table, high: bytes, budget: int, snapshot: Snapshot, _: Tail) -> Window:
     return window_below(snapshot.walker(table), table, high, budget)
-
-
-def _outcome(call: Call) -> Any:
-    if call.error is not None:
-        raise call.error
-    return call.result

@@ -37,16 +37,20 @@ class DirectoryLock(FileLock):
 
 
 class WriterLock:
-    """Lets one process write. It is held from a call's first read to its commit.
+    """Lets one process write. It is held from a call's first read until its rows are written.
 
-    A process waits for it while holding a second lock, the queue. That shows the holder that
-    someone is waiting, and keeps the holder from taking the lock straight back.
+    A process waits for it while holding a second lock, the queue. That keeps the holder from taking
+    the lock straight back.
     """
 
     def __init__(self, directory: str, flags: int = os.O_RDWR | os.O_CREAT) -> None:
         self._lock = FileLock(os.path.join(directory, LOCK_FILE), flags)
         self._queue = FileLock(os.path.join(directory, "queue.lock"), flags)
         self.held = False
+
+    @property
+    def is_open(self) -> bool:
+        return self._lock.is_open
 
     def take(self) -> None:
         self._queue.take()
@@ -60,12 +64,6 @@ class WriterLock:
         if self.held:
             self.held = False
             self._lock.release()
-
-    def is_wanted(self) -> bool:
-        free = self._queue.take(wait=False)
-        if free:
-            self._queue.release()
-        return not free
 
     def is_held_elsewhere(self) -> bool:
         probe = FileLock(self._lock.path, os.O_RDONLY)

@@ -1,55 +1,48 @@
-"""Uncommitted changes, which a transaction reads in preference to the file."""
+"""Changed rows that LMDB does not have yet, which a transaction reads in preference to it."""
 
-import threading
-from bisect import bisect_left, insort
+from bisect import bisect_left
+from typing import Any, NamedTuple
 
 Changes = dict[bytes, bytes | None]  # table tag + key -> value, or None for a deletion
 
-_ROW_OVERHEAD = 100  # about what a pending row costs beside its bytes, in memory and on disk
+UNCHANGED: Any = object()
+_MOST_RECENT = 64
 
 
-def weigh(changes: Changes) -> int:
-    return sum(map(len, filter(None, changes.values()))) + _ROW_OVERHEAD * len(changes)
+class Overlay(NamedTuple):
+    """It never changes, so a reader keeps one without a lock or a copy.
 
+    Adding to it copies only `recent`. Those rows move to `settled` once there are enough of them.
+    """
 
-class Overlay:
-    """Changes with their keys in order. One thread at a time adds; any may call `frozen`."""
+    recent: Changes
+    settled: Changes
+    settled_keys: list[bytes]  # in order
 
-    __slots__ = ("_frozen", "_lock", "changes", "keys", "size")
+    def get(self, key: bytes) -> bytes | None:
+        """The value, None for a deletion, or `UNCHANGED`."""
+        value = self.recent.get(key, UNCHANGED)
+        return self.settled.get(key, UNCHANGED) if value is UNCHANGED else value
 
-    def __init__(self) -> None:
-        self.changes: Changes = {}
-        self.keys: list[bytes] = []
-        self.size = 0
-        self._lock = threading.Lock()
-        self._frozen: Overlay | None = None
-
-    def add(self, changes: Changes) -> None:
-        known = self.changes
-        new_keys = []
-        for key, value in changes.items():
-            self.size += len(value or b"") - len(known.get(key) or b"")
-            if key not in known:
-                new_keys.append(key)
-        self.size += _ROW_OVERHEAD * len(new_keys)
-        with self._lock:
-            self._frozen = None
-            known.update(changes)
-            if len(new_keys) > 64:
-                self.keys += new_keys
-                self.keys.sort()
-            else:
-                for key in new_keys:
-                    insort(self.keys, key)
-
-    def frozen(self) -> "Overlay":
-        """A copy that later additions leave alone, shared by readers until there is one."""
-        with self._lock:
-            if self._frozen is None:
-                copy = Overlay()
-                copy.changes, copy.keys = self.changes.copy(), self.keys.copy()
-                self._frozen = copy
-            return self._frozen
+    def with_changes(self, changes: Changes) -> "Overlay":
+        recent, settled = self.recent | changes, self.settled
+        if len(recent) <= _MOST_RECENT:
+            return Overlay(recent, settled, self.settled_keys)
+        keys = self.settled_keys + [key for key in recent if key not in settled]
+        keys.sort()
+        return Overlay({}, settled | recent, keys)
 
     def between(self, low: bytes, high: bytes) -> list[bytes]:
-        return self.keys[bisect_left(self.keys, low) : bisect_left(self.keys, high)]
+        """A new list of the keys from `low` to below `high`, in order."""
+        keys, settled = self.settled_keys, self.settled
+        found = keys[bisect_left(keys, low) : bisect_left(keys, high)]
+        if added := [key for key in self.recent if low <= key < high and key not in settled]:
+            found += added
+            found.sort()
+        return found
+
+    def changes(self) -> Changes:
+        return self.settled | self.recent
+
+
+EMPTY = Overlay({}, {}, [])

@@ -3,7 +3,6 @@
 LMDB breaks when a process opens the same files twice, or carries them open through a fork.
 """
 
-import logging
 import os
 import threading
 from collections import Counter
@@ -13,12 +12,13 @@ from edgeckpt.errors import EdgeError, no_database
 from edgeckpt.storage.codec import Cipher, Codec
 from edgeckpt.storage.engine import Engine
 from edgeckpt.storage.lmdb import data_file, header
+from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.system import files, process
+from edgeckpt.system.callers import Callers
 from edgeckpt.system.files import translate_os_errors
 
-logger = logging.getLogger("edgeckpt")
-
 _lock = threading.RLock()
+_callers = Callers()  # who may hold it
 _engines: dict[tuple[int, int], Engine] = {}  # by the directory's device and inode
 _users: Counter[Engine] = Counter()
 _paused = ExitStack()
@@ -26,7 +26,10 @@ _paused = ExitStack()
 
 def acquire(path: str, *, readonly: bool, cipher: Cipher | None) -> Engine:
     """Open the database at an absolute path, creating it unless `readonly`."""
-    codec = Codec(path, cipher)
+    return _callers.run(_acquire, path, readonly, Codec(path, cipher))
+
+
+def _acquire(path: str, readonly: bool, codec: Codec) -> Engine:
     with _lock:
         with translate_os_errors(path):
             if not data_file.exists(path):
@@ -52,12 +55,16 @@ def acquire(path: str, *, readonly: bool, cipher: Cipher | None) -> Engine:
 def _create(path: str, codec: Codec, readonly: bool) -> None:
     if readonly:
         raise no_database(path)
-    marker = header.marker(codec.key_check())
+    marker = Marker.new(codec.key_check())
     files.make_directory(path)
     data_file.create(path, lambda: data_file.write_draft(path, marker, data_file.no_rows))
 
 
 def release(engine: Engine) -> None:
+    _callers.run(_release, engine)
+
+
+def _release(engine: Engine) -> None:
     with _lock:
         _users[engine] -= 1
         if _users[engine] <= 0:
@@ -70,21 +77,20 @@ def engines() -> list[Engine]:
     return list(_users)
 
 
+def is_interrupted() -> bool:
+    """Whether this is a signal handler whose thread is opening or closing a database."""
+    return _callers.include_this_thread()
+
+
 @process.at_exit
-def _flush_at_exit() -> None:
-    with ExitStack() as flushes:  # runs them all, even if some raise
-        for engine in list(_users):
-            flushes.callback(engine.flush)
+def _finish_at_exit() -> None:
+    with _lock, ExitStack() as finishing:  # runs them all, even if some raise
+        for engine in _users:
+            finishing.callback(engine.finish)
 
 
 def _before_fork() -> None:
     _lock.acquire()
-    for engine in _users:
-        try:
-            if engine.writer.pending:  # so that the child sees them, and need not wait for them
-                engine.commit_pending()
-        except EdgeError:
-            logger.exception("could not flush before a fork; the next call will try again")
     for engine in _users:
         _paused.enter_context(engine.env.quiesce())
         with suppress(EdgeError):  # the next call, in parent and child, raises it again
@@ -99,6 +105,7 @@ def _after_fork_in_parent() -> None:
 
 def _after_fork_in_child() -> None:
     _after_fork_in_parent()
+    _callers.forget_other_threads()
     for engine in _users:
         engine.after_fork_in_child()
 

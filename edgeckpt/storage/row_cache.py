@@ -11,10 +11,10 @@ _ENTRY_OVERHEAD = 200
 
 
 class RowCache:
-    """Shows the state after every staged write. Keys include their table's tag.
+    """Shows the state after the last write. Keys include their table's tag.
 
-    One write at a time uses it. The writer replaces it when it is full, when a commit fails, and
-    when another process has written.
+    One write at a time uses it. The writer replaces it when it is full, and when another process
+    has written.
     """
 
     __slots__ = ("_prefix_lengths", "_size", "last_keys", "rows")

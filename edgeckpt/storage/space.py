@@ -16,6 +16,7 @@ from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.rows import pages_for_row
 from edgeckpt.storage.lmdb.snapshot import OWN_PAGES
 from edgeckpt.storage.tables import TABLES
+from edgeckpt.storage.wal import file as wal_file
 
 MIN_CAP = 500_000  # an empty database, the headroom, and as much again for data
 RESERVE = 40 * PAGE_SIZE  # a deletion copies a path or two of pages in each table
@@ -38,13 +39,8 @@ class CapReachedError(StorageFullError):
 
 class Usage(NamedTuple):
     file_bytes: int
-    live_bytes: int
+    live_bytes: int  # in LMDB's pages, and in the log's records
     cap: int | None
-
-    @property
-    def room(self) -> int | None:
-        """How many more live bytes the cap allows."""
-        return None if self.cap is None else live_limit(self.cap) - self.live_bytes
 
 
 def live_limit(cap: int) -> int:
@@ -60,6 +56,30 @@ def shrink_target(cap: int) -> int:
 def file_limit(cap: int) -> int:
     """The size to which the data file may grow. Deletion and upkeep go beyond if they must."""
     return cap - OUTSIDE_THE_FILE - _headroom(cap) // 2
+
+
+def hard_limit(cap: int) -> int:
+    """The size beyond which the data file never grows."""
+    return cap - OUTSIDE_THE_FILE - wal_limit(cap, 0)
+
+
+def wal_limit(cap: int | None, data_file_bytes: int) -> int:
+    """The size to which the log may grow, or 0 if there is no room for one.
+
+    Under a cap it takes a share of the headroom that the reserve does not need.
+    """
+    if cap is None:
+        return wal_file.LARGEST
+    size = min(wal_file.LARGEST, cap // 64, cap - OUTSIDE_THE_FILE - data_file_bytes)
+    return size - size % PAGE_SIZE if size >= wal_file.SMALLEST else 0
+
+
+def fold_step(live_bytes: int) -> int:
+    """How many bytes of pages one commit of a fold may copy. Two such commits fit in the reserve.
+
+    A large file takes longer steps, and may end up to 1% larger for it.
+    """
+    return max(RESERVE // 3, live_bytes // 256)
 
 
 def repacking_budget(cap: int | None) -> int:

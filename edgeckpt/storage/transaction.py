@@ -1,7 +1,7 @@
 """What the layers above read and change rows with."""
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol, TypeVar
+from collections.abc import Callable, Iterator
+from typing import Protocol, TypeVar
 
 from edgeckpt.errors import CorruptionError, damaged
 from edgeckpt.storage import encoding
@@ -10,7 +10,7 @@ from edgeckpt.storage.codec import Codec, Encoded
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import FIRST_KEY
 from edgeckpt.storage.lmdb.snapshot import Snapshot
-from edgeckpt.storage.overlay import Changes, Overlay
+from edgeckpt.storage.overlay import UNCHANGED, Changes, Overlay
 from edgeckpt.storage.row_cache import RowCache
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import Table
@@ -19,7 +19,6 @@ from edgeckpt.system.clock import Reading
 T = TypeVar("T")
 _Stored = TypeVar("_Stored", memoryview, memoryview | None)
 _FEW_CHANGES = 64
-_UNCHANGED: Any = object()
 
 
 class Readable(Protocol):
@@ -33,22 +32,21 @@ class Writable(Readable, Protocol):
 
 
 class Transaction:
-    """A snapshot of the file, overlaid with other calls' uncommitted changes and with its own.
+    """A snapshot of LMDB, overlaid with the rows in the log and with its own changes.
 
     It lasts for one call of a *transaction function*. The engine may run that function more than
     once, so the function must change nothing but its transaction, and must not call the database.
     A read may change rows too, as a dry run that is never stored.
 
     `cache` and `run_positions` are part of the transaction: what is put there after a row has
-    changed is dropped if the function raises or only reads. A failed commit empties `cache` too.
-    It leaves `run_positions`, so that a run cannot build on a checkpoint that was never stored.
+    changed is dropped unless the changes are stored.
 
     Values are plain bytes and safe to keep, but iterators end with the transaction. A scan does
     not see changes made after its first step. A key must not start with a zero byte.
     """
 
     __slots__ = (
-        "_overlays",
+        "_overlay",
         "_row_cache",
         "_snapshot",
         "cache",
@@ -61,7 +59,7 @@ class Transaction:
     def __init__(
         self,
         snapshot: Snapshot,
-        overlays: Sequence[Overlay],
+        overlay: Overlay,
         codec: Codec,
         cache: Cache,
         run_positions: Cache,
@@ -69,7 +67,7 @@ class Transaction:
         row_cache: RowCache | None = None,
     ) -> None:
         self._snapshot = snapshot
-        self._overlays = overlays  # newest first
+        self._overlay = overlay
         self._row_cache = row_cache  # only writes have one
         self.codec = codec
         self.changes: Changes = {}
@@ -153,13 +151,17 @@ class Transaction:
         """For a check, which must read the file and not what was cached of it earlier."""
         self.cache = CacheView(Cache(budget), self.changes)
 
+    def use_overlay(self, overlay: Overlay) -> None:
+        """For salvage, which makes its own reading of a damaged log."""
+        self._overlay = overlay
+
     def publish_caches(self) -> None:
-        """For the writer, once it has accepted the changes."""
+        """For the writer, once it has stored the changes."""
         self.cache.publish()
         self.run_positions.publish()
 
     def live_bytes(self) -> int:
-        """The size of the pages that hold committed rows."""
+        """The size of LMDB's pages that hold rows. It lags by what is in the log."""
         return self._snapshot.live_pages() * PAGE_SIZE
 
     def table_bytes(self, table: Table) -> int:
@@ -171,16 +173,14 @@ class Transaction:
 
     def _find(self, table: Table, key: bytes) -> bytes | memoryview | None:
         tagged = table.tag + key
-        value = self.changes.get(tagged, _UNCHANGED)
-        if value is not _UNCHANGED:
+        value = self.changes.get(tagged, UNCHANGED)
+        if value is not UNCHANGED:
             return value
         row_cache = self._row_cache
         if row_cache and tagged in row_cache.rows:
             return row_cache.rows[tagged]
-        for overlay in self._overlays:
-            value = overlay.changes.get(tagged, _UNCHANGED)
-            if value is not _UNCHANGED:
-                return value
+        if (value := self._overlay.get(tagged)) is not UNCHANGED:
+            return value
         stored = self._snapshot.rows(table).get(key)
         if row_cache and not table.encoded:
             row_cache.add(tagged, None if stored is None else bytes(stored))
@@ -201,21 +201,20 @@ class Transaction:
         reverse: bool,
     ) -> Iterator[tuple[bytes, bytes | _Stored]]:
         low, high = table.tag + low, table.tag + high
-        pending: Changes = {}
-        for overlay in reversed(self._overlays):
-            pending.update((key, overlay.changes[key]) for key in overlay.between(low, high))
-        pending.update((key, value) for key, value in self.changes.items() if low <= key < high)
-        # The next pending row is at the end of the list.
-        queue = [(key[1:], pending[key]) for key in sorted(pending, reverse=not reverse)]
+        overlay, queue = self._overlay, self._overlay.between(low, high)
+        if own := {key: value for key, value in self.changes.items() if low <= key < high}:
+            queue = sorted(own.keys() | queue)
+        if not reverse:
+            queue.reverse()  # the next changed key is at the end
         for key, payload in stored:
-            replaced = False
-            while queue and (queue[-1][0] >= key if reverse else queue[-1][0] <= key):
-                pending_key, value = queue.pop()
-                replaced = pending_key == key
-                if value is not None:
-                    yield pending_key, value
+            tagged, replaced = table.tag + key, False
+            while queue and (queue[-1] >= tagged if reverse else queue[-1] <= tagged):
+                changed = queue.pop()
+                replaced = changed == tagged
+                if (value := own[changed] if changed in own else overlay.get(changed)) is not None:
+                    yield changed[1:], value
             if not replaced:
                 yield key, payload
-        for key, value in reversed(queue):
-            if value is not None:
-                yield key, value
+        for changed in reversed(queue):
+            if (value := own[changed] if changed in own else overlay.get(changed)) is not None:
+                yield changed[1:], value

@@ -109,14 +109,11 @@ class EdgeStore(Resource, BaseStore):
         self._expiry.flush()
         super().backup(destination)
 
-    def close(self) -> None:
+    def _end_background_work(self) -> None:
         self.stop_ttl_sweeper()
         self._timekeeper.stop()
-        try:
-            if not self._db.closed:
-                self._expiry.flush()
-        finally:
-            super().close()
+        if not self._db.closed:
+            self._expiry.flush()
 
     # BaseStore. Its other methods call `batch` and `abatch`.
 

@@ -106,9 +106,11 @@ class ExpiryTracker:
             self._due = time.monotonic() + seconds
             self._timer = threading.Timer(seconds, self.flush_or_log)
             self._timer.name, self._timer.daemon = "edgeckpt-refresh", True
-            process.ensure_exit_hooks()
-            with suppress(RuntimeError):  # the interpreter is exiting, and starts no more threads
-                self._timer.start()
+            if process.ensure_exit_hooks():
+                with suppress(
+                    RuntimeError
+                ):  # the interpreter is ending, and starts no more threads
+                    self._timer.start()
 
     def _cancel_timer(self) -> None:
         if self._timer is not None:
@@ -117,6 +119,9 @@ class ExpiryTracker:
 
     def flush(self) -> None:
         """A refresh stays pending until it is stored, so a failure here loses none."""
+        self._db.run_as_call(self._flush)
+
+    def _flush(self) -> None:
         with self._lock:
             self._cancel_timer()
             refreshes = list(self._pending.items())

@@ -1,8 +1,8 @@
 """Files and directories: making them durable, giving them space, and explaining their errors."""
 
 import errno
+import mmap
 import os
-import resource
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,6 +11,7 @@ from edgeckpt.errors import EdgeError, disk_full
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 read_at, write_at, sync = os.pread, os.pwrite, os.fsync
+sync_data = getattr(os, "fdatasync", sync)
 
 
 @contextmanager
@@ -19,17 +20,32 @@ def translate_os_errors(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in NO_ROOM:
-            raise disk_full(path, error.strerror) from error
-        if isinstance(error, NotADirectoryError | FileExistsError):
-            raise EdgeError(
-                f"{path} is a file, or lies under one, and a database is a directory. "
-                "Choose another path; `edgeckpt import` reads a SQLite file."
-            ) from error
-        raise EdgeError(
-            f"{path} cannot be used: {error.strerror}. Check that it is there and writable, "
-            "or open it with readonly=True."
-        ) from error
+        raise explain(path, error) from error
+
+
+def explain(path: str, error: OSError) -> EdgeError:
+    if error.errno in NO_ROOM:
+        return disk_full(path, error.strerror)
+    if isinstance(error, NotADirectoryError | FileExistsError):
+        return EdgeError(
+            f"{path} is a file, or lies under one, and a database is a directory. "
+            "Choose another path; `edgeckpt import` reads a SQLite file."
+        )
+    return EdgeError(
+        f"{path} cannot be used: {error.strerror}. Check that it is there and writable, "
+        "or open it with readonly=True."
+    )
+
+
+def write_all_at(descriptor: int, data: bytes, offset: int) -> None:
+    """A short write is continued, so that its cause is raised."""
+    while data:
+        written = write_at(descriptor, data, offset)
+        data, offset = data[written:], offset + written
+
+
+def map_to_read(descriptor: int, length: int) -> mmap.mmap:
+    return mmap.mmap(descriptor, length, access=mmap.ACCESS_READ)
 
 
 def make_directory(path: str) -> None:
@@ -69,10 +85,3 @@ def preallocate(descriptor: int, start: int, length: int) -> bool:
             raise
         return False
     return True
-
-
-def room_to_grow(directory: str, size: int) -> int:
-    """By how many bytes a file of `size` can grow, given the disk and the process's limit."""
-    disk, largest = os.statvfs(directory), resource.getrlimit(resource.RLIMIT_FSIZE)[0]
-    free = disk.f_bavail * disk.f_frsize
-    return free if largest == resource.RLIM_INFINITY else min(free, largest - size)

@@ -18,6 +18,10 @@ class FileLock:
         self.path, self._flags = path, flags
         self._descriptor: int | None = None
 
+    @property
+    def is_open(self) -> bool:
+        return self._descriptor is not None
+
     def open(self) -> int:
         if self._descriptor is None:
             self._descriptor = os.open(self.path, self._flags, 0o600)

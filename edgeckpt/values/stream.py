@@ -85,8 +85,11 @@ class Stream:
         for start in (*closed, *self._open_fragments()):
             yield from ((address, len(data)) for address, data in self._row(start))
 
+    def fragment_keys(self) -> Iterator[bytes]:
+        return map(self._key, self._open_fragments())
+
     def disk_bytes(self) -> int:
-        rows = (self._txn.get_encoded(BLOCKS, self._key(start)) for start in self._open_fragments())
+        rows = (self._txn.get_encoded(BLOCKS, key) for key in self.fragment_keys())
         return self.closed_bytes + sum(len(row or b"") for row in rows)
 
     def drop_all_but(self, live: list[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:

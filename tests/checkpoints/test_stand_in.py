@@ -26,6 +26,7 @@ from tests.support.graphs import (
     question,
     talk,
 )
+from tests.support.internals import refusing_disk
 
 DAY = timedelta(days=1)
 
@@ -239,18 +240,28 @@ def test_a_parent_config_is_copied_as_a_plain_dict(saver):
     assert type(copied := pickle.loads(pickle.dumps(parent))) is dict and copied == parent
 
 
-def test_a_run_cannot_build_on_a_checkpoint_whose_commit_failed(saver, monkeypatch):
-    def put_delta(parent, id_):
-        checkpoint = empty_checkpoint() | {"id": id_, "channel_versions": {"d": 1}}
-        return saver.put(parent, checkpoint, {"counters_since_delta_snapshot": {"d": 1}}, {"d": 1})
+def put_delta(saver, parent, id_):
+    checkpoint = empty_checkpoint() | {"id": id_, "channel_versions": {"d": 1}}
+    return saver.put(parent, checkpoint, {"counters_since_delta_snapshot": {"d": 1}}, {"d": 1})
 
-    def full(*_):
-        raise StorageFullError("full")
 
-    first = put_delta(config("t"), "1")
+def fail_the_second_put(saver):
+    first = put_delta(saver, config("t"), "1")
     saver.put_writes(first, [("d", "hello")], "task")
-    with monkeypatch.context() as patch, pytest.raises(StorageFullError):
-        patch.setattr("edgeckpt.storage.lmdb.commit.commit", full)
-        put_delta(first, "2")
+    with refusing_disk(), pytest.raises(StorageFullError):
+        put_delta(saver, first, "2")
+    return first
+
+
+def test_a_run_cannot_build_on_a_checkpoint_that_was_not_stored(saver):
+    fail_the_second_put(saver)
+    for parent, child in ("23", "34"):
+        with pytest.raises(EdgeError, match="needs its history"):
+            put_delta(saver, config("t", checkpoint_id=parent), child)
+
+
+def test_a_failed_put_does_not_hide_that_the_head_before_it_is_deleted(saver):
+    first = fail_the_second_put(saver)
+    saver.delete_thread("t")
     with pytest.raises(EdgeError, match="needs its history"):
-        put_delta(config("t", checkpoint_id="2"), "3")
+        put_delta(saver, first, "3")

@@ -119,7 +119,7 @@ def test_an_export_goes_through_a_link_and_not_to_a_dash(device, tmp_path, monke
     Path("link").symlink_to("card")
     size = report("export", device.path, "link", "--overwrite")["bytes"]
     assert Path("link").is_symlink() and Path("card").stat().st_size == size
-    Path("inside").symlink_to(disk.lmdb_file(device.path))
+    Path("inside").symlink_to(disk.wal_file(device.path))
     refusal("export", device.path, "inside", "--overwrite", code=Exit.USAGE)
 
 

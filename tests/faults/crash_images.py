@@ -52,11 +52,17 @@ class _Directory:
 
 
 class Disk:
-    """Starts as the empty directory `root`."""
+    """Starts as the directory `root`: empty, or with a flushed copy of `start`."""
 
-    def __init__(self, root):
+    def __init__(self, root, start=None):
         self._root = _Directory()
         self._paths = {str(root): self._root}
+        for source in sorted(start.rglob("*")) if start else ():
+            path = root / source.relative_to(start)
+            entry = self._paths[str(path)] = _Directory() if source.is_dir() else _File()
+            self._paths[str(path.parent)].flushed[path.name] = entry
+            if source.is_file():
+                entry.flushed[:] = source.read_bytes()
 
     def apply(self, event):
         kind, path, offset, data = event

@@ -14,15 +14,14 @@ from multiprocessing import Pipe
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention, StorageFullError
-from edgeckpt.storage import Database, Purpose
 from edgeckpt.storage.lmdb import commit
 from edgeckpt.storage.tables import BLOCKS
 from tests.faults import script, shim
 from tests.faults.conftest import both_modes, count
 from tests.support import disk
-from tests.support.children import Child, in_child, wait_until
+from tests.support.children import Child, in_child
 from tests.support.graphs import put, state_of
-from tests.support.internals import database_of, writer_of
+from tests.support.internals import commit_count, database_of, empty_the_wal
 
 ROOM = 2 << 20
 
@@ -109,89 +108,37 @@ def test_a_full_disk_refuses_writes_until_a_thread_is_deleted(volume, flush_inte
     in_child(run)
 
 
-@pytest.mark.parametrize("way_out", ["free space", "delete another", "delete the same"])
-def test_calls_pending_when_the_disk_fills_are_reported_and_kept(volume, way_out):
+@both_modes
+@pytest.mark.parametrize("then", ["close", "delete", "die"])
+def test_calls_in_the_log_can_be_folded_after_the_disk_has_filled(volume, flush_interval, then):
     def run():
         volume.start()
-        stored = {"old": [frame(n, 60_000) for n in range(8)], "new": [frame(9, 210_000)]}
-        with EdgeSaver(volume.path, flush_interval=1000) as saver:
-            for values in stored["old"]:
-                put(saver, "old", values)
-            saver.flush()
-            put(saver, "new", stored["new"][0])
-            assert writer_of(saver).pending
-            volume.fill()
-            with pytest.raises(StorageFullError):
-                saver.flush()
-            with pytest.raises(StorageFullError):
-                put(saver, "refused", {"n": 1})
-            assert_holds(saver, stored)
-            if way_out == "free space":
-                volume.free()
-            else:
-                saver.delete_thread(name := "old" if way_out == "delete another" else "new")
-                del stored[name]
-            put(saver, "next", {"n": 2})
-            script.assert_intact(saver)
-        with EdgeSaver(volume.path) as saver:
-            assert_holds(saver, stored | {"next": [{"n": 2}]})
-
-    in_child(run)
-
-
-def test_a_failed_background_commit_is_raised_by_the_next_call(tmp_path):
-    def run():
-        volume = Volume(tmp_path, False)
-        with EdgeSaver(volume.path, flush_interval=1000) as saver:
-            writer = writer_of(saver)
-            put(saver, "t", frame(0, 400_000))
-            volume.fill()
-            with writer._mutex:
-                writer._hurry()  # as if the interval had passed
-            wait_until(lambda: writer._unreported)
-            volume.free()
-            with pytest.raises(StorageFullError):
-                put(saver, "refused", {"n": 1})
-            put(saver, "next", {"n": 2})
-        with EdgeSaver(volume.path) as saver:
-            assert_holds(saver, {"t": [frame(0, 400_000)], "next": [{"n": 2}]})
-
-    in_child(run)
-
-
-def test_closing_raises_for_calls_that_it_could_not_store(tmp_path):
-    def run():
-        volume = Volume(tmp_path, False)
-        saver = EdgeSaver(volume.path, flush_interval=1000)
-        put(saver, "t", frame(0, 400_000))
+        saver = EdgeSaver(volume.path, flush_interval=flush_interval)
+        for name, (values,) in stored.items():
+            put(saver, name, values)
+        assert commit_count(saver) == 1
         volume.fill()
-        with pytest.raises(StorageFullError):
-            saver.close()
-        with EdgeSaver(volume.path) as saver:
-            assert saver.threads() == []
+        if then == "die":
+            return
+        if then == "delete":
+            saver.delete_thread("t0")
+        saver.close()
+        assert not disk.wal_file(volume.path).exists()
 
-    in_child(run)
-
-
-def test_a_deletion_does_not_overtake_the_pending_call_that_it_builds_on(tmp_path):
-    def run():
-        volume = Volume(tmp_path, False)
-        db = Database(volume.path, flush_interval=1000)
-        db.write(lambda txn: txn.put(BLOCKS, b"rows", b"in use"))
-        db.flush()
-        db.write(lambda txn: txn.put(BLOCKS, b"discarded", frame(0, 400_000)["frame"]))
+    def recover():
         volume.fill()
-        with pytest.raises(StorageFullError):
-            db.flush()
-        with pytest.raises(StorageFullError):
-            db.write(
-                lambda txn: txn.get(BLOCKS, b"discarded") and txn.delete(BLOCKS, b"rows"),
-                Purpose.DELETION,
-            )
+        with EdgeSaver(volume.path) as saver:
+            saver.delete_thread("t0")
 
-    in_child(run)  # which ends as a crash would
-    with Database(tmp_path / "db") as db:
-        assert db.read(lambda txn: txn.get(BLOCKS, b"rows")) == b"in use"
+    # Rows of these sizes leave the most of their pages empty.
+    stored = {f"t{n}": [frame(n, (1350, 2050, 4100)[n % 3])] for n in range(70)}
+    in_child(run)
+    if then == "die":
+        in_child(recover)
+    if then != "close":
+        del stored["t0"]
+    with EdgeSaver(volume.path, readonly=True) as saver:
+        assert_holds(saver, stored)
 
 
 def test_a_full_disk_spoils_no_creation_compaction_backup_or_first_read(mount):
@@ -201,6 +148,7 @@ def test_a_full_disk_spoils_no_creation_compaction_backup_or_first_read(mount):
         with EdgeSaver(volume.path) as saver:
             put(saver, "t", frame(0))
             saver.backup(copy := volume.path.with_name("copy"))
+            empty_the_wal(saver)  # or compaction would have the log's room
             volume.fill()
             other = volume.path.with_name("other")
             for attempt in (saver.compact, lambda: saver.backup(other), lambda: EdgeSaver(other)):
@@ -221,21 +169,23 @@ def test_a_full_disk_spoils_no_creation_compaction_backup_or_first_read(mount):
 
 def write_to_a_failing_card(path, setting):
     shim.watch(path)
+    large = {n: frame(n, 50_000) for n in (1, 2)}  # so that each is an LMDB commit
     with EdgeSaver(path) as saver:
-        put(saver, "before", frame(0))
+        put(saver, "first", frame(0))
+        put(saver, "logged", frame(0))
         shim.configure(**{setting: 1000})
         with pytest.raises(StorageFullError):
-            put(saver, "failed", frame(1))
-        assert_holds(saver, {"before": [frame(0)]})
+            put(saver, "failed", large[1])
+        assert_holds(saver, before := {"first": [frame(0)], "logged": [frame(0)]})
         shim.configure(**{setting: 1})
-        put(saver, "retried", frame(2))
+        put(saver, "retried", large[2])
         script.assert_intact(saver)
     with EdgeSaver(path) as saver:
-        assert_holds(saver, {"before": [frame(0)], "retried": [frame(2)]})
+        assert_holds(saver, before | {"retried": [large[2]]})
 
 
 @pytest.mark.parametrize("setting", ["failing_flushes", "failing_metas"])
-def test_an_io_error_stores_nothing_and_writes_resume(shimmed, tmp_path, setting):
+def test_an_io_error_in_a_commit_stores_nothing_and_writes_resume(shimmed, tmp_path, setting):
     shimmed(write_to_a_failing_card, tmp_path, setting)
 
 
@@ -252,7 +202,7 @@ def write_to_a_failing_card_beside_readers(path):
         try:
             for n in range(count(quick=25, full=300)):
                 shim.configure(failing_metas=1)
-                put(saver, "t", {"n": n})
+                put(saver, "t", frame(n, 40_000))
         finally:
             stop.set()
         for reader in readers:

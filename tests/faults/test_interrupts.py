@@ -86,10 +86,8 @@ def test_ctrl_c_is_heard_while_another_process_has_the_writers_lock(tmp_path):
 
 def test_the_event_loop_runs_while_another_process_has_the_writers_lock(tmp_path):
     def hold_the_lock():
-        with EdgeSaver(tmp_path, flush_interval=1000) as other:
-            put(other, "other", values(0))
-            theirs.send("held")
-            theirs.recv()
+        with EdgeSaver(tmp_path) as other:
+            database_of(other).write(lambda txn: (theirs.send("held"), theirs.recv()))
 
     async def run(saver):
         turn = asyncio.create_task(chat(saver).ainvoke(question(0), config()))

@@ -115,7 +115,7 @@ def test_a_killed_reader_does_not_make_the_file_grow(tmp_path):
     assert disk.size(tmp_path) < 500_000  # 4 MB if its slot stayed
 
 
-def test_a_writer_killed_with_calls_pending_leaves_the_lock_free(tmp_path):
+def test_a_writer_killed_before_its_flush_loses_nothing_and_leaves_the_lock_free(tmp_path):
     def die_pending():
         saver = EdgeSaver(tmp_path, flush_interval=1000)
         put(saver, "flushed", {"n": 1})
@@ -127,4 +127,4 @@ def test_a_writer_killed_with_calls_pending_leaves_the_lock_free(tmp_path):
         with pytest.raises(Died):
             in_child(die_pending)
         put(saver, "next", {"n": 3})
-        assert {thread.thread_id for thread in saver.threads()} == {"flushed", "next"}
+        assert {thread.thread_id for thread in saver.threads()} == {"flushed", "pending", "next"}

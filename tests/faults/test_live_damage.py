@@ -18,6 +18,7 @@ from tests.faults.conftest import campaign, count
 from tests.support import disk
 from tests.support.children import in_child
 from tests.support.graphs import config, put
+from tests.support.internals import empty_the_wal
 
 KEYS = [b"a1", b"a3", b"a5", b"ab1", b"ab5", b"b1", b"b5"]
 WRITES = {
@@ -44,11 +45,14 @@ def row_bytes(layout, page, node):
 
 
 def write(db, changes):
+    """And fold them, since it is LMDB's rows and links that are at stake."""
+
     def apply(txn):
         for key, value in changes.items():
             txn.delete(ITEMS, key) if value is None else txn.put(ITEMS, key, value)
 
     db.write(apply)
+    empty_the_wal(db)
 
 
 def assert_right_or_raises(db, model):
@@ -103,6 +107,7 @@ def test_a_damaged_row_can_still_be_deleted_after_writes_beside_it(tmp_path, pla
 def test_new_threads_work_after_the_last_key_of_a_table_is_damaged(tmp_path):
     with EdgeSaver(tmp_path) as saver:
         put(saver, "old", {"n": 1})
+        empty_the_wal(saver)
         layout = layout_of(tmp_path)
         page = layout.leaves["writes"][-1]
         disk.flip(tmp_path, row_bytes(layout, page, page.nodes[-1])[1], 1)
@@ -124,6 +129,7 @@ def run_with_a_flip(path, seed):
     ):
         for call in calls:
             if done == 35:
+                empty_the_wal(saver)
                 layout = layout_of(path)
                 page = rng.choice(rng.choice(list(layout.leaves.values())))
                 place = rng.choice(row_bytes(layout, page, rng.choice(page.nodes)))

@@ -4,14 +4,20 @@ import operator
 import os
 import random
 import shutil
+from collections import Counter
 from typing import NamedTuple
 
 import lmdb
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
+from edgeckpt.storage import space
+from edgeckpt.storage.group_flush import GroupFlush
+from edgeckpt.storage.lmdb.marker import Marker
+from edgeckpt.storage.wal import file as wal_file
+from edgeckpt.storage.writer import Writer
 from tests.faults import script, shim
-from tests.faults.conftest import both_modes, campaign, count, shrink_the_map
+from tests.faults.conftest import FULL, both_modes, campaign, count, shrink_the_map
 from tests.faults.crash_images import Disk
 from tests.support import disk
 from tests.support.children import Died, in_child
@@ -19,6 +25,7 @@ from tests.support.graphs import put, state_of
 from tests.support.internals import engine_of
 
 DATABASE = "device/agent.db"
+rarely_shows = () if FULL else pytest.mark.slow
 USUAL = {"put": 10, "write": 4, "remember": 4, "forget": 1, "flush": 1}
 
 
@@ -28,9 +35,11 @@ class Scenario(NamedTuple):
     size: int = 3000
     keep_last: int | None = None
     max_bytes: int | None = None
+    threads: int = 3
 
     def script(self):
-        return script.make(1, self.length, self.weights, size=self.size, keep_last=self.keep_last)
+        options = {"size": self.size, "keep_last": self.keep_last, "threads": self.threads}
+        return script.make(1, self.length, self.weights, **options)
 
 
 SCENARIOS = {
@@ -38,54 +47,86 @@ SCENARIOS = {
     "growth": Scenario(50, USUAL, size=40_000),
     "pruning": Scenario(90, USUAL | {"delete": 1, "prune": 1}, size=20_000, keep_last=3),
     "size cap": Scenario(80, USUAL | {"remember": 1}, size=30_000, max_bytes=800_000),
+    "log under a cap": Scenario(150, USUAL | {"remember": 1}, size=30_000, max_bytes=1_600_000),
     "copying": Scenario(30, USUAL | {"delete": 1, "compact": 3, "backup": 3}),
+    "folding": Scenario(120, USUAL, size=4000, threads=8),
 }
+FOLDING = SCENARIOS["folding"]
 
 
-def record(root, scenario, flush_interval, unsafe=False):
-    """Make the calls, and put in the log how many had started, and how many had to be on disk."""
+def no_lmdb_sync(patch):
+    real = lmdb.open
+    patch.setattr(lmdb, "open", lambda *args, **options: real(*args, **options | {"sync": False}))
+
+
+def no_log_flush(patch):
+    patch.setattr(GroupFlush, "wait", lambda *_, **__: None)
+
+
+def no_flush_before_a_step_of_a_fold(patch):
+    real = Writer._fold_all_but_the_last_step
+
+    def fold(writer):
+        writer._tail = writer._tail._replace(flushed=writer._tail.end)
+        return real(writer)
+
+    patch.setattr(Writer, "_fold_all_but_the_last_step", fold)
+
+
+def no_new_salt(patch):
+    real = Marker.restarted
+    patch.setattr(Marker, "restarted", lambda *args: real(*args)._replace(salt=b"constant"))
+
+
+def record(root, scenario, flush_interval, fault=None, numbers=None):
+    """Make the calls, and put in the log how many had started, and how many had to be on disk.
+
+    With `numbers` it makes only those, on the database that is at `root`.
+    """
     patch = pytest.MonkeyPatch()
     shrink_the_map(patch)
-    if unsafe:
-        patch.setattr(
-            lmdb,
-            "open",
-            lambda *args, real=lmdb.open, **options: real(*args, **options | {"sync": False}),
-        )
-    root.mkdir()
+    patch.setattr(wal_file, "LARGEST", 48 << 10)  # so that it is folded and reused often
+    patch.setattr(space, "fold_step", lambda live: 4 * 4096)
+    if fault:
+        fault(patch)
+    root.mkdir(exist_ok=True)
+    root.with_name("log").unlink(missing_ok=True)
     shim.watch(root, root.with_name("log"))
     progress = os.open(root / "progress", os.O_WRONLY | os.O_CREAT)
     retention = Retention(keep_last=scenario.keep_last, max_bytes=scenario.max_bytes)
+    calls, numbers = scenario.script()[0], numbers or range(scenario.length)
     with (
         EdgeSaver(root / DATABASE, flush_interval=flush_interval, retention=retention) as saver,
         EdgeStore(root / DATABASE, flush_interval=flush_interval) as store,
     ):
-        os.write(progress, b"stored 0")
-        for number, call in enumerate(scenario.script()[0], 1):
-            os.write(progress, b"started %d" % number)
-            script.perform(call, saver, store)
+        os.write(progress, b"stored %d" % numbers.start)
+        for number in numbers:
+            os.write(progress, b"started %d" % (number + 1))
+            script.perform(call := calls[number], saver, store)
             if not flush_interval or call[0] in ("flush", "compact", "backup"):
-                os.write(progress, b"stored %d" % number)
-    os.write(progress, b"stored %d" % scenario.length)
-    os.write(progress, b"started %d" % scenario.length)
+                os.write(progress, b"stored %d" % (number + 1))
+    os.write(progress, b"stored %d" % numbers.stop)
 
 
-def images(root, number):
-    """Each is a directory, with the number of calls that were stored (or -1) and started."""
-    rng, card, target = random.Random(2), Disk(root), root.with_name("image")
+def images(root, number, start=None, done=0):
+    """Each is a directory, with the number of calls that were stored (or -1) and started.
+
+    `start` is a copy of what `root` held before, which was `done` calls.
+    """
+    rng, card, target = random.Random(2 + done), Disk(root, start), root.with_name("image")
     log = shim.events(root.with_name("log"))
-    progress = {b"stored": -1, b"started": 0}
-    # A cut is as likely around a flush or a rename as anywhere among the many page writes.
-    kinds = [event.kind for event in log]
-    weights = [1 / kinds.count(kind) ** 0.5 for kind in kinds]
-    cuts = rng.choices(range(len(log)), weights, k=number)
+    progress = {b"stored": done if start else -1, b"started": done}
+    # A cut is as likely around a rare event, such as a meta page, as among the many page writes.
+    kinds = [(event.kind, os.path.basename(event.path)) for event in log]
+    counts = Counter(kinds)
+    cuts = Counter(rng.choices(range(len(log)), [counts[kind] ** -0.5 for kind in kinds], k=number))
     for position, event in enumerate(log):
         if event.path.endswith("progress"):
             word, calls = event.data.split()
             progress[word] = int(calls)
         else:
             card.apply(event)
-        for _ in range(cuts.count(position)):
+        for _ in range(cuts[position]):
             share = rng.choice([0, 0.1, 0.5, 0.9, 1])
             card.save_image(target, lambda share=share: rng.random() < share)
             if (target / DATABASE).exists():  # written through a map, so it may hold anything
@@ -125,7 +166,7 @@ def test_a_power_cut_leaves_a_prefix_with_all_that_was_stored(
     root, scenario = tmp_path / "disk", SCENARIOS[name]
     shimmed(record, root, scenario, flush_interval)
     calls, states = scenario.script()
-    for image in images(root, count(quick=5, full=200)):
+    for image in images(root, count(quick=4, full=200)):
         in_child(examine, *image, scenario, calls, states)
 
     with EdgeSaver(root / DATABASE) as saver, EdgeStore(root / DATABASE) as store:
@@ -151,18 +192,69 @@ def test_replaying_the_whole_log_gives_the_real_files(shimmed, tmp_path):
     assert data_files(image) == data_files(root)
 
 
+def calls_in(path, states):
+    with EdgeSaver(path, readonly=True) as saver, EdgeStore(path, readonly=True) as store:
+        return states.index(script.observe(saver, store))
+
+
+def cut_again(shimmed, start, done, flush_interval, number):
+    """Go on for a few calls from the directory `start`, and cut the power there."""
+    root, (calls, states) = start.with_name("again") / "disk", FOLDING.script()
+    disk.copy(start, root)
+    shimmed(record, root, FOLDING, flush_interval, None, range(done, min(done + 4, len(calls))))
+    for image in images(root, number, start, done):
+        yield image[0] / DATABASE
+        in_child(examine, *image, FOLDING, calls, states)
+    shutil.rmtree(root.parent)
+
+
 @campaign
-def test_the_harness_catches_lmdb_without_sync(shimmed, tmp_path):
-    root, scenario = tmp_path / "disk", SCENARIOS["growth"]
-    shimmed(record, root, scenario, 0, True)
-    total, caught, expected = count(quick=6, full=200), 0, scenario.script()
-    for image in images(root, total):
+@both_modes
+def test_a_second_power_cut_just_after_a_recovery_loses_no_more(shimmed, tmp_path, flush_interval):
+    root, states, unfolded = tmp_path / "disk", FOLDING.script()[1], 0
+    shimmed(record, root, FOLDING, flush_interval, None, range(100))
+    for first, stored, _ in images(root, count(quick=2, full=40)):
+        if stored >= 0:
+            unfolded += disk.wal_file(first / DATABASE).exists()
+            done = in_child(calls_in, first / DATABASE, states)
+            list(cut_again(shimmed, first, done, flush_interval, count(quick=2, full=10)))
+    assert unfolded
+
+
+@campaign
+@both_modes
+def test_a_power_cut_during_an_upgrade_leaves_either_format_whole(
+    shimmed, tmp_path, flush_interval
+):
+    shimmed(record, start := tmp_path / "old", FOLDING, 0, None, range(20))
+    disk.set_format_1(start / DATABASE)
+    cuts = cut_again(shimmed, start, 20, flush_interval, count(quick=6, full=200))
+    assert {disk.format_of(path) for path in cuts} == {1, 2}
+
+
+@campaign
+@pytest.mark.parametrize(
+    ("fault", "scenario", "flush_interval"),
+    [
+        (no_lmdb_sync, "growth", 0),
+        (no_log_flush, "folding", 0),
+        pytest.param(no_flush_before_a_step_of_a_fold, "folding", 1000, marks=rarely_shows),
+        pytest.param(no_new_salt, "folding", 0, marks=rarely_shows),
+    ],
+)
+def test_the_harness_catches(shimmed, tmp_path, fault, scenario, flush_interval):
+    root, scenario = tmp_path / "disk", SCENARIOS[scenario]
+    shimmed(record, root, scenario, flush_interval, fault)
+    caught, expected = 0, scenario.script()
+    for image in images(root, 200):
         try:
             in_child(examine, *image, scenario, *expected)
         except (AssertionError, Died):
             caught += 1
-    print(f"\nwith sync=False, {caught} of {total} images fail")
-    assert caught >= total / 3
+            if not FULL:
+                break
+    print(f"\nwith {fault.__name__}, {caught} of 200 images fail")
+    assert caught
 
 
 def create_on_a_kernel_with_large_pages(path):

@@ -82,13 +82,14 @@ def test_every_call_raises_and_the_new_files_are_left_alone(tmp_path, live, back
     if way == "removed":
         assert not path.exists()
     else:
-        assert disk.fingerprint(path) == expected
+        assert disk.fingerprint(path).items() >= expected.items()  # perhaps beside the old log
         with EdgeSaver(path) as saver:
             assert state_of(saver, "restored") == RESTORED
 
 
 def test_calls_that_were_pending_are_reported_and_stay_with_their_file(tmp_path, backup):
     saver = EdgeSaver(tmp_path / "db", flush_interval=60)
+    put(saver, "first", OLD)
     put(saver, "pending", OLD)
     swap(tmp_path / "db", backup)
     for call in (saver.flush, saver.close):

@@ -16,7 +16,7 @@ from edgeckpt.retention import garbage
 from edgeckpt.storage.tables import BLOBS
 from tests.support import disk
 from tests.support.graphs import Wrapper, chat, config, messages, noise, put, question, talk
-from tests.support.internals import database_of, writer_of
+from tests.support.internals import database_of, engine_of
 
 
 def extend(items, batches):
@@ -169,7 +169,7 @@ def test_a_run_whose_thread_is_deleted_is_refused_even_if(saver, durability, mea
                 with pytest.raises(ZeroDivisionError):
                     database_of(saver).write(fail)
             elif meanwhile == "the cache fills":
-                writer_of(saver).cache.budget = 20_000
+                engine_of(saver).cache.budget = 20_000
                 for n in range(10):
                     put(saver, f"other {n}", {"text": noise(n, 5000)})
             else:

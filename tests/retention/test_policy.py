@@ -27,6 +27,7 @@ from tests.support.graphs import (
     state_of,
     talk,
 )
+from tests.support.internals import empty_the_wal
 
 DAY = timedelta(days=1)
 
@@ -78,8 +79,10 @@ def test_a_bounded_state_takes_bounded_disk(open_saver, tmp_path, build):
     sizes = []
     for turns in (range(20), range(20, 200)):
         run(turns)
-        saver.flush()
+        while_open = disk.size(tmp_path / "db")
+        empty_the_wal(saver)
         sizes.append(disk.size(tmp_path / "db"))
+        assert while_open <= sizes[-1] + 1_300_000  # the log, and the room for folding it
     assert sizes[1] <= 1.5 * sizes[0]
     assert count(saver) <= 20
 

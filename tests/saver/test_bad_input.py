@@ -10,7 +10,7 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from edgeckpt import EdgeError, EdgeSaver, FormatError, InputError, ReadOnlyError
-from edgeckpt.storage.lmdb import header
+from edgeckpt.storage.lmdb import marker
 from tests.support import disk
 from tests.support.graphs import config, put, state_of
 
@@ -58,8 +58,9 @@ def test_someone_elses_lmdb_data(tmp_path, lib_version):
 
 def test_a_newer_format(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(header, "FORMAT_VERSION", header.FORMAT_VERSION + 1)
+        patch.setattr(marker, "FORMAT_VERSION", marker.FORMAT_VERSION + 1)
         EdgeSaver(tmp_path).close()
+    marker.parse.cache_clear()
     refused(tmp_path, FormatError, "newer|[Uu]pgrade", lambda: EdgeSaver(tmp_path))
 
 

@@ -1,7 +1,9 @@
 """Databases and exports of every released format stay readable. Never remake a released sample."""
 
 import json
+import re
 import struct
+from itertools import product
 
 import pytest
 
@@ -9,9 +11,11 @@ from edgeckpt import EdgeSaver, EncryptionError, export_to
 from edgeckpt.checkpoints import index, transcripts
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.serde.serializer import cipher_of
-from edgeckpt.storage import Database
-from edgeckpt.storage.lmdb.header import FORMAT_VERSION
+from edgeckpt.storage import Codec, Database
+from edgeckpt.storage.lmdb import extraction
+from edgeckpt.storage.lmdb.marker import FORMAT_VERSION
 from edgeckpt.storage.tables import TABLES
+from edgeckpt.storage.wal.rescue import rescue
 from edgeckpt.tools.check import check
 from edgeckpt.tools.export import archive
 from edgeckpt.tools.importers.import_from import import_from
@@ -20,11 +24,12 @@ from tests.fixtures import samples, scenes
 from tests.support import disk, graphs
 
 SAMPLES = [f"v{n + 1}/{name}" for n in range(FORMAT_VERSION) for name in samples.SERDES]
+UNFOLDED = [f"{sample}-unfolded" for sample in SAMPLES if not sample.startswith("v1")]
 
 
 def restore(sample, form, path):
     """Make a database at `path` from one form of a sample, and return its serializer."""
-    home, serde = samples.HOME / sample, samples.SERDES[sample.split("/")[1]]
+    home, serde = samples.HOME / sample, samples.SERDES[re.split("[/-]", sample)[1]]
     if form == "export":
         assert import_from(path, home / "export", serde=serde).skipped == ()
     elif struct.calcsize("P") != 8:
@@ -34,8 +39,10 @@ def restore(sample, form, path):
     return serde
 
 
-@pytest.mark.parametrize("form", ["database", "export"])
-@pytest.mark.parametrize("sample", SAMPLES)
+@pytest.mark.parametrize(
+    ("sample", "form"),
+    [*product(SAMPLES, ["database", "export"]), *product(UNFOLDED, ["database"])],
+)
 def test_all_of_a_sample_reads_as_it_was_written_and_can_be_built_on(tmp_path, sample, form):
     serde = restore(sample, form, tmp_path)
     expected = json.loads((samples.HOME / sample / "expected.json").read_text())
@@ -80,6 +87,15 @@ def test_a_sample_has_every_kind_of_record(tmp_path, sample):
         found = [pair for pairs in each_thread(db, lambda t: list(kinds(t))) for pair in pairs]
         assert db.read(lambda txn: all(any(txn.scan_unverified(table, b"")) for table in TABLES))
     assert {kind for kind, present in found if present} == {kind for kind, _ in found}
+
+
+@pytest.mark.parametrize("sample", UNFOLDED)
+def test_an_unfolded_sample_has_every_kind_of_operation(tmp_path, sample):
+    codec = Codec(str(tmp_path), cipher_of(restore(sample, "database", tmp_path)))
+    logged = rescue(codec, extraction.find_marker(codec.path)[0], is_last=True).before
+    operations = [operation for record in logged for operation in record.values()]
+    kinds = {len(one) if isinstance(one, tuple) else type(one) for one in operations}
+    assert kinds == {type(None), bytes, 1, 2}
 
 
 def test_a_new_export_has_the_field_names_that_the_first_release_reads(tmp_path):

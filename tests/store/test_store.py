@@ -19,7 +19,7 @@ from langgraph.store.base import (
 from edgeckpt import EdgeError, EdgeStore, InputError, ReadOnlyError
 from edgeckpt.items import layout, raw
 from edgeckpt.storage.lmdb import rows
-from tests.support.internals import commit_count, database_of
+from tests.support.internals import database_of, write_count
 from tests.support.stores import index_of, keys_of, rows_in
 
 
@@ -162,9 +162,9 @@ def test_filters_are_exact_and_skip_values_of_another_kind(store, conditions, ex
 def test_a_batch_reads_the_state_before_it_and_its_last_put_wins(store):
     store.put(("a",), "k", {"n": 0})
     ops = [PutOp(("a",), "k", None), PutOp(("a",), "k", {"n": 2}), GetOp(("a",), "k")]
-    commits = commit_count(store)
+    writes = write_count(store)
     assert store.batch(iter([*ops, PutOp(("b",), "k", {})]))[2].value == {"n": 0}
-    assert commit_count(store) == commits + 1
+    assert write_count(store) == writes + 1
     assert store.get(("a",), "k").value == {"n": 2}
 
 

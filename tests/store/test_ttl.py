@@ -10,7 +10,7 @@ from langgraph.store.base import PutOp
 
 from edgeckpt import EdgeStore
 from edgeckpt.items import raw
-from tests.support.internals import database_of, writer_of
+from tests.support.internals import database_of, engine_of
 from tests.support.stores import index_of, keys_of
 
 AT = ("a",), "k"
@@ -88,12 +88,12 @@ def test_a_reboot_does_not_bring_back_an_item_that_a_read_found_expired(open_sto
     with open_store(ttl={"omit_expired": True}) as store:
         store.put(*AT, {}, ttl=10)
         machine.wait(11)
-        writer = writer_of(store)
-        before = writer.commits
+        env = engine_of(store).env
+        before = env.known_writes
         for _ in range(2):
             assert store.get(*AT) is None and store.search(()) == []
             store.flush()
-    assert writer.commits == before + 1
+    assert env.known_writes == before + 1
     machine.reboot(60)
     assert open_store(ttl={"omit_expired": True}).get(*AT) is None
 
@@ -110,13 +110,13 @@ def test_many_refreshes_share_one_commit(open_store, machine):
     with open_store(ttl={"omit_expired": True}) as store:
         store.batch([PutOp(("a",), str(n), {}, ttl=10) for n in range(200)])
         machine.wait(6)
-        writer = writer_of(store)
-        before = writer.commits
+        env = engine_of(store).env
+        before = env.known_writes
         assert all(store.get(("a",), str(n)) for n in range(200))
         machine.wait(6)
         assert store.get(("a",), "0", refresh_ttl=False)
-        assert writer.commits == before
-    assert writer.commits == before + 1
+        assert env.known_writes == before
+    assert env.known_writes == before + 1
     assert open_store().sweep_ttl() == 0
 
 

@@ -8,7 +8,7 @@ from langgraph.store.base import PutOp
 
 from edgeckpt import EdgeError, EdgeStore, InputError, StorageFullError
 from edgeckpt.items import nearest, raw, reading
-from tests.support.internals import database_of
+from tests.support.internals import database_of, refusing_disk
 from tests.support.stores import index_of, keys_of, rows_in, vector_of
 
 
@@ -251,14 +251,10 @@ def test_a_write_that_a_reindex_overtakes_is_embedded_by_the_new_model(open_stor
     assert store.search((), query="x")[0].score == pytest.approx(1)
 
 
-def test_a_reindex_that_cannot_begin_leaves_the_old_index(open_store, monkeypatch):
-    def full(*_, **__):
-        raise StorageFullError("full")
-
+def test_a_reindex_that_cannot_begin_leaves_the_old_index(open_store):
     store = open_store(index=index_of(8))
     store.put(("a",), "k", {"text": "x"})
-    with monkeypatch.context() as patch, pytest.raises(StorageFullError):
-        patch.setattr("edgeckpt.storage.lmdb.commit.commit", full)
+    with refusing_disk(), pytest.raises(StorageFullError):
         store.reindex(index_of(4))
     assert keys_of(store.search((), query="x")) == ["k"]
 

@@ -1,7 +1,7 @@
 """A database's files. Every function takes the whole directory.
 
 Data files are found by listing it, so that a test which copies, measures or searches a database
-misses none. Only `lmdb_file` singles one out.
+misses none. Only `lmdb_file` and `wal_file` single one out.
 """
 
 import hashlib
@@ -11,11 +11,15 @@ import shutil
 from contextlib import suppress
 from pathlib import Path
 
+import lmdb
 import zstandard
 
+from edgeckpt.storage.lmdb import extraction
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 
 _LMDB_FILE = "data.mdb"
+_WAL_FILE = "data.wal"
 _READER_TABLE = "lock.mdb"
 _LOCKS = (_READER_TABLE, "writer.lock", "queue.lock")
 
@@ -110,10 +114,8 @@ def has_holes(directory):
 
 
 def limit_that_stops_growth(directory):
-    """For RLIMIT_FSIZE, to stand in for a full disk."""
-    sizes = {file.stat().st_size for file in files(directory)}
-    assert len(sizes) == 1, "the limit is for each file, so the smaller ones could still grow"
-    return sizes.pop()
+    """For RLIMIT_FSIZE, to stand in for a full disk. The log can still grow, to the same size."""
+    return Path(directory, _LMDB_FILE).stat().st_size
 
 
 def lmdb_file(directory):
@@ -125,6 +127,25 @@ def lmdb_file(directory):
     unknown = [str(other) for other in files(directory) if other != file]
     assert not unknown, f"unknown data files: {unknown}"
     return file
+
+
+def wal_file(directory):
+    """The write-ahead log, which exists while the database is being written, and after a crash."""
+    return Path(directory, _WAL_FILE)
+
+
+def format_of(directory):
+    return extraction.find_marker(str(directory))[0].version
+
+
+def set_format_1(directory):
+    """For a closed database. Format 1 differs only in its marker."""
+    old = Marker(1, extraction.find_marker(str(directory))[0].key_check)
+    with (
+        lmdb.open(str(lmdb_file(directory).parent), lib_version=1) as env,
+        env.begin(write=True) as txn,
+    ):
+        txn.put(MARKER_KEY, old.pack())
 
 
 def overwrite(directory, offset, data):

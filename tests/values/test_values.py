@@ -20,7 +20,7 @@ from tests.support.graphs import (
     state_of,
     talk,
 )
-from tests.support.internals import writer_of
+from tests.support.internals import engine_of
 
 
 def stored_bytes(saver):
@@ -144,4 +144,4 @@ def test_with_more_live_threads_than_fit_in_the_cache_puts_stay_deltas(open_save
     for parent, text in zip(parents, texts, strict=True):
         put(saver, parent, {"text": text + "more"})
     assert stored_bytes(saver) - before < threads * 500
-    assert BUDGET / 2 < writer_of(saver).cache.size <= BUDGET
+    assert BUDGET / 2 < engine_of(saver).cache.size <= BUDGET

@@ -3,7 +3,6 @@
 import os
 import time
 from contextlib import suppress
-from itertools import groupby
 
 import lmdb
 
@@ -13,19 +12,19 @@ from edgeckpt.storage.codec import Codec
 from edgeckpt.storage.lmdb import data_file, repacking
 from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.lmdb.guard import tree_of
-from edgeckpt.storage.lmdb.header import MARKER_KEY, PAGE_SIZE
-from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.snapshot import OWN_PAGES, Snapshot, Totals
 from edgeckpt.storage.lmdb.splicing import Change
-from edgeckpt.storage.overlay import Overlay
-from edgeckpt.storage.space import CapReachedError, Purpose, Usage
+from edgeckpt.storage.overlay import Changes
+from edgeckpt.storage.space import CapReachedError, Purpose
 from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 from edgeckpt.system import files
 
 _GROWTH = 4 * PAGE_SIZE  # the file grows by this much more than it must
 _READER_WAIT = 2.0  # seconds to wait for readers that keep free pages from being reused
 
-Work = list[tuple[Table, list[Change]]]
+Work = dict[Table, list[Change]]
 
 _DAMAGE = (
     lmdb.CorruptedError,
@@ -50,39 +49,22 @@ class _NoGain(Exception):
     """A repacking would free no page."""
 
 
-def _stored_cap(snapshot: Snapshot) -> int | None:
-    row = snapshot.rows(CATALOG).get(CAP_KEY)
-    return None if row is None else encoding.unpack(bytes(row))
+def commit(
+    env: Environment, codec: Codec, changes: Changes, purpose: Purpose, marker: Marker
+) -> None:
+    """Store `changes` and `marker`, whole or not at all."""
+    _Commit(env, as_stored(codec, changes), purpose, marker).run()
 
 
-def usage(env: Environment) -> Usage:
-    def measure(snapshot: Snapshot) -> Usage:
-        size = os.fstat(env.descriptor).st_size + LOCK_FILE_BYTES
-        return Usage(size, snapshot.live_pages() * PAGE_SIZE, _stored_cap(snapshot))
-
-    return env.read(measure)
-
-
-def room_for_deferred(env: Environment) -> int:
-    """How many bytes of changes can be acknowledged now and still fit when they are committed."""
-    used = usage(env)
-    room = files.room_to_grow(env.path, used.file_bytes)
-    if (under_cap := used.room) is not None:
-        # A reader more than two commits behind keeps freed pages in use, so no room is certain.
-        room = 0 if env.oldest_reader_lag() > 2 else min(room, under_cap)
-    return (room - space.RESERVE) // 4  # a margin, since pages are part empty and are copied
-
-
-def commit(env: Environment, codec: Codec, overlay: Overlay, purpose: Purpose) -> None:
-    """Store `overlay`, whole or not at all."""
-    work: Work = []
-    for tag, tagged_keys in groupby(overlay.keys, key=lambda key: key[:1]):
-        table = BY_TAG[tag]
-        changes = [(key[1:], overlay.changes[key]) for key in tagged_keys]
-        if table.encoded:
-            changes = [(k, codec.encode(v) if type(v) is bytes else v) for k, v in changes]
-        work.append((table, changes))
-    _Commit(env, work, purpose).run()
+def as_stored(codec: Codec, changes: Changes) -> Work:
+    """Each table's changes in order, with the values of an encoded table encoded."""
+    work: Work = {}
+    for key in sorted(changes):
+        table, value = BY_TAG[key[:1]], changes[key]
+        if table.encoded and type(value) is bytes:
+            value = codec.encode(value)
+        work.setdefault(table, []).append((key[1:], value))
+    return work
 
 
 def repack(env: Environment, table: Table, window: repacking.Window) -> bool:
@@ -109,15 +91,27 @@ def restore_reserve(env: Environment) -> None:
 
     # A deletion cannot copy more pages than there are, so a small file needs less.
     reserve = min(space.RESERVE, (env.read(tree_pages) + OWN_PAGES) * PAGE_SIZE)
-    used = usage(env)
-    over_cap = max(0, -(used.room or 0))
+    live, cap = env.read(lambda snapshot: (snapshot.live_pages() * PAGE_SIZE, snapshot.cap()))
     with suppress(OSError):
-        _allocate(env, used.live_bytes - over_cap + reserve)
+        allocate(env, (live if cap is None else min(live, space.live_limit(cap))) + reserve)
+
+
+def trim(env: Environment) -> None:
+    """Give back the room that was allocated for folds, and that LMDB has never used."""
+
+    def truncate(snapshot: Snapshot) -> None:
+        with_reserve = snapshot.live_pages() * PAGE_SIZE + space.RESERVE
+        if (size := max(env.used_size(), with_reserve)) < env.file_size():
+            os.ftruncate(env.descriptor, size)
+
+    env.read(truncate)
 
 
 class _Commit:
-    def __init__(self, env: Environment, work: Work, purpose: Purpose) -> None:
-        self._env, self._work, self._purpose = env, work, purpose
+    def __init__(
+        self, env: Environment, work: Work, purpose: Purpose, marker: Marker | None = None
+    ) -> None:
+        self._env, self._work, self._purpose, self._marker = env, work, purpose, marker
 
     def run(self) -> None:
         try:
@@ -136,7 +130,7 @@ class _Commit:
         try:
             if not held_back:
                 for _ in range(2):  # empty commits, which only make the freed pages reusable
-                    _Commit(env, [], Purpose.DELETION)._attempt(split=False)
+                    _Commit(env, {}, Purpose.DELETION)._attempt(split=False)
             self._attempt(split=True)
         except lmdb.MapFullError as error:
             if held_back:
@@ -144,7 +138,7 @@ class _Commit:
                     f"{env.path}: a long read, such as a backup, keeps freed space from being "
                     "reused under the size cap. Write again when it has ended."
                 ) from error
-            if usage(env).cap is None:
+            if env.read(Snapshot.cap) is None:
                 raise env.explain(lmdb.MemoryError("map")) from error
             raise self._cap_reached() from error
         except _DAMAGE as error:
@@ -158,7 +152,7 @@ class _Commit:
         As a last resort, anything but an ordinary write may use all the headroom under the cap.
         """
         self._split = split
-        self._use_all_headroom = not self._work  # an empty commit only releases pages
+        self._use_all_headroom = not (self._work or self._marker)  # it only releases pages
         while True:
             try:
                 self._env.write(self._apply)
@@ -179,11 +173,10 @@ class _Commit:
     def _apply(self, snapshot: Snapshot) -> None:
         before = self._env.totals
         if before is None or before.txn_id != snapshot.txn.id() - 1:
-            before = Totals(0, _stored_cap(snapshot), {t: snapshot.pages(t) for t in TABLES})
+            before = Totals(0, snapshot.cap(), {t: snapshot.pages(t) for t in TABLES})
         cap, pages, limit = self._cap_after(before.cap), before.pages.copy(), None
         if cap is not None:
-            highest = cap - space.OUTSIDE_THE_FILE
-            limit = highest if self._use_all_headroom else space.file_limit(cap)
+            limit = (space.hard_limit if self._use_all_headroom else space.file_limit)(cap)
         if limit != self._env.limit:
             raise _NewLimit(limit)
         self._change(snapshot, pages)
@@ -195,38 +188,37 @@ class _Commit:
             self._require_reserve(live - space.UPKEEP_RESERVE, cap)
 
     def _change(self, snapshot: Snapshot, pages: dict[Table, int]) -> None:
-        for table, changes in self._work:
+        for table, changes in self._work.items():
             data_file.require_memory([value for _, value in changes], pages[table])
             snapshot.rows(table).apply(changes, split=self._split)
             pages[table] = snapshot.pages(table, changed=True)
-        if not self._work:  # LMDB skips a commit that changes nothing
-            snapshot.txn.put(MARKER_KEY, bytes(snapshot.txn.get(MARKER_KEY)))
+        # Always, since LMDB skips a commit that changes nothing.
+        snapshot.txn.put(MARKER_KEY, (self._marker or snapshot.marker()).pack())
 
     def _cap_after(self, cap: int | None) -> int | None:
         """A new cap holds for the commit that stores it, or a full file could never get more."""
-        for table, changes in self._work:
-            for key, row in changes if table is CATALOG else ():
-                if key == CAP_KEY:
-                    return None if row is None else int(encoding.unpack(row))
+        for key, row in self._work.get(CATALOG, ()):
+            if key == CAP_KEY:
+                return None if row is None else int(encoding.unpack(row))
         return cap
 
     def _require_reserve(self, live: int, cap: int | None) -> None:
         if cap is not None and live > space.live_limit(cap):
             raise self._cap_reached()
-        _allocate(self._env, live + space.RESERVE)
+        allocate(self._env, live + space.RESERVE)
 
     def _cap_reached(self) -> CapReachedError:
         error = CapReachedError(
             f"{self._env.path} has reached its size cap. Delete threads or items, "
             "or raise max_bytes."
         )
-        error.needed = sum(len(value or b"") for _, changes in self._work for _, value in changes)
+        error.needed = sum(len(row or b"") for rows in self._work.values() for _, row in rows)
         return error
 
 
 class _Repacking(_Commit):
     def __init__(self, env: Environment, table: Table, stored: list[repacking.StoredRow]) -> None:
-        super().__init__(env, [(table, [])], Purpose.UPKEEP)
+        super().__init__(env, {table: []}, Purpose.UPKEEP)
         self._table, self._stored = table, stored
 
     def _change(self, snapshot: Snapshot, pages: dict[Table, int]) -> None:
@@ -239,7 +231,7 @@ class _Repacking(_Commit):
             raise _NoGain
 
 
-def _allocate(env: Environment, size: int) -> None:
+def allocate(env: Environment, size: int) -> None:
     """Give the file at least `size` bytes. The commit itself fills all but the last few.
 
     A little is written out, which makes later flushes cheaper. More is only reserved, or a stream

@@ -10,6 +10,7 @@ import lmdb
 
 from edgeckpt.errors import disk_full
 from edgeckpt.storage.lmdb import header, links
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.locks import DirectoryLock
 from edgeckpt.storage.tables import TABLES, Table
 from edgeckpt.system import files
@@ -63,7 +64,7 @@ def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
     return [(links.SENTINEL, links.empty_sentinel(table))] if table.linked else []
 
 
-def write_draft(directory: str, marker: bytes, content: Content) -> None:
+def write_draft(directory: str, marker: Marker, content: Content) -> None:
     """Build a whole file under a temporary name. The caller has the directory to itself.
 
     Rows are written one by one, since LMDB's own copy carries over traces of deleted keys.
@@ -79,7 +80,7 @@ def write_draft(directory: str, marker: bytes, content: Content) -> None:
             file.truncate()
         with _open_draft(draft) as env:
             with _translate_write_errors(directory), env.begin(write=True) as txn:
-                txn.put(header.MARKER_KEY, marker)
+                txn.put(MARKER_KEY, marker.pack())
                 handles = {table: env.open_db(table.name.encode(), txn=txn) for table in TABLES}
             for chunk in _chunks(content):
                 with _translate_write_errors(directory):

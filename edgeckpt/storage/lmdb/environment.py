@@ -18,7 +18,7 @@ from edgeckpt.storage.lmdb.pages import PageFile
 from edgeckpt.storage.lmdb.snapshot import Snapshot, Totals
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.storage.tables import TABLES
-from edgeckpt.system import clock
+from edgeckpt.system import clock, files
 from edgeckpt.system.files import translate_os_errors
 
 T = TypeVar("T")
@@ -32,7 +32,7 @@ class _PagesReused(Exception):
 
 
 class Environment:
-    """Opens on first use, and again after a fork or a compaction has closed it.
+    """Opens on first use, and again after a fork, a compaction or `close_if_idle` has closed it.
 
     The map may move or close only while no transaction is alive. So a transaction adds itself to
     `_active` under `_map_lock`, and whoever moves the map holds that lock and finds none active.
@@ -44,17 +44,21 @@ class Environment:
         self.directory_lock = DirectoryLock(path)
         self._identity = Identity(path)
         self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
+        self.known_writes = (
+            0  # likewise. Unlike commits, they include the log's, and outlast compaction
+        )
         self.opened_at = clock.read()
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
+        self._metas: Any = None  # mapped, since asking LMDB about them would give up the GIL
         self._handles: dict[bytes, Any] = {}
         self._guard: Guard | None = None
         self._opened = ExitStack()  # closes LMDB and what was opened with it
         self._no_lock_file = False  # the medium takes no lock file, so writers do not know of us
         self._known_size = 0
         self.totals: Totals | None = None
-        self.own_commit = -1  # the newest commit that this process made or has seen as a writer
-        self._own_mtime: int | None = None  # of the file, after that commit
+        self.own_commit = -1  # the last that this process made
+        self._alone = False  # we hold the directory's lock exclusively, or are waiting to
         self.limit: int | None = None  # on the size of the map, and so of the file
         self._closed = False
         self._map_lock = threading.RLock()
@@ -81,7 +85,6 @@ class Environment:
         self._transact(use, write=True)
         with self._map_lock:
             self.own_commit = self.last_commit() if self._env else -1
-            self._own_mtime = os.fstat(self.descriptor).st_mtime_ns if self._env else None
             self._known_commit = max(self._known_commit, self.own_commit)
 
     def _transact(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
@@ -132,7 +135,7 @@ class Environment:
     def catch_up(self) -> None:
         """Publish the commit of a writer that was killed just as it reached the disk.
 
-        Readers are shown that commit only once the next write transaction begins. A call staged
+        Readers are shown that commit only once the next write transaction begins. A call made
         before then would build on the one before it. Hold the writer's lock.
         """
         try:
@@ -140,18 +143,30 @@ class Environment:
         except lmdb.Error as error:
             raise self.explain(error) from error
 
-    def is_as_we_left_it(self) -> bool:
-        """Call it inside `read`. Only the mtime reveals an overwrite with as many commits."""
-        mtime = os.fstat(self.descriptor).st_mtime_ns
-        return self.last_commit() == self.own_commit and mtime == self._own_mtime
+    def stamp(self) -> tuple[int, int]:
+        """The last commit, and the mtime, which alone reveals an overwrite with as many commits.
+
+        It raises as `require_in_place` does.
+        """
+        while True:
+            with self._map_lock:
+                if self._env is not None:
+                    mtime = self._identity.modified_at()
+                    self._require_no_rewind(commit := self.last_commit())
+                    return commit, mtime
+            self.read(lambda snapshot: None, lazily=True)
 
     def last_commit(self) -> int:
         """The number of the newest commit in the file. Call it inside `read`."""
-        return int(self._env.info()["last_txnid"])
+        return header.last_commit(self._metas)
+
+    def used_size(self) -> int:
+        """Up to the last page that LMDB has ever used. Call it inside `read`."""
+        return (int(self._env.info()["last_pgno"]) + 1) * header.PAGE_SIZE
 
     def file_size_for_commit(self) -> int:
         """A killed reader's slot pins every freed page, so growth prompts a search for one."""
-        size = self._file_size()
+        size = self.file_size()
         if size != self._known_size:
             self._known_size = size
             self._env.reader_check()
@@ -198,7 +213,7 @@ class Environment:
             if self._env is None:
                 return True
             before = self._env.info()["map_size"]
-            self._remap(2 * before - self._file_size())
+            self._remap(2 * before - self.file_size())
             return self._env is not None and self._env.info()["map_size"] > before
 
     def oldest_reader_lag(self) -> int:
@@ -215,11 +230,35 @@ class Environment:
         with self._map_lock:
             try:
                 self._identity.require()
-            except OSError:
-                with translate_os_errors(self.path):
-                    raise
+            except OSError as error:
+                raise files.explain(self.path, error) from error
             if self._env is not None:
                 self._require_no_rewind(self.last_commit())
+
+    @contextmanager
+    def alone(self, timeout: float) -> Iterator[bool]:
+        """Wait for other processes to close the database, and give whether they did.
+
+        If so, none opens it during the block. Hold the writer's lock.
+        """
+        with self._map_lock:
+            self._alone = True
+        try:
+            yield self.directory_lock.make_exclusive(timeout)
+        finally:
+            self.directory_lock.take(shared=True)
+            self._alone = False
+
+    def close_if_idle(self) -> bool:
+        """Let go of the database until the next transaction. False if it is in use."""
+        with self._map_lock:
+            if self._active or self._alone:
+                return False
+            with suppress(EdgeError):  # the next call raises it again
+                self.require_in_place()
+            self.unmap()
+            self.leave_directory()
+            return True
 
     def replace_file(self) -> None:
         """Publish the draft that a compaction has written, and go on with it."""
@@ -248,10 +287,10 @@ class Environment:
             self.directory_lock.close()
             self._identity.close()
 
-    def after_fork_in_child(self) -> None:
-        """Until the child opens the file, nothing keeps another process from compacting it."""
+    def leave_directory(self) -> None:
+        """While LMDB is closed. Until it opens again, another process may compact the file."""
         self.directory_lock.close()
-        with suppress(OSError):  # the child's first call will meet it again
+        with suppress(OSError):  # the next call will meet it again
             if self._identity.is_in_place() and self._known_commit < math.inf:
                 self._forget_file()
 
@@ -259,11 +298,18 @@ class Environment:
         self._identity.forget_file()
         self._known_commit = 0
 
+    def note_writes(self, writes: int, known_before: int) -> None:
+        """`known_before` is `known_writes` from before the database was seen to have `writes`."""
+        if writes < known_before:
+            self._require_no_rewind(-1)
+        if writes > self.known_writes:  # a lost update only leaves it lower
+            self.known_writes = writes
+
     def _require_no_rewind(self, commit: int) -> None:
         if commit < self._known_commit:
             self._known_commit = math.inf  # permanently: the caches hold the other file's rows
             raise CorruptionError(
-                f"{self.path} has gone back to an earlier commit: it was overwritten while it was "
+                f"{self.path} has gone back to an earlier state: it was overwritten while it was "
                 "open, or is damaged. Close its savers and stores, and open it again."
             )
 
@@ -275,7 +321,7 @@ class Environment:
 
     def _follow_growth(self) -> None:
         with self.quiesce():
-            self._remap(max(_EXTRA_MAP, self._file_size()))
+            self._remap(max(_EXTRA_MAP, self.file_size()))
 
     def _wait_for_a_reader_slot(self) -> None:
         with self._map_lock:
@@ -283,11 +329,11 @@ class Environment:
                 self._env.reader_check()  # frees the slots of dead processes
         time.sleep(0.002)
 
-    def _file_size(self) -> int:
+    def file_size(self) -> int:
         return os.fstat(self.descriptor).st_size
 
     def _map_size(self, extra: int) -> int:
-        size = self._file_size() + extra
+        size = self.file_size() + extra
         size = size if self.limit is None else min(size, self.limit)
         return size - size % header.PAGE_SIZE
 
@@ -314,6 +360,9 @@ class Environment:
             self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
             opened.callback(os.close, self.descriptor)
             self._identity.require(self.descriptor)
+            self._metas = opened.enter_context(
+                files.map_to_read(self.descriptor, 2 * header.PAGE_SIZE)
+            )
             self._no_lock_file = not self._allocate_lock_file()
             while True:
                 try:

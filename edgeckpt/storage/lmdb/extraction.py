@@ -6,11 +6,11 @@ nothing is left that tells free pages from the rest.
 
 from bisect import bisect_left, insort
 from collections.abc import Iterable, Iterator
-from itertools import chain
 from typing import NamedTuple
 
-from edgeckpt.storage.lmdb import data_file, header, links
-from edgeckpt.storage.lmdb.header import MARKER_KEY, Meta
+from edgeckpt.storage.lmdb import data_file, header, links, marker
+from edgeckpt.storage.lmdb.header import Meta
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.pages import NO_PAGE, Page, PageFile, Tree
 from edgeckpt.storage.lmdb.tree_check import TreeCheck
 from edgeckpt.storage.tables import BLOCKS, TABLES, Table
@@ -23,15 +23,27 @@ class Provenance(NamedTuple):
     mixed: bool  # some may be from any earlier one
 
 
-def find_marker(directory: str) -> bytes | None:
-    """The record that makes a database ours. It never changes, so any copy will do."""
+def find_marker(directory: str) -> tuple[Marker, bool] | None:
+    """The newest sound marker of the commit that is extracted, or of an earlier one.
+
+    Also returns whether it is sure to be the last that was stored.
+    """
     with header.open_pages(directory) as file:
-        roots = (file.page(meta.main.root) for meta in header.read_metas(file))
-        for page in filter(_is_main, chain(roots, file.every_leaf())):
-            marker = page.inline_value(page.nodes[page.keys.index(MARKER_KEY)])
-            if header.is_valid_marker(marker):
-                return marker
-    return None
+        meta, is_last = _choose_commit(file)
+        if record := _marker_on(file.page(meta.main.root)):
+            return marker.parse(directory, record), is_last
+        found = [
+            (page.txn_id, record) for page in file.every_leaf() if (record := _marker_on(page))
+        ]
+    earlier = [pair for pair in found if pair[0] <= meta.transaction]
+    return (marker.parse(directory, max(earlier or found)[1]), False) if found else None
+
+
+def _marker_on(page: Page) -> bytes | None:
+    if not _is_main(page):
+        return None
+    record = page.inline_value(page.nodes[page.keys.index(MARKER_KEY)])
+    return record if marker.is_sound(record) else None
 
 
 def find_encoded_value(directory: str) -> bytes | None:
@@ -60,11 +72,13 @@ def current_rows(directory: str, table: Table) -> Iterator[tuple[bytes, bytes]]:
         yield from ((key, row[:-8]) for key, row in _sound_rows(file, table, leaves[table]))
 
 
-def copy_sound_rows(source: str, target: str, marker: bytes) -> Provenance:
+def copy_sound_rows(source: str, target: str, key_check: bytes | None) -> Provenance:
     """Write a draft with new trees. Rows keep their links, so a lost one will still be noticed."""
     with header.open_pages(source) as file:
         leaves, provenance = _current_leaves(file)
-        data_file.write_draft(target, marker, lambda table: _sound_rows(file, table, leaves[table]))
+        data_file.write_draft(
+            target, Marker.new(key_check), lambda table: _sound_rows(file, table, leaves[table])
+        )
     return provenance
 
 

@@ -10,24 +10,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from operator import attrgetter
 from struct import Struct
-from typing import NamedTuple
-from zlib import crc32
+from typing import Any, NamedTuple
 
 from edgeckpt.errors import CorruptionError, EdgeError, FormatError, damaged
-from edgeckpt.storage import encoding
-from edgeckpt.storage.lmdb.pages import HEAD, NO_PAGE, PageFile, Tree
+from edgeckpt.storage.lmdb import marker
+from edgeckpt.storage.lmdb.marker import MARKER_KEY
+from edgeckpt.storage.lmdb.pages import HEAD, NO_PAGE, WORD, PageFile, Tree
 from edgeckpt.storage.lmdb.pages import PAGE_SIZE as PAGE_SIZE
 from edgeckpt.storage.tables import TABLES
 from edgeckpt.system import files
 
-FORMAT_VERSION = 1
-MARKER_KEY = b"edgeckpt"  # in LMDB's main database
 DATA_FILE = "data.mdb"
 LOCK_FILE = "writer.lock"  # made only beside a database of ours
 
 _SIGNATURE = 0xBEEFC0DE, 3  # LMDB's magic number and format version
 _TREE = "IHHNNNNN"
 _META = Struct(f"@NNHHHH IIPN {_TREE} {_TREE} NN")
+_COMMITS = Struct(f"@{_META.size - WORD.size}xN{PAGE_SIZE - WORD.size}xN")
 _MAX_UNWRITTEN = 1 << 18  # pages past the end of the file; a commit leaves a few at most
 
 
@@ -59,34 +58,16 @@ def read_metas(file: PageFile) -> list[Meta]:
     return sorted((meta for meta in metas if meta.is_recognized), reverse=True)
 
 
+def last_commit(metas: Any) -> int:
+    """The higher number in a buffer that has the two meta pages."""
+    return int(max(_COMMITS.unpack_from(metas)))
+
+
 def meta_of(file: PageFile, txn_id: int) -> Meta | None:
     """None if a later commit has taken its place, or is taking it."""
     page, again = (file.read(txn_id % 2, _META.size) for _ in range(2))
     meta = Meta.parse(page)
     return meta if meta.transaction == txn_id and page == again else None
-
-
-def marker(key_check: bytes | None) -> bytes:
-    """The record that makes a database ours: format version, key check and a checksum."""
-    body = encoding.pack([FORMAT_VERSION, key_check])
-    return body + crc32(body).to_bytes(4, "little")
-
-
-def is_valid_marker(record: bytes) -> bool:
-    return crc32(record[:-4]).to_bytes(4, "little") == record[-4:]
-
-
-def parse_marker(directory: str, record: bytes) -> bytes | None:
-    """Return the key check. Raises if the marker is damaged, or is of another format version."""
-    if not is_valid_marker(record):
-        raise damaged(directory, "its format record fails its checksum")
-    version, key_check = encoding.unpack(record[:-4])[:2]
-    if version != FORMAT_VERSION:
-        raise FormatError(
-            f"{directory} has format version {version}, and this edgeckpt reads "
-            f"{FORMAT_VERSION}. Upgrade edgeckpt."
-        )
-    return key_check  # type: ignore[no-any-return]
 
 
 def with_small_pages(first_page: bytes) -> bytes:
@@ -140,7 +121,7 @@ def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
         if _was_ours(file, older, newest):
             raise damaged(directory, "it is cut short, or its list of tables is unreadable")
         raise _unrecognized(directory, pages)
-    key_check = parse_marker(directory, record)
+    key_check = marker.parse(directory, record).key_check
     _require_latest(directory, file, older, newest)
     for table in TABLES:
         tree = records.get(table.record_key)

@@ -18,11 +18,13 @@ class _Pin:
         self._descriptor = os.open(path, os.O_RDONLY)
         self.status = os.fstat(self._descriptor)
 
-    def is_in_place(self) -> bool:
+    def status_in_place(self) -> os.stat_result | None:
+        """None if the path no longer leads to it."""
         try:
-            return os.path.samestat(self.status, os.stat(self.path))
+            status = os.stat(self.path)
         except (FileNotFoundError, NotADirectoryError):
-            return False
+            return None
+        return status if os.path.samestat(self.status, status) else None
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -39,14 +41,14 @@ class Identity:
     def pin(self) -> None:
         """Call it before each opening, with the directory lock held."""
         self._directory = self._directory or _Pin(self._path)
-        if not self._directory.is_in_place():
+        if not self._directory.status_in_place():
             raise self._replaced()
         self.require()
         self._file = self._file or _Pin(os.path.join(self._path, DATA_FILE))
 
     def is_in_place(self) -> bool:
         pin = self._file or self._directory
-        return pin is None or pin.is_in_place()
+        return pin is None or pin.status_in_place() is not None
 
     def require(self, descriptor: int | None = None) -> None:
         """`descriptor` has just been opened by name, and must be of the same file."""
@@ -56,6 +58,12 @@ class Identity:
             and not os.path.samestat(self._file.status, os.fstat(descriptor))
         ):
             raise self._replaced()
+
+    def modified_at(self) -> int:
+        """The data file's mtime. Raises like `require`."""
+        if status := self._file and self._file.status_in_place():
+            return status.st_mtime_ns
+        raise self._replaced()
 
     def forget_file(self) -> None:
         """Accept whichever data file the directory has next, as after a compaction."""

@@ -9,15 +9,25 @@ uses the link field otherwise: it is 0 in a whole row, the number of further par
 and the whole payload's CRC in the others.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import accumulate, pairwise
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import Any
 from zlib import crc32
 
 from edgeckpt.errors import CorruptionError, damaged
-from edgeckpt.storage.lmdb.links import END, SENTINEL, checked_link, exits_prefix, leads_to, seal
+from edgeckpt.storage.lmdb.links import (
+    END,
+    SENTINEL,
+    checked_link,
+    exits_prefix,
+    leads_to,
+    link_to,
+    seal,
+)
 from edgeckpt.storage.lmdb.pages import BODY_SIZE, HEAD, PAGE_SIZE
 from edgeckpt.storage.lmdb.splicing import Change, Splicer
+from edgeckpt.storage.lmdb.walker import TOP
 from edgeckpt.storage.tables import Table
 
 FIRST_KEY = b"\x01"  # no real key sorts below this
@@ -86,6 +96,26 @@ def _join(
         links.add(checked_link(table, part, row))
         payload += row[:-8]
     return memoryview(payload) if links == {crc32(payload) | _IS_PART} else None
+
+
+def with_changes(
+    table: Table, stored: Iterable[tuple[bytes, bytes]], changes: Sequence[Change]
+) -> Iterator[tuple[bytes, bytes]]:
+    """The rows of a whole, sound table after the sorted `changes`, with their links renewed."""
+    changed = dict(changes)
+
+    def is_kept(key: bytes) -> bool:
+        is_part = not table.linked and key[-5:-3] == _PART_KEY and key[:-5] in changed
+        return not (key in changed or is_part)
+
+    kept = (row for row in stored if is_kept(row[0]))
+    new = ((key, seal(table, key, payload, 0)) for key, payload in changes if payload is not None)
+    rows = heapq.merge(kept, new)
+    if not table.linked:
+        yield from rows
+        return
+    for (key, row), (following, _) in pairwise(chain(rows, [(END, b"")])):
+        yield key, seal(table, key, row[:-8], link_to(key, following))
 
 
 class Rows:
@@ -204,6 +234,24 @@ class Rows:
             else:
                 cursor.put(key, seal(self._table, key, payload, 0))
 
+    def gap_at(self, key: bytes) -> tuple[bytes, bytes] | None:
+        """A range that has `key` in it, and no other stored key. None if damage lies beside it."""
+        (following,) = self.following([key])
+        if following == key:
+            return key, key + b"\0"
+        if not self._table.linked:
+            return key, following
+        before = Splicer(self._txn.cursor(self._db), self._table, self._damage).sound_gap(key)
+        return None if before is None else (before + b"\0", following)
+
+    def following(self, keys: Iterable[bytes]) -> Iterator[bytes]:
+        """For each of the sorted `keys`, the first stored key that is no lower. Unverified."""
+        cursor, stored = self._txn.cursor(self._db), b""
+        for key in keys:
+            if key > stored:
+                stored = bytes(cursor.key()) if cursor.set_range(key) else TOP
+            yield stored
+
     def stored(self, low: bytes, high: bytes) -> Iterator[tuple[bytes, bytes]]:
         """The rows from `low` to below `high` as they are stored, unverified, for repacking."""
         cursor = self._txn.cursor(self._db)
@@ -212,8 +260,11 @@ class Rows:
                 return
             yield bytes(key), bytes(row)
 
-    def copy(self) -> Iterator[tuple[bytes, bytes]]:
-        """Every row as it is stored, each checked, to be written to another database."""
+    def copy(self, changes: Sequence[Change] = ()) -> Iterator[tuple[bytes, bytes]]:
+        """Every row as it would be stored after the sorted `changes`, for another database."""
+        return with_changes(self._table, self._checked(), changes) if changes else self._checked()
+
+    def _checked(self) -> Iterator[tuple[bytes, bytes]]:
         expected, count = None, 0
         cursor = self._txn.cursor(self._db)
         for view, row in cursor.iternext() if cursor.set_range(b"") else ():

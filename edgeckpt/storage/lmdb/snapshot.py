@@ -5,7 +5,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from edgeckpt.errors import CorruptionError, damaged
+from edgeckpt.storage import encoding
+from edgeckpt.storage.lmdb import marker
 from edgeckpt.storage.lmdb.guard import Guard, GuardedTable, tree_of
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.rows import Rows
 from edgeckpt.storage.lmdb.walker import Walker
 from edgeckpt.storage.overlay import Changes
@@ -70,6 +73,13 @@ class Snapshot:
             edges = guard.partly_verified.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
+
+    def marker(self) -> Marker:
+        return marker.parse(self._path, bytes(self.txn.get(MARKER_KEY, b"")))
+
+    def cap(self) -> int | None:
+        row = self.rows(CATALOG).get(CAP_KEY)
+        return None if row is None else encoding.unpack(bytes(row))
 
     def deletes_damage(self, changes: Changes) -> bool:
         """LMDB cannot free a large row whose first overflow page is lost. The guard reads none."""

@@ -50,6 +50,14 @@ class Splicer:
             else:
                 index = self._insert(changes, index, found)
 
+    def sound_gap(self, key: bytes) -> bytes | None:
+        """The key before an absent `key`, if that row is sound and its link spans `key`."""
+        following = self._seek(key)
+        before = self._step_back(following)
+        if before is None or before.link is None or not leads_to(before.link, following):
+            return None
+        return before.key if before.key < key and (following == END or key < following) else None
+
     def _overwrite(self, payload: bytes) -> None:
         old = self._current()
         link = old.link

@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from itertools import pairwise
 
 from edgeckpt.storage.lmdb import freelist, header
-from edgeckpt.storage.lmdb.header import MARKER_KEY, Meta
+from edgeckpt.storage.lmdb.header import Meta
+from edgeckpt.storage.lmdb.marker import MARKER_KEY
 from edgeckpt.storage.lmdb.pages import MAX_DEPTH, NO_PAGE, WORD, Page, PageFile, Tree
 from edgeckpt.storage.tables import TABLES
 

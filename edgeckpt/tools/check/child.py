@@ -1,6 +1,6 @@
 """Running the steps of a check in a child process, since a damaged file can crash or hang LMDB.
 
-The child gets no key: it sends what it needs decrypted to the parent, whose cipher answers.
+The child gets no key: it asks the parent, whose cipher answers.
 """
 
 import sys
@@ -23,9 +23,10 @@ _PROGRAM = f"from {__name__} import serve; serve()"
 def step_runner(path: str, cipher: Cipher | None) -> Iterator[Callable[..., Any]]:
     """Gives a function like `steps.run`, for which a crash or a hang is one more `StepFailed`."""
 
-    def decrypt(name: str, ciphertext: bytes) -> bytes | None:
+    def use_cipher(method: str, *arguments: Any) -> Any:
         with suppress(Exception):  # the child reports a wrong key
-            return bytes(cipher.decrypt(name, ciphertext)) if cipher else None
+            answer = getattr(cipher, method)(*arguments)
+            return answer if method == "encrypt" else bytes(answer)
         return None
 
     def run(*step_and_arguments: Any) -> Any:
@@ -41,7 +42,7 @@ def step_runner(path: str, cipher: Cipher | None) -> Iterator[Callable[..., Any]
                 f"See that {sys.executable} starts and has enough memory, and check again."
             ) from cause
 
-    with closing(worker.Worker(_PROGRAM, (path, cipher is not None), decrypt, TIMEOUT)) as child:
+    with closing(worker.Worker(_PROGRAM, (path, cipher is not None), use_cipher, TIMEOUT)) as child:
         yield run
 
 
@@ -50,13 +51,17 @@ class _ParentCipher:
         self._parent = parent
 
     def encrypt(self, plaintext: bytes) -> tuple[str, bytes]:
-        raise NotImplementedError("a check writes nothing")
+        """To measure a row that is still in the write-ahead log."""
+        name, ciphertext = self._ask("encrypt", plaintext)
+        return name, ciphertext
 
     def decrypt(self, ciphername: str, ciphertext: bytes) -> bytes:
-        plain = self._parent.ask(ciphername, bytes(ciphertext))
-        if not isinstance(plain, bytes):
+        return bytes(self._ask("decrypt", ciphername, bytes(ciphertext)))
+
+    def _ask(self, *question: Any) -> Any:
+        if (answer := self._parent.ask(*question)) is None:
             raise ValueError("the cipher refused it")
-        return plain
+        return answer
 
 
 class _WatchedCodec(Codec):

@@ -25,8 +25,12 @@ def verify(thread: Thread) -> None:
 
     for stream, needed in zip((thread.log, thread.heap.stream), roots.spans(thread), strict=True):
         _verify_stream(thread, stream, needed)
-    stored = sum(len(row or b"") for _, row in thread.txn.scan_unverified(BLOCKS, thread.prefix))
-    if stored != thread.log.disk_bytes() + thread.heap.stream.disk_bytes():
+    streams = thread.log, thread.heap.stream
+    # A fragment in the write-ahead log is encoded anew for each look, so it has no fixed size.
+    fragments = {key for stream in streams for key in stream.fragment_keys()}
+    rows = thread.txn.scan_unverified(BLOCKS, thread.prefix)
+    closed = sum(len(row or b"") for key, row in rows if key not in fragments)
+    if closed != sum(stream.closed_bytes for stream in streams):
         raise thread.txn.damage("its blocks do not add up to the sizes in its catalog")
     sizes: dict[Span, int] = {}
     for ref in {ref for ref in roots.values if in_stream(ref)}:

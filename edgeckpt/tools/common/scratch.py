@@ -17,7 +17,7 @@ from edgeckpt.tools.common import thread_dump
 
 T = TypeVar("T")
 
-_FLUSH_INTERVAL = 86_400.0  # nothing here must survive a crash, so only full buffers are committed
+_FLUSH_INTERVAL = 86_400.0  # nothing here must survive a crash, so nothing is flushed for its sake
 _LARGE_BYTES = 8_000_000
 
 

@@ -13,7 +13,8 @@ from edgeckpt.checkpoints.records import Write
 from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import BusyError, CorruptionError, FormatError
 from edgeckpt.storage import Value, encoding
-from edgeckpt.storage.lmdb.header import DATA_FILE, LOCK_FILE, MARKER_KEY
+from edgeckpt.storage.lmdb.header import DATA_FILE, LOCK_FILE
+from edgeckpt.storage.lmdb.marker import MARKER_KEY
 from edgeckpt.tools.importers.source import CheckpointKey, Source, SourceCheckpoint
 
 # A key is a thread's id, a namespace and a checkpoint's id, and for a write a task's id and a slot,

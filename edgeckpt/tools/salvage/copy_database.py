@@ -7,7 +7,7 @@ from functools import partial
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, Thread, ThreadRecord
 from edgeckpt.errors import CorruptionError
-from edgeckpt.storage import Database, Purpose, Transaction, encoding, timeline
+from edgeckpt.storage import Database, Purpose, Readable, Transaction, encoding, timeline
 from edgeckpt.storage.tables import CAP_KEY, CATALOG, CHECKPOINTS
 from edgeckpt.tools.check import steps, threads
 from edgeckpt.tools.check.reports import Problem, ThreadLoss
@@ -30,7 +30,7 @@ class DatabaseCopier:
     """
 
     def __init__(
-        self, source: Database, target: Database, names: NameIndex, *, mixed: bool
+        self, source: Readable, target: Database, names: NameIndex, *, mixed: bool
     ) -> None:
         self._source, self._target, self._names, self._mixed = source, target, names, mixed
         self.losses: list[ThreadLoss] = []
@@ -61,8 +61,15 @@ class DatabaseCopier:
         for key in sorted(self._lost_keys):
             self._lose(self._names.threads.get(key), None)
         if cap:  # last, or it could evict what has been saved
-            self._target.flush()
             self._target.write(lambda txn: txn.put(CATALOG, CAP_KEY, cap), Purpose.DELETION)
+
+    def note_set_back(self, newest: ThreadRecord) -> None:
+        """For a thread that was copied as it was before `newest`, or not at all."""
+        copy = self._target.read(lambda txn: (t := Thread.find(txn, newest.name)) and t.record)
+        saved_as, saved = (copy.name, copy.checkpoints) if copy else (None, 0)
+        lost = newest.checkpoints - saved if newest.checkpoints > saved else None
+        self.losses = [loss for loss in self.losses if loss.thread != newest.name]
+        self.losses.append(ThreadLoss(newest.name, saved_as, saved, lost, latest_lost=True))
 
     def _copy_thread(self, txn: Transaction, record: ThreadRecord) -> None:
         thread = Thread(txn, catalog.thread_key(record.name), record)

@@ -28,6 +28,7 @@ from tests.support.integrity import (
     sample_of,
     spoil,
 )
+from tests.support.internals import empty_the_wal
 from tests.tools.salvage.support import try_damage
 
 
@@ -185,6 +186,7 @@ def test_a_flipped_bit_in_the_head_of_a_page_costs_nothing(sample, image, salvag
 def test_a_pointer_to_an_old_copy_of_a_page_brings_back_no_old_data(tmp_path, new):
     with EdgeSaver(tmp_path / "old") as saver:
         first = graphs.put(saver, "t", {"n": 1})
+        empty_the_wal(saver)
         stale = layout_of(tmp_path / "old").trees["catalog"]
         graphs.put(saver, first, {"n": 2})
     tree = layout_of(tmp_path / "old").trees["catalog"]
@@ -237,6 +239,7 @@ def test_an_old_page_that_passes_for_current_never_shortens_a_history(tmp_path, 
     old = tmp_path / "old"
     with EdgeSaver(old) as saver:
         graph = graphs.talk(graphs.chat(saver, "delta"), 1)
+        empty_the_wal(saver)
         (leaf,) = layout_of(old).leaves["writes"]
         earlier = disk.lmdb_file(old).read_bytes()[leaf * PAGE_SIZE :][:PAGE_SIZE]
         graphs.talk(graph, [1, 2])

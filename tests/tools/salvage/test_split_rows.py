@@ -6,7 +6,7 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, EncryptionError, check, export_to, import_from, salvage
 from edgeckpt.storage.lmdb import header
-from edgeckpt.storage.lmdb.header import MARKER_KEY
+from edgeckpt.storage.lmdb.marker import MARKER_KEY
 from edgeckpt.storage.tables import BLOBS, BLOCKS
 from tests.support import disk, graphs
 from tests.support.encryption import encrypted

@@ -1,0 +1,54 @@
+"""The record that makes an LMDB file one of our databases, and ties it to its write-ahead log."""
+
+import os
+from functools import lru_cache
+from typing import NamedTuple
+from zlib import crc32
+
+from edgeckpt.errors import FormatError, damaged
+from edgeckpt.storage import encoding
+
+FORMAT_VERSION = 2
+MARKER_KEY = b"edgeckpt"  # in LMDB's main database
+
+
+class Marker(NamedTuple):
+    """Format 1 has no log, and stores only the first two fields."""
+
+    version: int
+    key_check: bytes | None
+    salt: bytes = bytes(8)  # of the log's records that follow this commit
+    flushed: int = 0  # the log is on disk at least up to here; 0 if there is no log
+    writes: int = 0  # how many calls had changed rows when the salt was made
+
+    @classmethod
+    def new(cls, key_check: bytes | None) -> "Marker":
+        return cls(FORMAT_VERSION, key_check)
+
+    def restarted(self, flushed: int, writes: int) -> "Marker":
+        """For a commit that leaves the log empty. Salts count up, so salvage can order them."""
+        count = (int.from_bytes(self.salt[:4]) + 1) % (1 << 32)
+        salt = count.to_bytes(4) + os.urandom(4)
+        return Marker(FORMAT_VERSION, self.key_check, salt, flushed, writes)
+
+    def pack(self) -> bytes:
+        body = encoding.pack(self[:2] if self.version == 1 else self)
+        return body + crc32(body).to_bytes(4, "little")
+
+
+def is_sound(record: bytes) -> bool:
+    return crc32(record[:-4]).to_bytes(4, "little") == record[-4:]
+
+
+@lru_cache(16)  # every read parses it
+def parse(directory: str, record: bytes) -> Marker:
+    """Raises if the record is damaged, or is of a later format."""
+    if not (record and is_sound(record)):
+        raise damaged(directory, "its format record fails its checksum")
+    fields = encoding.unpack(record[:-4])
+    if fields[0] not in range(1, FORMAT_VERSION + 1):
+        raise FormatError(
+            f"{directory} has format version {fields[0]}, and this edgeckpt reads up to "
+            f"{FORMAT_VERSION}. Upgrade edgeckpt."
+        )
+    return Marker(*fields)

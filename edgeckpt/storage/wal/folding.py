@@ -1,0 +1,46 @@
+"""Dividing a fold into steps, each a small LMDB commit.
+
+LMDB copies every page that a commit changes, and reuses the old one only two commits later. One
+large commit would leave the file that much larger for good. Until the last step the salt stays,
+so readers lay the whole log over whatever LMDB has of it, and see no difference.
+"""
+
+from collections.abc import Iterator
+from itertools import groupby
+
+from edgeckpt.storage import space
+from edgeckpt.storage.lmdb.guard import tree_of
+from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.snapshot import Snapshot
+from edgeckpt.storage.overlay import Changes
+from edgeckpt.storage.tables import BY_TAG
+
+
+def steps(snapshot: Snapshot, changes: Changes) -> list[Changes]:
+    """At least one. Raises if a row lies on or beside a damaged page."""
+    snapshot.require_writable(changes)
+    budget = space.fold_step(snapshot.live_pages() * PAGE_SIZE) / PAGE_SIZE
+    found: list[Changes] = [{}]
+    used = 0.0
+    for keys, pages in _places(snapshot, changes):
+        if used + pages > budget and found[-1]:
+            found.append({})
+            used = 0
+        found[-1].update((key, changes[key]) for key in keys)
+        used += pages
+    return found
+
+
+def _places(snapshot: Snapshot, changes: Changes) -> Iterator[tuple[list[bytes], float]]:
+    """Keys with no stored row between them, and about how many stored pages they change."""
+    for tag, tagged in groupby(sorted(changes), key=lambda key: key[:1]):
+        table, keys = BY_TAG[tag], list(tagged)
+        following = snapshot.rows(table).following(key[1:] for key in keys)
+        places = [
+            (tag + stored, [key for key, _ in pairs])
+            for stored, pairs in groupby(zip(keys, following, strict=True), lambda pair: pair[1])
+        ]
+        leaf = min(1.0, tree_of(snapshot.txn, table).leaf_pages / len(places))
+        for stored, keys in places:
+            # A stored row of an encoded table mostly has a page of its own.
+            yield keys, leaf + (table.encoded and stored == keys[-1])

@@ -1,5 +1,7 @@
 """Work on the database as a whole: compaction, and changing the size cap."""
 
+from contextlib import suppress
+
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, recent_key
 from edgeckpt.checkpoints.thread_scan import each_thread
@@ -33,7 +35,8 @@ def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
             txn.put(CATALOG, CAP_KEY, encoding.pack(max_bytes))
 
     if db.engine.usage().cap != max_bytes:
-        db.engine.fold(keep_log=False)
+        with suppress(StorageFullError):  # then the commit that stores the cap folds it
+            db.engine.fold(keep_log=False)
         if max_bytes is not None and db.engine.usage().file_bytes > space.file_limit(max_bytes):
             _shrink_to_fit(db, max_bytes, timeout)
         db.write(store, Purpose.DELETION)

@@ -44,6 +44,11 @@ class Cache:
         with self._lock:
             self._remove(key)
 
+    def clear(self) -> None:
+        with self._lock:
+            self._entries.clear()
+            self.size = 0
+
     def _remove(self, key: Hashable) -> None:
         self.size -= self._entries.pop(key, (None, 0))[1]
 

@@ -125,7 +125,7 @@ class Database:
         close = partial(self._close, first)
         if self._engine.callers.include_this_thread() or registry.is_interrupted():
             # A signal handler has interrupted a call, which closing would have to wait for.
-            self._engine.writer.flush_without_locks()
+            self._engine.writer.flush_in_signal_handler()
             background.start(close, "edgeckpt-close")
         else:
             background.uninterrupted(close, "edgeckpt-close")

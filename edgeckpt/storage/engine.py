@@ -64,7 +64,7 @@ class Engine:
         """Everything that has a lock or a thread."""
         self.eviction_lock = threading.RLock()  # held by whoever makes room under the size cap
         self.cache, self._run_positions = Cache(), Cache(_RUN_POSITIONS_BUDGET)
-        self._upgrade = Upgrade(self.env)
+        self._upgrade = Upgrade(self.env, self.cache.clear)
         self._follower = Follower(self.env, self.codec, self._upgrade)
         self.writer = Writer(self.env, self.codec, self._follower, self._upgrade, self._begin)
         self._handover = Handover(self.writer.flusher)
@@ -175,16 +175,13 @@ class Engine:
 
     def flush(self) -> None:
         if self.callers.include_this_thread():  # a signal handler has interrupted a call
-            self.writer.flush_without_locks()
+            self.writer.flush_in_signal_handler()
         else:
             self._call(self.writer.flush)
 
     def fold(self, *, keep_log: bool = True) -> None:
         """Move the log's rows into LMDB, so that `usage` is exact."""
-        self._exclusively(lambda: None, keep_log=keep_log)
-
-    def _exclusively(self, work: Callable[[], T], *, keep_log: bool = True) -> T:
-        return self._call(partial(self.writer.exclusively, work, keep_log=keep_log))
+        self._call(partial(self.writer.fold, keep_log=keep_log))
 
     # Looking after the files.
 
@@ -213,8 +210,12 @@ class Engine:
         return cap is not None and self.repack(space.shrink_target(cap), thorough=True)
 
     def _repack(self, table: Table, window: Window) -> bool:
+        def repack() -> bool:
+            self.writer.fold_while_locked()  # or it could use up the log's room
+            return commit.repack(self.env, table, window)
+
         try:
-            return self._exclusively(partial(commit.repack, self.env, table, window))
+            return self._call(partial(self.writer.locked, repack))
         except (CorruptionError, StorageFullError):  # nothing changed, and other windows may work
             return False
 
@@ -228,12 +229,13 @@ class Engine:
                         f"{self.path} is open in another process, so its file cannot be replaced. "
                         "Stop that process, or call compact() from it."
                     )
-                wal_file.remove(self.path)  # one that a crash has left may hold deleted rows
                 self._view(partial(self._write_draft, self.path))
                 self.env.replace_file()
+                wal_file.remove(self.path)
+                files.sync_directory(self.path)  # since the log may hold rows that are to be erased
                 commit.restore_reserve(self.env)
 
-        self._exclusively(replace, keep_log=False)
+        self._call(partial(self.writer.locked, replace))
 
     def backup(self, destination: str) -> None:
         def draft() -> None:

@@ -4,6 +4,7 @@ Ctrl-C can strike the main thread between any two instructions, and an event loo
 """
 
 import queue
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -43,7 +44,7 @@ class Handover:
     def post(self, call: Call) -> bool:
         """False if there is no thread to take it, as when the interpreter is ending."""
         with self._lock:
-            if self._stopped:
+            if self._stopped or sys.is_finalizing():
                 return False
             self._thread = self._thread or background.start(self._serve, "edgeckpt-write")
             if self._thread:

@@ -78,19 +78,20 @@ def engines() -> list[Engine]:
 
 
 def is_interrupted() -> bool:
-    """Whether this is a signal handler whose thread is opening or closing a database."""
+    """Whether this is a signal handler whose thread may hold the registry's lock."""
     return _callers.include_this_thread()
 
 
 @process.at_exit
 def _finish_at_exit() -> None:
-    with _lock, ExitStack() as finishing:  # runs them all, even if some raise
+    with _callers.inside(), _lock, ExitStack() as finishing:  # runs them all, even if some raise
         for engine in _users:
             finishing.callback(engine.finish)
 
 
 def _before_fork() -> None:
     _lock.acquire()
+    _paused.enter_context(_callers.inside())
     for engine in _users:
         _paused.enter_context(engine.env.quiesce())
         with suppress(EdgeError):  # the next call, in parent and child, raises it again

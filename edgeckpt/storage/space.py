@@ -29,6 +29,7 @@ class Purpose(IntEnum):
     WRITE = 0  # leaves the whole reserve free
     UPKEEP = 1  # prunes history or records the time; may use up a quarter of the reserve
     DELETION = 2  # may use up all of it, and so works on a full disk
+    FOLD = 3  # likewise, since its rows were given their room before they were logged
 
 
 class CapReachedError(StorageFullError):

@@ -8,6 +8,7 @@ Our own processes hold that lock too, and would keep each other from ever upgrad
 format 1 database they step aside, by closing it between calls.
 """
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 
 from edgeckpt.storage.lmdb.environment import Environment
@@ -19,8 +20,8 @@ _FIRST_WAIT = 0.5  # seconds for the others to step aside
 
 
 class Upgrade:
-    def __init__(self, env: Environment) -> None:
-        self._env = env
+    def __init__(self, env: Environment, drop_cache: Callable[[], object]) -> None:
+        self._env, self._drop_cache = env, drop_cache
         self._alarm = Alarm(self._step_aside, "edgeckpt-upgrade")
         self._wait = _FIRST_WAIT
         self._is_old = False
@@ -40,5 +41,5 @@ class Upgrade:
         self._alarm.stop()
 
     def _step_aside(self) -> None:
-        if self._is_old and not self._env.close_if_idle():
+        if self._is_old and not self._env.close_if_idle(self._drop_cache):
             self._alarm.within(_STEP_ASIDE_AFTER)

@@ -6,13 +6,13 @@ then unlocks, and waits for a flush, which it shares with whoever else waits.
 Invariants:
 
 1. The database is the last LMDB commit, overlaid with the log's records that have that commit's
-   salt. Memory holds nothing else, so a process may die at any point.
+   salt. Memory holds only copies of that, so a process may die at any point.
 2. Only the holder of the lock changes either file, and it has first read the log to its end.
 3. A record is written only once LMDB is sure to have room for its rows (`wal.room`).
 4. A commit that changes the salt has all of the log's rows, and is on disk before the log is
    reused. One that keeps the salt has only rows of records that are on disk (`wal.folding`).
-5. A process appends only after its own last commit has succeeded, and only over a seal. So nothing
-   is ever written behind a torn record or a failed flush, whoever left it.
+5. A process appends only over a seal, and only if its last commit succeeded with that file open.
+   So nothing is written behind a torn record or a failed flush, whoever left it.
 """
 
 import logging
@@ -63,7 +63,7 @@ class Receipt(NamedTuple):
 
 
 class Writer:
-    """`begin` makes a transaction. No method survives `KeyboardInterrupt`: see `handover`."""
+    """`begin` makes a transaction. Ctrl-C could leave a lock held, so see `handover`."""
 
     def __init__(
         self,
@@ -101,7 +101,7 @@ class Writer:
         may_delay: bool,
     ) -> Receipt:
         """Store the changes of `function`. Every process sees them when this returns."""
-        result, ticket = self._locked(partial(self._write, function, purpose, flush_within > 0))
+        result, ticket = self.locked(partial(self._write, function, purpose, flush_within > 0))
         may_defer = ticket and flush_within and process.ensure_exit_hooks()
         if may_defer and self._flush_alarm.within(flush_within):
             self._deferred = max(self._deferred, ticket)
@@ -117,21 +117,19 @@ class Writer:
             self._confirmed = deferred
             self._if_free(self._seal)
 
-    def flush_without_locks(self) -> None:
-        """For a signal handler, whose thread may hold any lock that readers use."""
+    def flush_in_signal_handler(self) -> None:
+        """It needs none of the locks that the interrupted thread may hold."""
         if file := self._tail.file:
             with files.translate_os_errors(self._env.path):
                 file.flush()
 
-    def exclusively(self, work: Callable[[], T], *, keep_log: bool = True) -> T:
-        """Call `work` under the lock, with all rows in LMDB."""
+    def fold(self, *, keep_log: bool = True) -> None:
+        """Move the log's rows into LMDB. Unless `keep_log`, remove its file too."""
+        self.locked(partial(self.fold_while_locked, keep_log=keep_log))
 
-        def fold_first() -> T:
-            if self._tail.file and not (keep_log and self._tail.is_empty):
-                self._commit({}, Purpose.DELETION, keep_log=keep_log)
-            return work()
-
-        return self._locked(fold_first)
+    def fold_while_locked(self, *, keep_log: bool = True) -> None:
+        if self._tail.file and not (keep_log and self._tail.is_empty):
+            self._commit({}, Purpose.FOLD, keep_log=keep_log)
 
     def stop_threads(self) -> None:
         """From now on, every call waits for its flush."""
@@ -144,9 +142,8 @@ class Writer:
             self.lock.close()
             self._tail = Tail()
 
-    # Under the lock.
-
-    def _locked(self, work: Callable[[], T]) -> T:
+    def locked(self, work: Callable[[], T]) -> T:
+        """Call `work` under the lock, once the log has been read to its end."""
         with self._mutex:
             if self._closed:
                 raise closed(self._env.path)
@@ -162,6 +159,8 @@ class Writer:
             except OSError as error:
                 raise files.explain(self._env.path, error) from error
 
+    # Under the lock.
+
     def _catch_up(self) -> None:
         stamp, tail = self._env.stamp(), self._tail
         if stamp != self._stamp:
@@ -173,6 +172,7 @@ class Writer:
         self._upgrade.note_use(self._marker.version)
         new = follow(tail, self._marker, self._codec, writable=True)
         self._env.note_writes(new.writes, self._env.known_writes)
+        self._may_append = self._may_append and new.file is tail.file
         if new.end != tail.end or self._row_cache.full:
             self._row_cache = RowCache()
         salt, flushed = self._last_flush
@@ -195,15 +195,17 @@ class Writer:
 
         txn, result, claim = self._env.read(run, lazily=True)
         if changes := txn.changes:
+            # An exception may come after the rows are stored, and must not leave it out of date.
+            row_cache, self._row_cache = self._row_cache, RowCache()
             body = b""
             if claim is not None:
                 body = records.encode(self._codec, self._tail.overlay, changes, claim, deferred)
             is_small = 0 < len(body) <= _LARGEST_RECORD
             if not (is_small and claim is not None and self._append(body, changes, claim)):
-                keep_log = CATALOG.tag + CAP_KEY not in changes  # the cap sets the log's size
-                self._commit(changes, purpose, keep_log=keep_log, start_log=is_small)
+                self._commit(changes, purpose, start_log=is_small)
             self._env.note_writes(self._tail.writes, 0)
-            self._row_cache.apply(changes)
+            row_cache.apply(changes)
+            self._row_cache = row_cache
             txn.publish_caches()
         # Even a call that changes nothing may rely on records that are not on disk yet.
         return result, self.flusher.take_ticket() if self._tail.end > self._tail.flushed else 0
@@ -217,9 +219,7 @@ class Writer:
         if purpose is not Purpose.WRITE or size > _LARGEST_CHANGES:
             return None
         self._room = self._room or Room(self._env, snapshot)
-        if not self._room.wal_bytes or snapshot.deletes_damage(changes):
-            return None
-        return self._room.claim(snapshot, self._tail, changes)
+        return self._room.add_claim(snapshot, self._tail, changes) if self._room.wal_bytes else None
 
     def _append(self, body: bytes, changes: Changes, claim: int) -> bool:
         """False if the log cannot take the record. The commit made instead reports any failure."""
@@ -245,11 +245,15 @@ class Writer:
         self._may_append = False
         if not self.commits:  # its creator may have been killed before the file's name was synced
             files.sync_directory(self._env.path)
-        rest = self._fold_all_but_the_last_step()
+        # A new cap sets the log's size, and holds only for the commit that stores it.
+        sets_cap = CATALOG.tag + CAP_KEY in changes
+        rest = self._tail.overlay.changes() if sets_cap else self._fold_all_but_the_last_step()
         is_old = self._marker.version < FORMAT_VERSION
         try:
             with self._upgrade.attempt() if is_old else nullcontext(True) as is_current:
-                file = self._next_log(start_log) if keep_log and is_current else None
+                file = (
+                    self._next_log(start_log) if keep_log and is_current and not sets_cap else None
+                )
                 marker, writes = self._marker, self._tail.writes + bool(changes)
                 if is_current:
                     marker = marker.restarted(START if file else 0, writes)
@@ -258,10 +262,10 @@ class Writer:
             if not (rest and changes):
                 raise
             # The fold has its room, and `changes` may fit once that has gone.
-            self._commit({}, Purpose.DELETION)
+            self._commit({}, Purpose.FOLD)
             self._commit(changes, purpose, keep_log=keep_log, start_log=start_log)
             return
-        had_log, self._tail = self._tail.file, Tail(marker.salt, marker.writes, file)
+        had_log, self._tail = bool(self._tail.file), Tail(marker.salt, marker.writes, file)
         self._follower.latest, self._marker, self._room = self._tail, marker, None
         self.commits += 1
         self._upgrade.note_use(marker.version)
@@ -270,9 +274,10 @@ class Writer:
         with suppress(OSError, EdgeError):
             if file:
                 self._tail.seal()
-            elif had_log:
-                wal_file.remove(self._env.path)
-                commit.trim(self._env)
+            else:
+                wal_file.remove(self._env.path)  # also one that a crash has left
+                if had_log:
+                    commit.trim(self._env)
             self._stamp, self._may_append = self._env.stamp(), True
 
     def _fold_all_but_the_last_step(self) -> Changes:
@@ -288,7 +293,7 @@ class Writer:
             return changes
         for step in first:
             marker = self._marker._replace(flushed=tail.end)
-            commit.commit(self._env, self._codec, step, Purpose.DELETION, marker)
+            commit.commit(self._env, self._codec, step, Purpose.FOLD, marker)
         return last
 
     def _next_log(self, start: bool) -> WalFile | None:
@@ -312,7 +317,7 @@ class Writer:
         tail, room = self._tail, self._room
         share = room and max(tail.end / (room.wal_bytes or 1), tail.claim / LARGEST_CLAIM)
         if tail.file and ((share or 0) > 3 / 4 or not tail.file.is_usable()):
-            self._commit({}, Purpose.DELETION)
+            self._commit({}, Purpose.FOLD)
 
     # Flushing, and work in the background.
 
@@ -324,7 +329,7 @@ class Writer:
                 tail.file.flush()
                 self._last_flush = tail.salt, tail.end
         except OSError:
-            self.exclusively(lambda: None, keep_log=False)
+            self.fold(keep_log=False)
 
     def _flush_in_background(self) -> None:
         try:
@@ -342,8 +347,8 @@ class Writer:
 
     def _if_free(self, work: Callable[[], None]) -> None:
         """For work that loses nothing if it is left undone. Whoever is writing will see to it."""
-        if not (self._mutex.locked() or self.lock.is_held_elsewhere()):
-            try:
-                self._locked(work)
-            except EdgeError as error:
-                logger.warning("the write-ahead log was left as it is: %s", error)
+        try:
+            if not (self._mutex.locked() or self.lock.is_held_elsewhere()):
+                self.locked(work)
+        except (EdgeError, OSError) as error:
+            logger.warning("the write-ahead log was left as it is: %s", error)

@@ -107,9 +107,7 @@ class ExpiryTracker:
             self._timer = threading.Timer(seconds, self.flush_or_log)
             self._timer.name, self._timer.daemon = "edgeckpt-refresh", True
             if process.ensure_exit_hooks():
-                with suppress(
-                    RuntimeError
-                ):  # the interpreter is ending, and starts no more threads
+                with suppress(RuntimeError):  # an ending interpreter starts no more threads
                     self._timer.start()
 
     def _cancel_timer(self) -> None:

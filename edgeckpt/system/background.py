@@ -74,7 +74,7 @@ class Alarm:
         """False if it will not be called, since the alarm is stopped or can have no thread."""
         due = time.monotonic() + seconds
         with self._lock:
-            if self._stopped:
+            if self._stopped or sys.is_finalizing():
                 return False
             self._thread = self._thread or start(self._run, self._name)
             if due < self._due:

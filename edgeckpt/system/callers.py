@@ -6,7 +6,8 @@ stops every other thread where it is.
 
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from edgeckpt.errors import BusyError
@@ -30,6 +31,15 @@ class Callers:
         try:
             self._threads.append(thread)
             return function(*arguments)
+        finally:
+            self._threads.remove(thread)
+
+    @contextmanager
+    def inside(self) -> Iterator[None]:
+        """Like `run`, for code that cannot be one function."""
+        self._threads.append(thread := threading.get_ident())
+        try:
+            yield
         finally:
             self._threads.remove(thread)
 

@@ -4,7 +4,7 @@ import errno
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from edgeckpt.errors import EdgeError, disk_full
 
@@ -59,6 +59,15 @@ def make_directory(path: str) -> None:
             if not os.path.isdir(path):
                 raise
         sync_directory(parent)
+
+
+def copy_access(source: str, descriptor: int) -> None:
+    """Give an open file the mode, group and owner of `source`, as far as this user may."""
+    status = os.stat(source)
+    with suppress(PermissionError):
+        os.fchmod(descriptor, status.st_mode & 0o666)
+        os.fchown(descriptor, -1, status.st_gid)
+        os.fchown(descriptor, status.st_uid, -1)
 
 
 def sync_directory(path: str) -> None:

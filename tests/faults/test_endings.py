@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from edgeckpt import EdgeError, EdgeSaver, EdgeStore
 from edgeckpt.storage import Database
 from edgeckpt.storage.tables import ITEMS
 from edgeckpt.system import files
+from edgeckpt.system.background import Alarm
 from tests.faults import script
 from tests.faults.conftest import both_modes, count
 from tests.support import disk
@@ -78,6 +80,52 @@ sys.exit(3)
     assert run(program, tmp_path, first) == (3, "", "")
     assert not disk.wal_file(tmp_path).exists()
     assert keys_in(tmp_path) == {"first", "logged", "handler", "finalizer"}
+
+
+def test_a_finalizer_can_write_to_a_database_that_a_late_exit_handler_opened(tmp_path):
+    program = """
+class Agent:
+    def open(self):
+        write(db := Database(sys.argv[1]), b"handler")
+        self.db = db
+    def __del__(self, write=write):
+        write(self.db, b"finalizer")
+agent = Agent()
+"""
+    assert run(program, tmp_path, "import atexit; atexit.register(lambda: agent.open())")[::2] == (
+        0,
+        "",
+    )
+    assert keys_in(tmp_path) == {"handler", "finalizer"}
+
+
+@pytest.mark.parametrize("step", ["files.sync_data", "wal_file.remove"])
+def test_close_works_from_a_signal_handler_during_the_exit_hook(tmp_path, step):
+    program = f"""
+import os, signal
+from edgeckpt.storage.wal import file as wal_file
+from edgeckpt.system import files
+db, other = Database(sys.argv[1], flush_interval=1000), Database(sys.argv[1] + "/other")
+write(db, b"first"), write(db, b"logged")
+signal.signal(signal.SIGTERM, lambda *_: (db.close(), other.close(), os._exit(7)))
+def interrupted(*arguments, real={step}):
+    {step} = real
+    signal.raise_signal(signal.SIGTERM)
+{step} = interrupted
+"""
+    assert run(program, tmp_path) == (7, "", "")
+    assert keys_in(tmp_path) == {"first", "logged"}
+
+
+def test_an_exception_just_after_a_record_is_written_leaves_no_stale_cache(saver, monkeypatch):
+    """As gevent's timeouts are raised wherever a call yields."""
+    for n in range(3):
+        put(saver, "t", {"n": n})
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Alarm, "within", lambda *_: 1 / 0)
+        put(saver, "t", {"n": 3})
+    put(saver, "t", {"n": 4})
+    assert [values["n"] for _, values, _ in script.history_of(saver, "t")] == [0, 1, 2, 3, 4]
 
 
 def test_a_finalizer_gets_an_error_if_the_interpreter_stopped_a_thread_inside_a_call(tmp_path):
@@ -160,9 +208,11 @@ def test_close_works_after_it_has_been_interrupted(tmp_path):
         try:
             signal.setitimer(signal.ITIMER_REAL, seconds)
             saver.close()
-            signal.pause()
+            time.sleep(0.1)  # ends at once, unless the signal fell into a finalizer and was dropped
         except KeyboardInterrupt:
             saver.close()
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(PATIENCE)
         with EdgeSaver(tmp_path) as saver:
             assert state_of(saver, "t") == {"text": noise(seconds, 500)}
             saver.compact()  # it would wait for ever for anything that had leaked

@@ -7,6 +7,8 @@ import resource
 import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention, StorageFullError, check
+from edgeckpt.storage import Purpose
+from edgeckpt.storage.lmdb import commit
 from tests.faults import script
 from tests.faults.conftest import campaign, count
 from tests.support import disk
@@ -100,6 +102,56 @@ def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
             filler.assert_whole()
 
     in_child(run)
+
+
+@campaign
+@pytest.mark.parametrize("seed", range(count(quick=1, full=20)))
+def test_a_log_of_vectors_can_be_folded_into_scattered_free_pages(tmp_path, seed):
+    """A page of sketches needs consecutive pages, also when only its link changes."""
+    cap, rng = 1_500_000 + seed * 150_000, random.Random(seed)
+    options = {"flush_interval": 60, "index": index_of(768)}
+    with (
+        EdgeSaver(tmp_path, retention=Retention(max_bytes=cap), flush_interval=60) as saver,
+        EdgeStore(tmp_path, **options) as store,
+    ):
+        with pytest.raises(StorageFullError):
+            for threads in itertools.count():
+                put(saver, threads, {"frame": rng.randbytes(2600)})
+        saver.prune(list(map(str, range(0, threads, 2))), strategy="delete")
+        with pytest.raises(StorageFullError):
+            for n in itertools.count():
+                store.put((f"user {n % (1 + seed % 4)}",), f"{n}", {"text": f"{n}"})
+        saver.delete_thread("1")
+        store.delete(("user 0",), "0")
+        assert disk.size(tmp_path, locks=True) <= cap
+    assert not disk.wal_file(tmp_path).exists()
+
+
+def test_a_log_that_cannot_be_folded_still_lets_the_cap_be_raised_and_the_file_compacted(
+    open_saver, monkeypatch
+):
+    def refuse_folds(env, codec, changes, purpose, marker):
+        if purpose is Purpose.FOLD:
+            raise StorageFullError("no room")
+        real(env, codec, changes, purpose, marker)
+
+    saver, real = open_saver(retention=Retention(max_bytes=9_000_000)), commit.commit
+    for way_out in (saver.compact, lambda: saver.set_max_bytes(None)):
+        states = {f"t{n}": {"text": noise((n, way_out.__name__), 300)} for n in range(20)}
+        for name, values in states.items():
+            put(saver, name, values)
+        with monkeypatch.context() as patch:
+            patch.setattr(commit, "commit", refuse_folds)
+            way_out()
+        assert not disk.wal_file(saver.path).exists()
+        assert {name: state_of(saver, name) for name in states} == states
+
+
+def test_a_log_that_a_crash_left_while_closing_goes_with_the_next_commit(open_saver):
+    saver = open_saver()
+    disk.wal_file(saver.path).write_bytes(bytes(500_000))
+    saver.set_max_bytes(500_000)
+    assert disk.size(saver.path, locks=True) <= 500_000
 
 
 def test_a_failed_large_write_leaves_no_hole_that_passes_for_the_reserve(mount):

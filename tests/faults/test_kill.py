@@ -112,6 +112,7 @@ def test_a_killed_reader_does_not_make_the_file_grow(tmp_path):
             reader.result()
         for n in range(100):
             where = put(saver, where, {"n": n})
+            engine_of(saver).fold()
     assert disk.size(tmp_path) < 500_000  # 4 MB if its slot stayed
 
 

@@ -1,6 +1,8 @@
 """What others can read from the files: as another user, and without the key."""
 
+import os
 import stat
+from operator import attrgetter
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -21,6 +23,17 @@ def test_files_are_private_to_their_owner(saver, tmp_path):
     saver.compact()
     saver.backup(tmp_path / "backup")
     assert {stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")} == {0o600, 0o700}
+
+
+def test_the_log_takes_the_owner_and_mode_of_the_data_file(saver):
+    """Or one write by root would lock the agent's own user out."""
+    data = disk.lmdb_file(saver.path)
+    data.chmod(0o640)
+    if not os.geteuid():
+        os.chown(data, 1234, 5678)
+    put(saver, "t", {})
+    access = attrgetter("st_mode", "st_uid", "st_gid")
+    assert access(disk.wal_file(saver.path).stat()) == access(data.stat())
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -1,5 +1,6 @@
 """From format 1 to format 2, also beside the real first release, taken from git's history."""
 
+import os
 import subprocess
 import sys
 import tarfile
@@ -14,6 +15,7 @@ from edgeckpt.storage.locks import DirectoryLock
 from tests.support import disk
 from tests.support.children import Child, in_child, wait_until
 from tests.support.graphs import put, state_of
+from tests.support.internals import engine_of
 
 FIRST_RELEASE = "bc31fe0"
 OLD_PROGRAM = """
@@ -95,6 +97,19 @@ def test_another_process_of_this_release_does_not_keep_it_from_upgrading(old):
         assert ours.recv() == {"n": 2}
     ours.send(None)
     child.result()
+
+
+def test_a_file_that_is_replaced_between_calls_is_not_mixed_with_the_caches(old, tmp_path):
+    other = disk.copy(old, tmp_path / "other")
+    for path, letter in ((old, "a"), (other, "b")):
+        with EdgeSaver(path) as saver:
+            put(saver, "old", {"text": letter * 500})
+        disk.set_format_1(path)
+    with EdgeSaver(old) as saver:
+        assert state_of(saver, "old") == {"text": "a" * 500}
+        wait_until(lambda: not engine_of(saver).env.directory_lock.is_open)
+        disk.replace_files(other, old, os.rename)
+        assert state_of(saver, "old") == {"text": "b" * 500}
 
 
 def test_while_its_directory_is_held_each_call_is_a_commit(old):

@@ -130,7 +130,7 @@ class _Commit:
         try:
             if not held_back:
                 for _ in range(2):  # empty commits, which only make the freed pages reusable
-                    _Commit(env, {}, Purpose.DELETION)._attempt(split=False)
+                    _Commit(env, {}, Purpose.FOLD)._attempt(split=False)
             self._attempt(split=True)
         except lmdb.MapFullError as error:
             if held_back:
@@ -171,6 +171,7 @@ class _Commit:
                     self._use_all_headroom = True
 
     def _apply(self, snapshot: Snapshot) -> None:
+        self._env.free_dead_readers()
         before = self._env.totals
         if before is None or before.txn_id != snapshot.txn.id() - 1:
             before = Totals(0, snapshot.cap(), {t: snapshot.pages(t) for t in TABLES})
@@ -238,7 +239,7 @@ def allocate(env: Environment, size: int) -> None:
     of large values would wear the card twice. No hole is left, since after a failed commit it
     would be counted as reserve, although the disk has no room set aside for it.
     """
-    position = env.file_size_for_commit()
+    position = env.file_size()
     if position < size:
         end = size + _GROWTH
         if end - position > space.RESERVE // 2 and files.preallocate(

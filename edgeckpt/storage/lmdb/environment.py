@@ -44,9 +44,7 @@ class Environment:
         self.directory_lock = DirectoryLock(path)
         self._identity = Identity(path)
         self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
-        self.known_writes = (
-            0  # likewise. Unlike commits, they include the log's, and outlast compaction
-        )
+        self.known_writes = 0  # likewise, but it counts logged calls too, and outlasts compaction
         self.opened_at = clock.read()
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
@@ -55,7 +53,6 @@ class Environment:
         self._guard: Guard | None = None
         self._opened = ExitStack()  # closes LMDB and what was opened with it
         self._no_lock_file = False  # the medium takes no lock file, so writers do not know of us
-        self._known_size = 0
         self.totals: Totals | None = None
         self.own_commit = -1  # the last that this process made
         self._alone = False  # we hold the directory's lock exclusively, or are waiting to
@@ -164,13 +161,9 @@ class Environment:
         """Up to the last page that LMDB has ever used. Call it inside `read`."""
         return (int(self._env.info()["last_pgno"]) + 1) * header.PAGE_SIZE
 
-    def file_size_for_commit(self) -> int:
-        """A killed reader's slot pins every freed page, so growth prompts a search for one."""
-        size = self.file_size()
-        if size != self._known_size:
-            self._known_size = size
-            self._env.reader_check()
-        return size
+    def free_dead_readers(self) -> None:
+        """A killed reader's slot would pin every page that is freed from now on."""
+        self._env.reader_check()
 
     def explain(self, error: lmdb.Error) -> EdgeError:
         if isinstance(error, lmdb.MemoryError):
@@ -249,8 +242,11 @@ class Environment:
             self.directory_lock.take(shared=True)
             self._alone = False
 
-    def close_if_idle(self) -> bool:
-        """Let go of the database until the next transaction. False if it is in use."""
+    def close_if_idle(self, forget: Callable[[], object]) -> bool:
+        """Let go of the database until the next transaction. False if it is in use.
+
+        That may find another file in its place, so `forget` must drop what is cached of this one.
+        """
         with self._map_lock:
             if self._active or self._alone:
                 return False
@@ -258,6 +254,7 @@ class Environment:
                 self.require_in_place()
             self.unmap()
             self.leave_directory()
+            forget()
             return True
 
     def replace_file(self) -> None:

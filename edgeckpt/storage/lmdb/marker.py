@@ -25,6 +25,10 @@ class Marker(NamedTuple):
     def new(cls, key_check: bytes | None) -> "Marker":
         return cls(FORMAT_VERSION, key_check)
 
+    @property
+    def has_log(self) -> bool:
+        return self.flushed > 0
+
     def restarted(self, flushed: int, writes: int) -> "Marker":
         """For a commit that leaves the log empty. Salts count up, so salvage can order them."""
         count = (int.from_bytes(self.salt[:4]) + 1) % (1 << 32)

@@ -12,7 +12,7 @@ and the whole payload's CRC in the others.
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate, chain, pairwise
-from typing import Any
+from typing import Any, NamedTuple
 from zlib import crc32
 
 from edgeckpt.errors import CorruptionError, damaged
@@ -38,12 +38,25 @@ _PART_KEY = b"\xff\xff"  # between a row's key and a part's number
 _IS_PART = 1 << 31  # in a link
 
 
+class Place(NamedTuple):
+    """Where a key lies among the stored rows."""
+
+    low: bytes  # from here to below `high`, no other key is stored
+    high: bytes
+    relinked_bytes: int  # of the row before it, which an insertion or a deletion writes again
+
+
 def pages_for_row(key_bytes: int, payload_bytes: int) -> float:
     """The share of a compacted file that a row takes, among others of its size."""
     node, value = _NODE_BYTES + key_bytes, payload_bytes + 8
     if node + value <= BODY_SIZE // 2:
         return 1 / (BODY_SIZE // (node + value))
     return -(-(value + HEAD.size) // PAGE_SIZE) + (node + 24) / BODY_SIZE
+
+
+def needs_consecutive_pages(table: Table, size: int) -> bool:
+    """Only the rows of an unlinked table can be split."""
+    return table.linked and size > _PART_BYTES
 
 
 def part_key(key: bytes, number: int) -> bytes:
@@ -234,15 +247,21 @@ class Rows:
             else:
                 cursor.put(key, seal(self._table, key, payload, 0))
 
-    def gap_at(self, key: bytes) -> tuple[bytes, bytes] | None:
-        """A range that has `key` in it, and no other stored key. None if damage lies beside it."""
+    def place_of(self, key: bytes) -> Place | None:
+        """None if the row is damaged, or would lie beside damage."""
         (following,) = self.following([key])
         if following == key:
-            return key, key + b"\0"
+            try:
+                self.get(key)  # LMDB cannot free a long row whose first page is lost
+            except CorruptionError:
+                return None
+        high = key + b"\0" if following == key else following
         if not self._table.linked:
-            return key, following
-        before = Splicer(self._txn.cursor(self._db), self._table, self._damage).sound_gap(key)
-        return None if before is None else (before + b"\0", following)
+            return Place(key, high, 0)
+        before = Splicer(self._txn.cursor(self._db), self._table, self._damage).row_before(key)
+        if before is None:
+            return None
+        return Place(key if following == key else before.key + b"\0", high, len(before.stored))
 
     def following(self, keys: Iterable[bytes]) -> Iterator[bytes]:
         """For each of the sorted `keys`, the first stored key that is no lower. Unverified."""

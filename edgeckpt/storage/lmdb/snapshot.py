@@ -4,14 +4,13 @@ from bisect import bisect_right
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from edgeckpt.errors import CorruptionError, damaged
+from edgeckpt.errors import damaged
 from edgeckpt.storage import encoding
 from edgeckpt.storage.lmdb import marker
 from edgeckpt.storage.lmdb.guard import Guard, GuardedTable, tree_of
 from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.rows import Rows
 from edgeckpt.storage.lmdb.walker import Walker
-from edgeckpt.storage.overlay import Changes
 from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 
 OWN_PAGES = 4  # the two metas, and LMDB's own trees
@@ -80,16 +79,6 @@ class Snapshot:
     def cap(self) -> int | None:
         row = self.rows(CATALOG).get(CAP_KEY)
         return None if row is None else encoding.unpack(bytes(row))
-
-    def deletes_damage(self, changes: Changes) -> bool:
-        """LMDB cannot free a large row whose first overflow page is lost. The guard reads none."""
-        try:
-            for key, value in changes.items():
-                if value is None and (table := BY_TAG[key[:1]]).encoded:
-                    self.rows(table).get(key[1:])
-        except CorruptionError:
-            return True
-        return False
 
     def live_pages(self) -> int:
         return OWN_PAGES + sum(map(self.pages, TABLES))

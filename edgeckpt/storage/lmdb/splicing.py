@@ -50,13 +50,13 @@ class Splicer:
             else:
                 index = self._insert(changes, index, found)
 
-    def sound_gap(self, key: bytes) -> bytes | None:
-        """The key before an absent `key`, if that row is sound and its link spans `key`."""
+    def row_before(self, key: bytes) -> _Row | None:
+        """None unless that row is sound, and its link leads to `key` or across it."""
         following = self._seek(key)
         before = self._step_back(following)
         if before is None or before.link is None or not leads_to(before.link, following):
             return None
-        return before.key if before.key < key and (following == END or key < following) else None
+        return before if before.key < key and (following == END or key <= following) else None
 
     def _overwrite(self, payload: bytes) -> None:
         old = self._current()

@@ -11,6 +11,7 @@ import weakref
 from contextlib import suppress
 
 from edgeckpt.errors import damaged
+from edgeckpt.storage.lmdb.header import DATA_FILE
 from edgeckpt.system import files
 
 WAL_FILE = "data.wal"
@@ -30,7 +31,8 @@ class WalFile:
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._status = os.fstat(self._descriptor)
         self._flushed_size = 0
-        self._flush_lock = threading.Lock()  # the kernel reports a failure to only one flush
+        # The kernel reports a failure to only one flush. A signal handler may flush within one.
+        self._flush_lock = threading.RLock()
         self.failed = False  # a write or a flush has failed, so no later flush proves anything
 
     @classmethod
@@ -51,6 +53,7 @@ class WalFile:
         """For a database that says that it has none. The file is on disk when this returns."""
         remove(directory)
         file = cls(directory, os.O_RDWR | os.O_CREAT | os.O_EXCL)
+        files.copy_access(os.path.join(directory, DATA_FILE), file._descriptor)
         file.write(0, SIGNATURE.ljust(_PIECE, b"\0"))
         file.extend(SMALLEST, SMALLEST)
         files.sync_directory(directory)

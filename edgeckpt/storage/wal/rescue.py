@@ -26,7 +26,7 @@ def rescue(codec: Codec, marker: Marker, *, is_last: bool) -> Rescued:
     # A later salt shows that the commit which these records follow has been lost.
     salt = max(marker.salt, first.salt) if first else marker.salt
     has_gap = salt != marker.salt
-    if not (has_gap or (marker.flushed and (data or is_last))):
+    if not (has_gap or (marker.has_log and (data or is_last))):
         return Rescued([], [], False)
 
     heads = list(records.find_heads(data, 0, salt))

@@ -4,12 +4,14 @@ A log that cannot be folded would block every write, deletions too. So each reco
 most that folding the log can add to LMDB's pages, and the file is given that much beforehand.
 """
 
+import math
 from bisect import bisect_right, insort
 
 from edgeckpt.storage import space
 from edgeckpt.storage.lmdb import commit
 from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
+from edgeckpt.storage.lmdb.rows import needs_consecutive_pages
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import TOP
 from edgeckpt.storage.overlay import UNCHANGED, Changes
@@ -29,48 +31,59 @@ class Room:
         self._env = env
         self._file_bytes = env.file_size()
         self._live, self._cap = snapshot.live_pages() * PAGE_SIZE, snapshot.cap()
-        self._gaps: list[tuple[bytes, bytes]] = []  # between stored keys, each with a page claimed
+        self._used_bytes, self._fresh_end = env.used_size(), 0
+        self._step = space.fold_step(self._live)
+        self._places: list[tuple[bytes, bytes]] = []  # ranges of keys, each with a page claimed
         # A small database is cheap to fold into, so its log stays small too.
         self.wal_bytes = min(
             space.wal_limit(self._cap, self._file_bytes), max(_SMALL_WAL, self._live)
         )
         self._most = LARGEST_CLAIM  # that the log may claim
-        if self._cap is not None:
+        self._largest_file = math.inf
+        if self._cap is not None:  # its headroom has room for a step of a fold
             self._most = min(self._most, space.live_limit(self._cap) - self._live)
+            self._largest_file = space.live_limit(self._cap) + space.RESERVE
 
-    def claim(self, snapshot: Snapshot, tail: Tail, changes: Changes) -> int | None:
-        """The log's claim with `changes` in it.
+    def add_claim(self, snapshot: Snapshot, tail: Tail, changes: Changes) -> int | None:
+        """The log's claim with `changes` in it. Unless they are logged, a commit must follow.
 
-        None if that is more than it may claim, or if a row lies beside damage. LMDB may refuse such
-        a row, and the call must then fail alone.
+        None if that is more than it may claim, or if a row is or lies beside damage. LMDB may
+        refuse such a row, and the call must then fail alone.
         """
-        claim = tail.claim
+        claim, has_long_row = tail.claim, False
         for key, value in changes.items():
-            old = tail.overlay.get(key)
+            table, old = BY_TAG[key[:1]], tail.overlay.get(key)
             if old is not None and old is not UNCHANGED:
                 claim -= _most_bytes(key, old)
-            elif not self._is_in_a_claimed_gap(key):
-                if not (gap := snapshot.rows(BY_TAG[tag := key[:1]]).gap_at(key[1:])):
+            elif not self._is_in_a_claimed_place(key):
+                if not (place := snapshot.rows(table).place_of(key[1:])):
                     return None
-                insort(self._gaps, (tag + gap[0], tag + gap[1]))
+                insort(self._places, (table.tag + place.low, table.tag + place.high))
                 claim += PAGE_SIZE  # its leaf may split
+                if needs_consecutive_pages(table, place.relinked_bytes):
+                    claim, has_long_row = claim + place.relinked_bytes + PAGE_SIZE, True
             if value is not None:
                 claim += _most_bytes(key, value)
+                has_long_row |= needs_consecutive_pages(table, len(value))
+        if has_long_row:
+            # Free pages may be scattered, but those never used are not. A fold's first step gets
+            # them, and may copy as many pages as it adds.
+            self._fresh_end = self._used_bytes + 2 * claim + space.RESERVE
+            if self._cap and self._fresh_end > min(self._largest_file, space.file_limit(self._cap)):
+                return None
         return claim if claim <= self._most else None
 
-    def _is_in_a_claimed_gap(self, key: bytes) -> bool:
-        index = bisect_right(self._gaps, (key, TOP))
-        return index > 0 and key < self._gaps[index - 1][1]
+    def _is_in_a_claimed_place(self, key: bytes) -> bool:
+        index = bisect_right(self._places, (key, TOP))
+        return index > 0 and key < self._places[index - 1][1]
 
     def allocate(self, claim: int) -> None:
         """Give the LMDB file room for `claim`. Raises `OSError` if the disk has none."""
-        needed = self._live + claim + space.fold_step(self._live) + space.RESERVE
-        most = needed + _ALLOCATION_STEP
-        if self._cap is not None:  # its headroom has room for a step of a fold
-            most = min(most, space.live_limit(self._cap) + space.RESERVE)
-        if self._file_bytes < min(needed, most):
-            self._env.read(lambda _: commit.allocate(self._env, most), lazily=True)
-            self._file_bytes = most
+        needed = max(self._live + claim + self._step + space.RESERVE, self._fresh_end)
+        if self._file_bytes < min(needed, self._largest_file):
+            size = int(min(needed + _ALLOCATION_STEP, self._largest_file))
+            self._env.read(lambda _: commit.allocate(self._env, size), lazily=True)
+            self._file_bytes = size
 
 
 def _most_bytes(key: bytes, value: bytes) -> int:

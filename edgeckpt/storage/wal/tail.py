@@ -51,7 +51,7 @@ def follow(tail: Tail, marker: Marker, codec: Codec, *, writable: bool) -> Tail:
     Without the writer's lock, the result and any `CorruptionError` hold only if LMDB has not
     committed since `marker` was read.
     """
-    if not marker.flushed:
+    if not marker.has_log:
         return Tail(marker.salt, marker.writes)
     is_new = tail.salt != marker.salt or tail.file is None
     if is_new:

@@ -11,7 +11,7 @@ from edgeckpt.admin.opening import open_database
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.errors import BusyError, EdgeError, StorageFullError
 from edgeckpt.retention import removal
-from edgeckpt.storage import Cipher, Database, timeline
+from edgeckpt.storage import Cipher, Database, Purpose, Transaction, timeline
 from edgeckpt.system import files, locks
 from edgeckpt.tools.common import thread_dump
 
@@ -51,6 +51,13 @@ class Scratch:
             self._db = open_database(self._path, self._cipher, flush_interval=_FLUSH_INTERVAL)
         return self._db
 
+    def read(self, function: Callable[[Transaction], T]) -> T:
+        return self.db.read(function)
+
+    def write(self, function: Callable[[Transaction], T], purpose: Purpose = Purpose.WRITE) -> T:
+        """A removal is an ordinary write here, or each thread would cost a commit."""
+        return self.db.write(function)
+
     def clear_if_large(self) -> None:
         """Call this when the threads so far are no longer needed."""
         if self._db and self._db.engine.usage().live_bytes > _LARGE_BYTES:
@@ -66,7 +73,7 @@ class Scratch:
         """Copy a thread of another database, and GC the copy so that no removed byte remains."""
         record = replace(thread.record, age=timeline.now(thread.txn).age)
         self.load(record, thread_dump.rows_of(thread))
-        removal.remove(self.db, record.name, protect_runs=False, thorough=True)
+        removal.remove(self, record.name, protect_runs=False, thorough=True)
 
     def _delete_database(self) -> None:
         db, self._db = self._db, None

@@ -16,7 +16,7 @@ from tests.faults.conftest import both_modes, campaign, count
 from tests.support import disk, graphs
 from tests.support.children import PATIENCE, Child, Died, in_child
 from tests.support.graphs import config, messages, noise, put, state_of, talk
-from tests.support.internals import database_of, engine_of
+from tests.support.internals import database_of, empty_the_wal, engine_of
 
 TURNS = 5
 
@@ -45,6 +45,8 @@ def resume(path, build, kind, stored):
             graph.invoke(None, config())
         talk(graph, range(len(messages(graph)) // 2, TURNS))
         script.assert_intact(saver)
+        put(saver, "after", {})
+        empty_the_wal(saver)  # a commit frees the slots of dead readers
         assert engine_of(saver).env._env.readers() == "(no active readers)\n"
         return messages(graph)
 

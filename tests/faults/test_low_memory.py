@@ -15,7 +15,7 @@ from edgeckpt import EdgeError, EdgeSaver, EdgeStore
 from tests.faults.conftest import FULL, campaign, count
 from tests.support.children import in_child
 from tests.support.graphs import put, state_of
-from tests.support.internals import writer_of
+from tests.support.internals import engine_of
 
 STATM = Path("/proc/self/statm")
 pytestmark = pytest.mark.skipif(not STATM.exists(), reason="it needs Linux's /proc")
@@ -39,7 +39,7 @@ def attempt(path, shape, call, spare):
         put(saver, "small", {"n": 1})
         if call in ("get", "copy", "backup"):
             put(saver, "big", value)
-            writer_of(saver).cache.budget = 0
+            engine_of(saver).cache.budget = 0
         calls = {
             "put": lambda: put(saver, "big", value),
             "store": lambda: store.put(("notes",), "big", value),

@@ -20,6 +20,7 @@ from edgeckpt.storage.wal.tail import Tail
 
 LARGEST_CLAIM = 4 << 20  # it also bounds the overlay, however well its rows compress
 _SMALL_WAL = 256 << 10
+_WAL_BYTES_PER_PLACE = 2 * PAGE_SIZE  # a fold writes about a page for each
 _ROW_BYTES = 20  # its trailer, and LMDB's node
 _ALLOCATION_STEP = 96 << 10
 
@@ -34,15 +35,18 @@ class Room:
         self._used_bytes, self._fresh_end = env.used_size(), 0
         self._step = space.fold_step(self._live)
         self._places: list[tuple[bytes, bytes]] = []  # ranges of keys, each with a page claimed
-        # A small database is cheap to fold into, so its log stays small too.
-        self.wal_bytes = min(
-            space.wal_limit(self._cap, self._file_bytes), max(_SMALL_WAL, self._live)
-        )
+        self._wal_limit = space.wal_limit(self._cap, self._file_bytes)
         self._most = LARGEST_CLAIM  # that the log may claim
         self._largest_file = math.inf
         if self._cap is not None:  # its headroom has room for a step of a fold
             self._most = min(self._most, space.live_limit(self._cap) - self._live)
             self._largest_file = space.live_limit(self._cap) + space.RESERVE
+
+    @property
+    def wal_bytes(self) -> int:
+        """How long the log may get. It stays short while folding it is cheap."""
+        worthwhile = max(_SMALL_WAL, self._live, len(self._places) * _WAL_BYTES_PER_PLACE)
+        return min(self._wal_limit, worthwhile)
 
     def add_claim(self, snapshot: Snapshot, tail: Tail, changes: Changes) -> int | None:
         """The log's claim with `changes` in it. Unless they are logged, a commit must follow.

@@ -14,6 +14,7 @@ from tests.faults.conftest import campaign, count
 from tests.support import disk
 from tests.support.children import in_child
 from tests.support.graphs import chat, config, noise, put, question, state_of, talk
+from tests.support.marks import slow
 from tests.support.stores import index_of
 
 SIZES = [100, 700, 1500, 1800, 2100, 3000, 4200, 9000, 30_000]
@@ -62,7 +63,7 @@ class Filler:
 
 
 @campaign
-@pytest.mark.parametrize("seed", range(3, count(quick=7, full=93)))
+@pytest.mark.parametrize("seed", count(quick=[3, 4, *slow(5, 6)], full=range(3, 93)))
 def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
     rng = random.Random(seed)
     cap = rng.randrange(500_000, count(quick=560_000, full=1_500_000))
@@ -83,7 +84,7 @@ def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
 
 
 @campaign
-@pytest.mark.parametrize("seed", range(3, count(quick=5, full=93)))
+@pytest.mark.parametrize("seed", count(quick=[4, *slow(3)], full=range(3, 93)))
 def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
     def limit(size):
         resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
@@ -180,7 +181,7 @@ def test_deleting_works_when_the_disk_fills_just_after_a_compaction(tmp_path):
     assert in_child(run) == 171
 
 
-@pytest.mark.parametrize("size", [1500, 2100, 4200])
+@pytest.mark.parametrize("size", [2100, *slow(1500, 4200)])
 def test_small_threads_fill_the_pages_under_a_cap(open_saver, size):
     saver, rng = open_saver(retention=Retention(max_bytes=800_000)), random.Random(size)
     with pytest.raises(StorageFullError):

@@ -25,7 +25,7 @@ from tests.support.graphs import put, state_of
 from tests.support.internals import engine_of
 
 DATABASE = "device/agent.db"
-rarely_shows = () if FULL else pytest.mark.slow
+slow_unless_full = () if FULL else pytest.mark.slow
 USUAL = {"put": 10, "write": 4, "remember": 4, "forget": 1, "flush": 1}
 
 
@@ -236,10 +236,10 @@ def test_a_power_cut_during_an_upgrade_leaves_either_format_whole(
 @pytest.mark.parametrize(
     ("fault", "scenario", "flush_interval"),
     [
-        (no_lmdb_sync, "growth", 0),
+        pytest.param(no_lmdb_sync, "growth", 0, marks=slow_unless_full),
         (no_log_flush, "folding", 0),
-        pytest.param(no_flush_before_a_step_of_a_fold, "folding", 1000, marks=rarely_shows),
-        pytest.param(no_new_salt, "folding", 0, marks=rarely_shows),
+        pytest.param(no_flush_before_a_step_of_a_fold, "folding", 1000, marks=slow_unless_full),
+        pytest.param(no_new_salt, "folding", 0, marks=slow_unless_full),
     ],
 )
 def test_the_harness_catches(shimmed, tmp_path, fault, scenario, flush_interval):

@@ -28,6 +28,7 @@ from tests.support.graphs import (
     talk,
 )
 from tests.support.internals import empty_the_wal
+from tests.support.marks import slow
 
 DAY = timedelta(days=1)
 
@@ -49,7 +50,7 @@ def test_without_a_policy_nothing_goes(saver, clocks):
 
 @pytest.mark.parametrize("keep", [1, 4])
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("durability", ["async", "exit"])
+@pytest.mark.parametrize("durability", ["async", *slow("exit")])
 def test_keep_last_leaves_the_newest_as_they_were(open_saver, kind, keep, durability):
     saver = open_saver(retention=Retention(keep_last=keep), flush_interval=60)
     options = {"kind": kind, "window": 30, "size": 5000}
@@ -63,9 +64,7 @@ def test_keep_last_leaves_the_newest_as_they_were(open_saver, kind, keep, durabi
     assert history(chat(open_saver(), **options)) == expected
 
 
-@pytest.mark.parametrize(
-    "build", ["plain", "delta", "transcript", pytest.param("subgraph", marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize("build", ["plain", *slow("delta", "transcript", "subgraph")])
 def test_a_bounded_state_takes_bounded_disk(open_saver, tmp_path, build):
     saver = open_saver(retention=Retention(keep_last=5), flush_interval=0.05)
     if build == "subgraph":

@@ -12,8 +12,9 @@ from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.storage.tables import BLOCKS
 from tests.support import disk
-from tests.support.graphs import KINDS, chat, config, messages, put, state_of, talk
+from tests.support.graphs import chat, config, messages, put, state_of, talk
 from tests.support.internals import database_of
+from tests.support.marks import slow
 
 CAP = 2_000_000
 
@@ -46,7 +47,7 @@ def test_a_hundred_megabytes_of_frames_run_under_twenty(open_saver, flush_interv
     assert saver.stats()["checkpoints"] > 50
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", ["plain", *slow("delta", "transcript")])
 def test_a_chat_goes_on_under_the_smallest_cap(open_saver, kind):
     saver = open_saver(retention=Retention(max_bytes=500_000))
     graph = talk(chat(saver, kind, window=6, size=8000), 100)
@@ -85,6 +86,7 @@ def test_when_only_latest_states_are_left_writes_fail_and_deleting_works(open_sa
     assert state_of(saver, put(saver, "new", frame("new"))) == frame("new")
 
 
+@pytest.mark.slow
 def test_space_freed_in_single_pages_takes_a_large_value(open_saver):
     saver = open_saver(retention=Retention(max_bytes=CAP))
     with pytest.raises(StorageFullError):

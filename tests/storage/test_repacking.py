@@ -10,6 +10,7 @@ from edgeckpt.storage import Database
 from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.encryption import encrypted
+from tests.support.marks import slow
 
 
 def change(db, model, rng, sizes):
@@ -32,7 +33,7 @@ def held(db, model):
 
 
 @pytest.mark.parametrize("sizes", [[300], [2500], [5000, 300], [9000] * 40 + [70_000]])
-@pytest.mark.parametrize("cipher", [None, encrypted().cipher], ids=["plain", "encrypted"])
+@pytest.mark.parametrize("cipher", [None, *slow(encrypted().cipher)], ids=["plain", "encrypted"])
 def test_rows_read_the_same_from_fewer_pages(tmp_path, sizes, cipher):
     rng, model = random.Random(sizes[0]), {}
     with Database(tmp_path, cipher=cipher) as db:

@@ -35,7 +35,6 @@ class Room:
         self._used_bytes, self._fresh_end = env.used_size(), 0
         self._step = space.fold_step(self._live)
         self._places: list[tuple[bytes, bytes]] = []  # ranges of keys, each with a page claimed
-        self._places_written = 0  # not those of deletions, which mostly share their pages
         self._wal_limit = space.wal_limit(self._cap, self._file_bytes)
         self._most = LARGEST_CLAIM  # that the log may claim
         self._largest_file = math.inf
@@ -46,7 +45,7 @@ class Room:
     @property
     def wal_bytes(self) -> int:
         """How long the log may get. It stays short while folding it is cheap."""
-        worthwhile = max(_SMALL_WAL, self._live, self._places_written * _WAL_BYTES_PER_PLACE)
+        worthwhile = max(_SMALL_WAL, self._live, len(self._places) * _WAL_BYTES_PER_PLACE)
         return min(self._wal_limit, worthwhile)
 
     def add_claim(self, snapshot: Snapshot, tail: Tail, changes: Changes) -> int | None:
@@ -63,9 +62,9 @@ class Room:
             elif not self._is_in_a_claimed_place(key):
                 if not (place := snapshot.rows(table).place_of(key[1:])):
                     return None
-                insort(self._places, (table.tag + place.low, table.tag + place.high))
-                self._places_written += value is not None
-                claim += PAGE_SIZE  # its leaf may split
+                if value is not None:
+                    insort(self._places, (table.tag + place.low, table.tag + place.high))
+                    claim += PAGE_SIZE  # its leaf may split
                 if needs_consecutive_pages(table, place.relinked_bytes):
                     claim, has_long_row = claim + place.relinked_bytes + PAGE_SIZE, True
             if value is not None:

@@ -11,6 +11,7 @@ from edgeckpt.storage.tables import BLOBS, BLOCKS
 from tests.support import disk, graphs
 from tests.support.encryption import encrypted
 from tests.support.integrity import Sample, contents, fill, layout_of, splitting, spoil
+from tests.support.marks import slow
 from tests.tools.salvage.support import try_damage
 
 
@@ -39,7 +40,7 @@ def test_split_rows_are_checked_salvaged_and_exported_whole(sample, tmp_path):
 
 
 @pytest.mark.parametrize("table", [BLOCKS, BLOBS], ids=lambda table: table.name)
-@pytest.mark.parametrize("end", [None, -5], ids=["a later part", "the first part"])
+@pytest.mark.parametrize("end", [None, *slow(-5)], ids=["a later part", "the first part"])
 def test_a_damaged_part_costs_only_its_owner(sample, tmp_path, table, end):
     image = sample.copy(tmp_path / "image")
     spoil(image, table, parts_in(image, table)[0][:end])

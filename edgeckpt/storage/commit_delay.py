@@ -29,4 +29,4 @@ class CommitDelay:
 
     def note_wait(self, hold: float, *, joined: bool) -> None:
         gain = self._net_gain + (max(self._flush_seconds, _LEAST_GAIN) if joined else -hold)
-        self._net_gain = max(-_LEAST_GAIN / 2, min(gain, 4 * _FULL_DELAY))
+        self._net_gain = max(-_FULL_DELAY / 2, min(gain, 4 * _FULL_DELAY))

@@ -20,7 +20,8 @@ class GroupFlush:
         self.last_ticket = 0
         self._flushed = 0  # the last ticket that is on disk
         self._flushing = False
-        self._changed = threading.Condition(threading.RLock())  # guards the two fields above
+        self._prompt_calls = 0  # a delay pays only if one of these comes, not another that waits
+        self._changed = threading.Condition(threading.RLock())  # guards the three fields above
 
     @property
     def pending(self) -> bool:
@@ -41,11 +42,11 @@ class GroupFlush:
         if self._flushed >= ticket:
             return
         with self._changed:
+            self._prompt_calls += not may_delay
             if may_delay and self._is_next(ticket) and (hold := self.delay.hold()):
-                joined = self._changed.wait_for(
-                    lambda: self._flushing or self._flushed >= ticket, hold
-                )
-                self.delay.note_wait(hold, joined=joined)
+                prompt = self._prompt_calls
+                self._changed.wait_for(lambda: self._flushing or self._flushed >= ticket, hold)
+                self.delay.note_wait(hold, joined=self._prompt_calls > prompt)
             if not self._is_next(ticket):
                 return
             self._flushing = True

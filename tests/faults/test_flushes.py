@@ -209,7 +209,7 @@ def test_writes_that_no_put_will_follow_do_not_wait(saver, monkeypatch, way):
 
 def test_the_delay_stops_while_it_is_useless_and_returns_when_it_pays():
     delay, holds = commit_delay.CommitDelay(), []
-    for joined in 80 * [False] + 20 * [True]:
+    for joined in 80 * [False] + 40 * [True]:
         holds.append(hold := delay.hold())
         if hold:
             delay.note_wait(hold, joined=joined)

@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from native.modules import MODULES, path_of
+
 ROOT = Path(__file__).resolve().parents[2]
-MODULE = "edgeckpt/values/delta/_native.abi3.so"
 REQUIRED = {"EDGECKPT_REQUIRE_NATIVE": "1"}
 COMPILER = (os.environ.get("CC") or sysconfig.get_config_var("CC")).split()[0]
 
@@ -23,7 +24,9 @@ needs_compiler = pytest.mark.skipif(
 )
 
 PROBE = """
-import json, edgeckpt.values.delta as delta
+import json, sys, edgeckpt.values.delta as delta
+from edgeckpt.system.native import load
+assert {load(module) is None for module in sys.argv[1:]} == {delta.ENCODER == "Python"}
 old = bytes(range(256)) * 8
 change = delta.encode(old + b"new", [old])
 assert len(change) < 20 and delta.decode(change, [(0, old)], len(old) + 3) == old + b"new"
@@ -46,13 +49,14 @@ def run(*command, cwd, **variables):
 
 
 def copy_source(destination):
-    """The copy holds a stale module, as a used checkout may, which no build must pick up."""
+    """The copy holds stale modules, as a used checkout may, which no build must pick up."""
     for name in "edgeckpt", "native":
         ignore = shutil.ignore_patterns("__pycache__", "*.so")
         shutil.copytree(ROOT / name, destination / name, ignore=ignore)
     for name in "pyproject.toml", "README.md", "LICENSE", ".gitignore":
         shutil.copy(ROOT / name, destination)
-    (destination / MODULE).write_bytes(b"stale")
+    for module in MODULES:
+        (destination / path_of(module)).write_bytes(b"stale")
     return destination
 
 
@@ -67,7 +71,7 @@ def install(directory, *arguments, **variables):
     # The dependencies are this environment's. The name sorts after an editable install's file.
     (site,) = home.glob("lib/python*/site-packages")
     (site / "zz_dependencies.pth").write_text(sysconfig.get_path("purelib"))
-    encoder, file = json.loads(run(python, "-c", PROBE, cwd=home))
+    encoder, file = json.loads(run(python, "-c", PROBE, *MODULES, cwd=home))
     package = Path(file).parents[2]
     assert package.is_relative_to(directory) and (package / "py.typed").exists()
     return encoder, package
@@ -91,7 +95,7 @@ def test_the_wheel_is_abi3_and_holds_the_whole_package_and_its_licence(built):
     (wheel,) = built.glob("dist/edgeckpt-*-cp311-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
-        assert archive.read(MODULE) != b"stale"
+        assert all(archive.read(path_of(module)) != b"stale" for module in MODULES)
     expected = [
         str(path.relative_to(built)) for path in built.glob("edgeckpt/**/*") if path.is_file()
     ]
@@ -134,5 +138,5 @@ def test_the_python_encoder_takes_over_with_no_compiler(source, tmp_path, option
 
 
 def test_a_failed_build_is_an_error_when_the_module_is_required(source, tmp_path):
-    with pytest.raises(RuntimeError, match="the C encoder did not build"):
+    with pytest.raises(RuntimeError, match="_native did not build"):
         install(tmp_path, source, CC="false", **REQUIRED)

@@ -14,7 +14,10 @@ NATIVE = Path(__file__).resolve().parent
 LIMITED_API = "0x030B0000"
 
 # Module name -> C sources, as patterns under native/. `edgeckpt.system.native.load` imports one.
-EXTENSIONS: dict[str, list[str]] = {}
+EXTENSIONS: dict[str, list[str]] = {
+    "edgeckpt.storage._rows": ["rows/*.c"],
+    "edgeckpt.system._syscalls": ["syscalls/*.c"],
+}
 
 # This one is bound by cffi: see binding.py.
 ENCODER = "edgeckpt.values.delta._native"

@@ -1,12 +1,13 @@
 """Threads and namespaces: their names, their numbers, and the order in which they were used."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, NamedTuple
 
 from edgeckpt.checkpoints import growth
+from edgeckpt.checkpoints.latest_rows import LatestRows
 from edgeckpt.checkpoints.records import Position
 from edgeckpt.errors import CorruptionError, NotFoundError
 from edgeckpt.storage import Transaction, Value, encoding, timeline
@@ -21,6 +22,7 @@ _LAST_NUMBER = b"!threads"
 _REORDER_INTERVAL = 1_000_000  # microseconds for which the newest thread keeps its row in RECENT
 _ROW_BYTES = 75  # about what a checkpoint's or a task's row takes, with its key
 _INLINE_METADATA = 2048  # so that listing and filtering need only the log
+_THREADS_KEPT, _NAMESPACES_KEPT = 128, 8
 
 
 @dataclass(slots=True)
@@ -67,20 +69,35 @@ class Namespace:
     # The namespace and checkpoint id that started this subgraph run. None for the root graph, and
     # for a subgraph that keeps its state between runs.
     caller: tuple[str, str] | None = None
+    latest: LatestRows = field(default_factory=LatestRows, compare=False, repr=False)  # not stored
 
     @property
     def head_id(self) -> str | None:
         return self.head[1] if self.head else None
 
 
-_thread_fields = attrgetter(*(field.name for field in fields(ThreadRecord)))
-_namespace_fields = attrgetter(*(field.name for field in fields(Namespace)))
+_thread_fields = attrgetter(*(each.name for each in fields(ThreadRecord)))
+_namespace_fields = attrgetter(*(each.name for each in fields(Namespace) if each.compare))
 
 
 class Thread:
-    """One thread inside one transaction. Changes to it and its namespaces wait for `save`."""
+    """One thread inside a transaction. Changes to it and its namespaces wait for `save`.
 
-    __slots__ = ("_loaded", "catalog_prefix", "heap", "key", "log", "prefix", "record", "txn")
+    Whatever changes a thread's rows also changes its record. So while the record's row stays the
+    same, the next write can go on with this object: see `keep` and `for_writing`.
+    """
+
+    __slots__ = (
+        "_loaded",
+        "_saved",
+        "catalog_prefix",
+        "heap",
+        "key",
+        "log",
+        "prefix",
+        "record",
+        "txn",
+    )
 
     def __init__(self, txn: Transaction, key: bytes, record: ThreadRecord) -> None:
         self.txn, self.key, self.record = txn, key, record
@@ -89,11 +106,12 @@ class Thread:
         self.log = Stream(txn, self.prefix, b"L", *record.log)
         self.heap = Heap(txn, self.cache_key, Stream(txn, self.prefix, b"D", *record.data))
         self._loaded: dict[str, tuple[Namespace, bytes, bytes | None]] = {}  # with key and row
+        self._saved = b""  # the record's row at the last `save`
 
     @property
-    def cache_key(self) -> Hashable:
+    def cache_key(self) -> bytes:
         """Includes the creation time, since a file copied over ours may reuse thread numbers."""
-        return self.catalog_prefix, self.record.created
+        return self.catalog_prefix + encoding.pack(self.record.created)
 
     @classmethod
     def find(cls, txn: Transaction, name: str) -> "Thread | None":
@@ -105,8 +123,11 @@ class Thread:
         return None if row is None else cls(txn, key, ThreadRecord(*encoding.unpack(row)))
 
     @classmethod
-    def find_or_create(cls, txn: Transaction, name: str) -> "Thread":
-        thread = cls.find(txn, name)
+    def for_writing(cls, txn: Transaction, name: str) -> "Thread":
+        """The object that the last write kept, if it is still true. A missing thread is created."""
+        thread: Thread | None = txn.kept.pop(name, None)
+        if thread is None or txn.get(CATALOG, thread.key) != thread._saved:
+            thread = cls.find(txn, name)
         if thread is None:
             thread = cls(txn, thread_key(name), ThreadRecord(name, new_number(txn)))
             # A scan verifies the link from the row before it. An empty first row keeps that in the
@@ -124,9 +145,12 @@ class Thread:
         return self._loaded[name][0]
 
     def ensure_namespace(self, name: str) -> Namespace:
+        if name in self._loaded:
+            return self._loaded[name][0]
         namespace = self.namespace(name)
         if namespace is None:
             namespace = Namespace(name, self.record.namespaces)
+            namespace.latest.tasks_above = b""  # it has no rows yet
             self.record.namespaces += 1
             self._loaded[name] = namespace, self._namespace_key(name), None
         return namespace
@@ -203,18 +227,30 @@ class Thread:
                 txn.delete(CATALOG, recent_key(record.order))
             record.order = max(microseconds, moment.order + 1)
             txn.put(CATALOG, recent_key(record.order), self.key)
-            timeline.record(txn, moment._replace(order=record.order))
+            timeline.record(txn, timeline.Moment(*moment[:4], record.order))
             growth.sample(txn, moment.wall)
 
     def save(self) -> None:
         record, log, data = self.record, self.log, self.heap.stream
         record.new_bytes += log.end - record.log[0] + data.end - record.data[0]
         record.log, record.data = (log.end, log.closed_bytes), (data.end, data.closed_bytes)
-        self.txn.put(CATALOG, self.key, encoding.pack(_thread_fields(record)))
+        self._saved = encoding.pack(_thread_fields(record))
+        self.txn.put(CATALOG, self.key, self._saved)
         for name, (namespace, key, stored) in self._loaded.items():
             if (row := encoding.pack(_namespace_fields(namespace))) != stored:
                 self.txn.put(CATALOG, key, row)
                 self._loaded[name] = namespace, key, row
+
+    def keep(self) -> None:
+        """Leave this object for the thread's next write. It must have been saved."""
+        self.log.rows.clear()
+        self.heap.stream.rows.clear()
+        if len(self._loaded) > _NAMESPACES_KEPT:
+            self._loaded = dict(list(self._loaded.items())[-_NAMESPACES_KEPT:])
+        kept = self.txn.kept
+        kept[self.record.name] = self
+        if len(kept) > _THREADS_KEPT:
+            del kept[next(iter(kept))]
 
     def _namespace_key(self, name: str) -> bytes:
         return self.catalog_prefix + NAMESPACES + encoding.digest(name)
@@ -298,12 +334,17 @@ def newest_first(txn: Transaction, before: int | None = None) -> Iterator[Recent
 
 @contextmanager
 def name_in_errors(thread: str) -> Iterator[None]:
-    """Add the thread's id to any report of damage."""
     try:
         yield
     except CorruptionError as error:
-        error.args = (f"thread {thread[:100]!r}: {error}",)
+        add_name(error, thread)
         raise
+
+
+def add_name(error: BaseException, thread: str) -> None:
+    """Add the thread's id to a report of damage."""
+    if isinstance(error, CorruptionError):
+        error.args = (f"thread {thread[:100]!r}: {error}",)
 
 
 def require_thread(txn: Transaction, name: str) -> Thread:

@@ -19,12 +19,19 @@ _SUBGRAPHS = 8  # of one step, whose results a write may repeat
 
 
 class ForCheckpoint:
+    """`stored` is where the caller puts the new checkpoint's values, for the later ones to copy."""
+
     def __init__(
-        self, thread: Thread, namespace: Namespace, new: NewCheckpoint, parent: Header | None
+        self,
+        thread: Thread,
+        namespace: Namespace,
+        new: NewCheckpoint,
+        parent: Header | None,
+        stored: dict[str, Ref],
     ) -> None:
         self._thread, self._namespace, self._new = thread, namespace, new
         self._base = parent or _head(thread, namespace)
-        self.stored: dict[str, Ref] = {}  # the new checkpoint's values so far
+        self._stored = stored
 
     def likely(self, channel: str) -> Iterator[Ref]:
         thread, namespace, new = self._thread, self._namespace, self._new
@@ -38,7 +45,7 @@ class ForCheckpoint:
 
     def fallback(self) -> Iterator[Ref]:
         thread, new = self._thread, self._new
-        yield from self.stored.values()
+        yield from self._stored.values()
         yield from _values(self._base)
         yield from (write.value for write in self._parent_writes)
         yield from (write.value for write in writes.of_checkpoint(thread, self._namespace, new.id))

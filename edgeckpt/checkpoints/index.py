@@ -16,13 +16,15 @@ _BY_ID = b"\x00"  # sorts below every epoch
 
 def find(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> IndexEntry | None:
     """The checkpoint with this id, even if it is tombstoned."""
-    if not checkpoint_id or len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
+    if not checkpoint_id:
         return None
     head, record = namespace.head, thread.record
     if head and checkpoint_id == head[1]:
         return at(thread, namespace, head)
     if head and checkpoint_id > head[1] and not (record.epoch or record.tombstones):
         return None  # the head has the highest id, so a put's new id needs no lookup
+    if len(text := encoding.text(checkpoint_id)) > MAX_ID_BYTES:
+        return None
     prefix = thread.prefix_of(namespace)
     if record.epoch and (epoch := thread.txn.get(CHECKPOINTS, prefix + _BY_ID + text)):
         return at(thread, namespace, (encoding.unpack(epoch), checkpoint_id))
@@ -52,6 +54,8 @@ def header(thread: Thread, entry: IndexEntry) -> Header:
 
 
 def find_header(thread: Thread, namespace: Namespace, checkpoint_id: str | None) -> Header | None:
+    if checkpoint_id == namespace.latest.checkpoint_id:
+        return namespace.latest.header
     entry = find(thread, namespace, checkpoint_id)
     return header(thread, entry) if entry else None
 
@@ -91,7 +95,7 @@ def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:
 
 
 def store(thread: Thread, namespace: Namespace, entry: IndexEntry) -> None:
-    thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry.position), encoding.pack(entry.row))
+    thread.txn.put(CHECKPOINTS, _key(thread, namespace, entry[:2]), encoding.pack(entry.row))
     if entry.epoch:
         thread.txn.put(CHECKPOINTS, _by_id(thread, namespace, entry.id), encoding.pack(entry.epoch))
 

@@ -1,5 +1,7 @@
 """Storing a checkpoint, and storing a task's writes. Both are transaction functions."""
 
+from collections.abc import Sequence
+
 from edgeckpt.checkpoints import delta_sources, index, removed_parent, stand_in, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import (
@@ -9,7 +11,6 @@ from edgeckpt.checkpoints.records import (
     IndexRow,
     NewCheckpoint,
     NewWrites,
-    Write,
 )
 from edgeckpt.compat.channels import is_control
 from edgeckpt.compat.schema import is_task_namespace
@@ -19,32 +20,32 @@ from edgeckpt.values.heap import INLINE, Ref, in_stream, size_of
 
 def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namespace]:
     """Store `new` as the latest of its namespace, or in place of the one with its id."""
-    thread = Thread.find_or_create(txn, new.thread)
+    thread = Thread.for_writing(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
     replaced = index.find(thread, namespace, new.id)
     parent = index.find_header(thread, namespace, new.parent)
     parent_id, replay_base = removed_parent.resolve(thread, namespace, new, parent, replaced)
 
-    # Transcript entries and large values go to the data stream, as deltas against `sources`.
-    sources = delta_sources.ForCheckpoint(thread, namespace, new, parent)
+    # Transcript entries and large values go to the data stream.
     if new.transcripts and replaced:
         transcripts.check_replay(thread, namespace, new, index.header(thread, replaced))
     elif new.transcripts:
+        sources = delta_sources.ForCheckpoint(thread, namespace, new, parent, {})
         transcripts.extend(thread, namespace, new, parent, sources)
     thread.touch()
-    values, snapshots = _store_values(thread, new, parent, sources)
+    values, snapshots, size = _store_values(thread, namespace, new, parent)
     extras = new.extras and thread.store_metadata(new.extras, parent.extras if parent else None)
     metadata = thread.store_metadata(new.metadata, parent.metadata if parent else None)
 
     # The header that refers to them goes to the log, and a row of the index points to the header.
     header = Header(parent_id, new.hints.run_id, new.fields, extras, metadata, values, snapshots)
-    size = len(header.fields) + sum(map(size_of, header.refs()))
-    row = IndexRow(
-        thread.append_to_log(header), size, int(thread.record.age * 1000), replay_base=replay_base
-    )
+    size += len(new.fields) + len(new.metadata[1]) + (len(new.extras[1]) if new.extras else 0)
+    span = thread.append_to_log(header)
+    row = IndexRow(span, size, int(thread.record.age * 1000), False, replay_base)
     epoch = replaced.epoch if replaced else index.next_epoch(thread, namespace, new.id)
     entry = IndexEntry(epoch, new.id, row)
     index.store(thread, namespace, entry)
+    namespace.latest.checkpoint_id, namespace.latest.header = new.id, header
 
     _update_totals(thread, namespace, entry, replaced)
     if new.hints.caller and is_task_namespace(new.namespace):
@@ -55,27 +56,30 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
 
 
 def _store_values(
-    thread: Thread, new: NewCheckpoint, parent: Header | None, sources: delta_sources.ForCheckpoint
-) -> tuple[dict[str, Ref], list[str]]:
-    """Returns each channel's Ref, and the channels that hold a DeltaChannel's snapshot."""
+    thread: Thread, namespace: Namespace, new: NewCheckpoint, parent: Header | None
+) -> tuple[dict[str, Ref], Sequence[str], int]:
+    """Returns each channel's Ref, the channels that hold a snapshot, and the values' size."""
     values: dict[str, Ref] = {}
-    snapshots = list(new.snapshots)
-    sources.stored = values  # so that each channel can be a delta against the ones before it
+    sources, snapshots, size = None, new.snapshots, 0
     for channel, value in new.values.items():
+        size += len(value[1])
         if len(value[1]) < INLINE or value[0] == POINTER:
             values[channel] = value
         else:
+            sources = sources or delta_sources.ForCheckpoint(thread, namespace, new, parent, values)
             values[channel] = thread.heap.store(value, sources.likely(channel), sources.fallback)
     if parent:
-        for channel in _inherited_channels(new, parent):
-            values[channel] = parent.values[channel]
-            if channel in parent.snapshots:
-                snapshots.append(channel)
+        if parent.snapshots or new.hints.delta_channels:
+            for channel in _inherited_channels(new, parent):
+                values[channel] = parent.values[channel]
+                size += size_of(values[channel])
+                if channel in parent.snapshots:
+                    snapshots = [*snapshots, channel]
         # No later put will build on the values that this one replaces, so free their cache.
-        if cached := [ref for ref in parent.values.values() if in_stream(ref)]:
-            for ref in set(cached).difference(values.values()):
+        for channel, ref in parent.values.items():
+            if in_stream(ref) and ref != values.get(channel) and ref not in values.values():
                 thread.heap.forget(ref)
-    return values, snapshots
+    return values, snapshots, size
 
 
 def _inherited_channels(new: NewCheckpoint, parent: Header) -> list[str]:
@@ -102,7 +106,8 @@ def _update_totals(
 ) -> None:
     record = thread.record
     record.logical_bytes += new.row.size
-    record.largest = max(record.largest, new.row.size)
+    if new.row.size > record.largest:
+        record.largest = new.row.size
     if old:
         record.revision += 1
         record.has_garbage = True
@@ -112,9 +117,11 @@ def _update_totals(
         record.tombstones -= 1
     record.checkpoints += 1
     namespace.count += 1
-    position = new.position
-    namespace.head = max(position, namespace.head or position)
-    namespace.oldest = min(position, namespace.oldest or position)
+    position = new[:2]
+    if namespace.head is None or position > namespace.head:
+        namespace.head = position
+    if namespace.oldest is None or position < namespace.oldest:
+        namespace.oldest = position
 
 
 def put_writes(txn: Transaction, new: NewWrites) -> bool:
@@ -123,25 +130,29 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
     A slot is a write's index in its task. Ordinary writes (slot >= 0) are never overwritten, while
     errors, interrupts and resumes (slot < 0) are.
     """
-    thread = Thread.find_or_create(txn, new.thread)
+    thread = Thread.for_writing(txn, new.thread)
     namespace = thread.ensure_namespace(new.namespace)
     if stand_in.is_stand_in(thread, namespace, new.checkpoint_id):
         raise stand_in.refusal(thread, new.checkpoint_id)
     key = writes.task_key(thread, namespace, new.checkpoint_id, new.task_id)
-    stored = {write.slot: write for write in writes.of_task(thread, namespace, key)}
-    fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in stored}
+    earlier = writes.of_task(thread, namespace, key)
+    by_slot = {entry[1]: entry for entry in earlier[1]} if earlier else {}
+    fresh = {write[0]: write for write in new.writes if write[0] < 0 or write[0] not in by_slot}
     if not fresh:
         return False
     thread.touch()
-    if stored:
+    if earlier:
         thread.record.has_garbage = True  # the task's earlier record in the log
     else:
         thread.record.tasks += 1
-    sources = delta_sources.ForWrites(thread, namespace, new.checkpoint_id)
+    sources = None
     for slot, channel, value in fresh.values():
-        ref = value if len(value[1]) < INLINE else sources.store(channel, value)
-        stored[slot] = Write(new.task_path, new.task_id, slot, channel, ref)
-    writes.store(thread, namespace, key, list(stored.values()))
+        ref: Ref = value
+        if len(value[1]) >= INLINE:
+            sources = sources or delta_sources.ForWrites(thread, namespace, new.checkpoint_id)
+            ref = sources.store(channel, value)
+        by_slot[slot] = new.task_path, slot, channel, ref
+    writes.store(thread, namespace, key, (new.task_id, list(by_slot.values())))
     # Writes to a checkpoint behind the head change the history of the checkpoints after it.
     behind_head = (
         new.checkpoint_id != namespace.head_id
@@ -150,4 +161,5 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
     if behind_head and not all(is_control(channel) for _, channel, _ in fresh.values()):
         thread.record.revision += 1
     thread.save()
+    thread.keep()
     return not behind_head and max(fresh) >= 0

@@ -13,6 +13,8 @@ MAX_ID_BYTES = 400  # a checkpoint's id is part of a key, and LMDB's keys end at
 POINTER = "edgeckpt.transcript"  # the type name of a value that is (transcript id, head)
 
 Position = tuple[int, str]  # epoch and id: the order of a thread's checkpoints
+# A task's record in the log: its id, and the task path, slot, channel and Ref of each write.
+TaskRecord = tuple[str, Sequence[tuple[str, int, str, Ref]]]
 
 
 class Address(NamedTuple):
@@ -43,7 +45,7 @@ class NewCheckpoint(NamedTuple):
     hints: Hints
     values: Mapping[str, Value]  # with a POINTER for each transcript
     new_versions: Collection[str]
-    snapshots: Collection[str] = ()  # the channels whose value is a DeltaChannel's snapshot
+    snapshots: Sequence[str] = ()  # the channels whose value is a DeltaChannel's snapshot
     transcripts: Mapping[str, TranscriptUpdate] = {}
 
     def versions(self) -> dict[str, Any]:

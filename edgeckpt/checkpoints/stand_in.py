@@ -31,6 +31,8 @@ def child_of(checkpoint_id: str | None) -> str | None:
 
 def is_stand_in(thread: Thread, namespace: Namespace, id_: str | None) -> bool:
     """Any string is an id, so a stored checkpoint may have one of that form too."""
+    if id_ is None or (id_[14:15] != "0" and id_[:1] != "0"):  # saves most ids a closer look
+        return False
     return child_of(id_) is not None and index.find(thread, namespace, id_) is None
 
 

@@ -1,10 +1,10 @@
 """The writes table: one row for each task of a checkpoint, which need not be stored yet."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Write
+from edgeckpt.checkpoints.records import TaskRecord, Write
 from edgeckpt.storage import encoding
 from edgeckpt.storage.tables import WRITES
 from edgeckpt.values.stream import Span
@@ -23,14 +23,19 @@ class Task(NamedTuple):
 
 def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
     """In the order in which LangGraph applies them."""
-    prefix = _prefix(thread, namespace, checkpoint_id)
-    # A run's next writes sort above all that are stored, which usually saves the lookup.
-    if thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), prefix):
-        return []
-    rows = thread.txn.scan(WRITES, prefix)
-    found = [write for _, row in rows for write in at(thread, encoding.unpack(row)[0])]
-    found.sort()
-    return found
+    prefix, latest = _prefix(thread, namespace, checkpoint_id), namespace.latest
+    if latest.tasks_above is not None and prefix > latest.tasks_above:
+        records = [record for key, record in latest.tasks.items() if key.startswith(prefix)]
+    else:
+        rows = thread.txn.scan(WRITES, prefix)
+        records = [thread.read_from_log(encoding.unpack(row)[0]) for _, row in rows]
+    return sorted(
+        [
+            Write(path, task_id, slot, channel, ref)
+            for task_id, entries in records
+            for path, slot, channel, ref in entries
+        ]
+    )
 
 
 def loaded(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
@@ -43,10 +48,16 @@ def task_key(thread: Thread, namespace: Namespace, checkpoint_id: str, task_id: 
     return _prefix(thread, namespace, checkpoint_id) + encoding.digest(task_id, _TASK_DIGEST)
 
 
-def of_task(thread: Thread, namespace: Namespace, key: bytes) -> list[Write]:
-    is_new = thread.txn.is_past_the_end(WRITES, thread.prefix_of(namespace), key)
-    row = None if is_new else thread.txn.get(WRITES, key)
-    return [] if row is None else at(thread, encoding.unpack(row)[0])
+def of_task(thread: Thread, namespace: Namespace, key: bytes) -> TaskRecord | None:
+    """For a writer. A run's next writes sort above all that are stored, which saves the lookup."""
+    latest = namespace.latest
+    if latest.tasks_above is None:
+        rows = thread.txn.scan_back(WRITES, thread.prefix_of(namespace))
+        latest.tasks_above, _ = next(rows, (b"", b""))
+    if key > latest.tasks_above:
+        return latest.tasks.get(key)
+    row = thread.txn.get(WRITES, key)
+    return None if row is None else thread.read_from_log(encoding.unpack(row)[0])
 
 
 def at(thread: Thread, record: Span) -> list[Write]:
@@ -54,11 +65,11 @@ def at(thread: Thread, record: Span) -> list[Write]:
     return [Write(path, task_id, slot, channel, ref) for path, slot, channel, ref in writes]
 
 
-def store(thread: Thread, namespace: Namespace, key: bytes, writes: Sequence[Write]) -> None:
+def store(thread: Thread, namespace: Namespace, key: bytes, record: TaskRecord) -> None:
     """Set all the writes of one task."""
-    entries = [(write.task_path, write.slot, write.channel, write.value) for write in writes]
-    record = thread.append_to_log((writes[0].task_id, entries))
-    thread.txn.put(WRITES, key, encoding.pack((record, int(thread.record.age * 1000))))
+    span = thread.append_to_log(record)
+    thread.txn.put(WRITES, key, encoding.pack((span, int(thread.record.age * 1000))))
+    namespace.latest.add_task(key, record)
 
 
 def tasks(thread: Thread, namespace: Namespace) -> Iterator[Task]:

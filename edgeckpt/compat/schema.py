@@ -11,6 +11,8 @@ PLAIN_FIELDS = frozenset({LAYOUT, TIME, VERSIONS, SEEN, UPDATED})
 # The keys that LangGraph itself puts in the metadata.
 STEP, SOURCE, PARENTS, COUNTERS = "step", "source", "parents", "counters_since_delta_snapshot"
 
+_MAPPING = dict, Mapping  # the first is far quicker to test
+
 
 class Hints(NamedTuple):
     """The parts of the metadata that a put needs, copied out before the metadata is serialized."""
@@ -22,19 +24,25 @@ class Hints(NamedTuple):
     @classmethod
     def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
         run_id, parents = metadata.get("run_id"), metadata.get(PARENTS)
-        callers = [
-            (name, id_)
-            for name, id_ in (parents.items() if isinstance(parents, Mapping) else ())
-            if isinstance(name, str) and isinstance(id_, str) and name != namespace
-        ]
-        innermost = max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None)
-        run_id = None if run_id is None else str(run_id)
-        return cls(run_id, innermost, cls.delta_channels_in(metadata))
+        return cls(
+            None if run_id is None else str(run_id),
+            _innermost(parents, namespace) if isinstance(parents, _MAPPING) and parents else None,
+            cls.delta_channels_in(metadata) if COUNTERS in metadata else (),
+        )
 
     @staticmethod
     def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
         counters = metadata.get(COUNTERS)
-        return tuple(counters) if isinstance(counters, Mapping) else ()
+        return tuple(counters) if isinstance(counters, _MAPPING) else ()
+
+
+def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | None:
+    callers = [
+        (name, id_)
+        for name, id_ in parents.items()
+        if isinstance(name, str) and isinstance(id_, str) and name != namespace
+    ]
+    return max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None)
 
 
 def is_task_namespace(namespace: str) -> bool:

@@ -8,7 +8,7 @@ import random
 import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -30,13 +30,13 @@ from edgeckpt.admin import maintenance, stats
 from edgeckpt.admin.opening import open_database
 from edgeckpt.admin.resource import Resource
 from edgeckpt.checkpoints import copying, get, history, listing, put, removed_parent, transcripts
-from edgeckpt.checkpoints.catalog import name_in_errors
+from edgeckpt.checkpoints.catalog import add_name, name_in_errors
 from edgeckpt.checkpoints.listing import ThreadInfo
 from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.compat import filters
 from edgeckpt.compat.private import Transcript, TranscriptEntry, TranscriptRef
-from edgeckpt.errors import EdgeError, InputError
+from edgeckpt.errors import CorruptionError, EdgeError, InputError
 from edgeckpt.retention import removal
 from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
@@ -85,6 +85,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         self._db = open_database(
             path, cipher_of(self.serde), flush_interval=flush_interval, readonly=readonly
         )
+        self._last_serializer = self.serde, Serializer(self.serde, self._db.path, self._db.cipher)
         self._sweeper = Sweeper(self._db, policy)
         self._latency = _latencies.setdefault(
             self._db.engine, {call: stats.Latency() for call in ("put", "put_writes", "get")}
@@ -113,8 +114,11 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         # Storage runs `put_and_prune` in a transaction, and then stores the rows that it changed.
-        with self._storing(new):
+        try:
             self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+        except Exception as error:
+            self._after_failed_put(new, error)
+            raise
         return self._after_put(new, started)
 
     async def aput(
@@ -126,8 +130,11 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
-        with self._storing(new):
+        try:
             await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+        except Exception as error:
+            self._after_failed_put(new, error)
+            raise
         return self._after_put(new, started)
 
     def put_writes(
@@ -139,8 +146,11 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> None:
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
-        with name_in_errors(new.thread):
+        try:
             self._db.write(partial(put.put_writes, new=new), share_flush=True)
+        except CorruptionError as error:
+            add_name(error, new.thread)
+            raise
         self._latency["put_writes"].since(started)
 
     async def aput_writes(
@@ -152,26 +162,25 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> None:
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
-        with name_in_errors(new.thread):
+        try:
             await self._db.awrite(partial(put.put_writes, new=new), share_flush=True)
+        except CorruptionError as error:
+            add_name(error, new.thread)
+            raise
         self._latency["put_writes"].since(started)
 
     def get_next_version(self, current: Any, channel: None) -> Any:
         if isinstance(current, int | float):  # an imported thread's versions must stay comparable
             return current + 1
-        count = 0 if current is None else int(current.split(".")[0])
+        count = 0 if current is None else int(current.partition(".")[0])
         return f"{count + 1:032}.{_random.random():016}"
 
-    @contextmanager
-    def _storing(self, new: NewCheckpoint) -> Iterator[None]:
-        try:
-            yield
-        except transcripts.Conflict as conflict:  # LangGraph catches its own class
-            raise _TranscriptConflict(*conflict.args) from None
-        except Exception:
-            with suppress(EdgeError):  # a database that cannot be read takes no next put either
-                self._db.read(partial(removed_parent.remember_failed_put, new=new))
-            raise
+    def _after_failed_put(self, new: NewCheckpoint, error: Exception) -> None:
+        if isinstance(error, transcripts.Conflict):  # LangGraph catches its own class
+            raise _TranscriptConflict(*error.args) from None
+        add_name(error, new.thread)
+        with suppress(EdgeError):  # a database that cannot be read takes no next put either
+            self._db.read(partial(removed_parent.remember_failed_put, new=new))
 
     def _after_put(self, new: NewCheckpoint, started: float) -> RunnableConfig:
         ancestor_walk.forget_last_read()
@@ -263,12 +272,20 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         return stats.gather(self._db, self._latency, thresholds)
 
     def _read(self, function: Callable[..., T], address: Address, *arguments: Any) -> T:
-        with name_in_errors(address.thread):
+        try:
             return self._db.read(lambda txn: function(txn, address, *arguments))
+        except CorruptionError as error:
+            add_name(error, address.thread)
+            raise
 
     @property
     def _serializer(self) -> Serializer:
-        return Serializer(self.serde, self._db.path, self._db.cipher)
+        """`with_allowlist` gives a copy of the saver another `serde`."""
+        serde, serializer = self._last_serializer
+        if serde is not self.serde:
+            serializer = Serializer(serde := self.serde, self._db.path, self._db.cipher)
+            self._last_serializer = serde, serializer
+        return serializer
 
     # Copying and removing.
 

@@ -30,6 +30,8 @@ from edgeckpt.errors import InputError
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Value, encoding
 
+_TRANSCRIPT = TranscriptWrite, TranscriptRef
+
 
 def thread_name(thread_id: object) -> str:
     if thread_id is None:
@@ -87,7 +89,7 @@ def new_checkpoint(
 
     values, snapshots, transcripts = {}, [], {}
     for channel, value in checkpoint.get("channel_values", {}).items():
-        if isinstance(value, TranscriptWrite | TranscriptRef):
+        if isinstance(value, _TRANSCRIPT):
             transcripts[channel] = _transcript_update(serializer, value)
             values[channel] = records.pointer(value.transcript_id, value.head)
         else:
@@ -105,7 +107,7 @@ def new_checkpoint(
         serializer.dumps(metadata, "metadata"),
         Hints.of(namespace, metadata),
         values,
-        frozenset(new_versions),
+        tuple(new_versions),
         snapshots,
         transcripts,
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 BUDGET = 32_000_000
 _ENTRY_OVERHEAD = 600  # the key, the dictionary slot and the objects around the bytes
+_ABSENT = None, 0
 
 
 class Cache:
@@ -23,34 +24,31 @@ class Cache:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
-        with self._lock:
-            entry = self._entries.get(key)
-            if entry is None:
-                return None
+        """It takes no lock, since each of its two steps is atomic."""
+        try:
             self._entries.move_to_end(key)
-            return entry[0]
+            return self._entries[key][0]
+        except KeyError:
+            return None
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         size += _ENTRY_OVERHEAD
         with self._lock:
-            self._remove(key)
+            self.size -= self._entries.pop(key, _ABSENT)[1]
             if size <= self.budget:
                 self._entries[key] = value, size
                 self.size += size
                 while self.size > self.budget and self._entries:
-                    self._remove(next(iter(self._entries)))
+                    self.size -= self._entries.popitem(last=False)[1][1]
 
     def discard(self, key: Hashable) -> None:
         with self._lock:
-            self._remove(key)
+            self.size -= self._entries.pop(key, _ABSENT)[1]
 
     def clear(self) -> None:
         with self._lock:
             self._entries.clear()
             self.size = 0
-
-    def _remove(self, key: Hashable) -> None:
-        self.size -= self._entries.pop(key, (None, 0))[1]
 
 
 class CacheView:
@@ -60,29 +58,35 @@ class CacheView:
     stay private until `publish`, so they vanish with a transaction that fails or only reads.
     """
 
-    __slots__ = ("_changes", "_private", "_shared")
+    __slots__ = ("_changes", "_private", "_private_size", "_shared")
 
     def __init__(self, shared: Cache, changes: Sized) -> None:
         self._shared, self._changes = shared, changes
-        self._private: Cache | None = None
+        self._private: dict[Hashable, tuple[Any, int]] = {}
+        self._private_size = 0
 
     def get(self, key: Hashable) -> Any:
-        value = self._private and self._private.get(key)
-        return self._shared.get(key) if value is None else value
+        return self._private[key][0] if key in self._private else self._shared.get(key)
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
-        if self._changes and not self._private:
-            self._private = Cache(self._shared.budget)
-        (self._private or self._shared).put(key, value, size)
+        if not self._changes:
+            self._shared.put(key, value, size)
+            return
+        private = self._private
+        self._private_size += size - private.pop(key, _ABSENT)[1]
+        private[key] = value, size
+        while self._private_size + len(private) * _ENTRY_OVERHEAD > self._shared.budget:
+            self._private_size -= private.pop(next(iter(private)))[1]
 
     def discard(self, key: Hashable) -> None:
         self._shared.discard(key)
-        if self._private:
-            self._private.discard(key)
+        self._private_size -= self._private.pop(key, _ABSENT)[1]
 
     def publish(self) -> None:
-        for key, (value, size) in self._private._entries.items() if self._private else ():
-            self._shared.put(key, value, size - _ENTRY_OVERHEAD)
+        if self._private:
+            for key, (value, size) in self._private.items():
+                self._shared.put(key, value, size)
+            self._private, self._private_size = {}, 0
 
     def rollback(self) -> None:
-        self._private = None
+        self._private, self._private_size = {}, 0

@@ -1,6 +1,5 @@
 """Compression and encryption of one record."""
 
-import threading
 from typing import Protocol
 
 import zstandard
@@ -9,7 +8,6 @@ from edgeckpt.errors import EncryptionError, damaged, needs_key
 from edgeckpt.limits import MAX_VALUE_BYTES
 
 _RAW, _ZSTD = b"\x00", b"\x01"
-_LEVEL = 3
 _WORTH_COMPRESSING = 96  # below this, zstd's frame costs more than it saves
 _KEY_CHECK = b"edgeckpt key check"
 
@@ -31,15 +29,39 @@ class Encoded(bytes):
     __slots__ = ()
 
 
-class _Contexts(threading.local):
-    """A zstd context crashes the process when two threads use it."""
+class _Zstd:
+    """Compresses and decompresses. A context crashes the process when two threads use it.
 
-    def __init__(self) -> None:
-        self.compress = zstandard.ZstdCompressor(level=_LEVEL).compress
-        self.decompress = zstandard.ZstdDecompressor().decompress
+    So idle ones wait in pools. One for each thread would cost more, since LangGraph starts new
+    threads for each run, and a context is slow to set up.
+    """
+
+    def __init__(self, level: int) -> None:
+        self._level = level
+        self._compressors: list[zstandard.ZstdCompressor] = []
+        self._decompressors: list[zstandard.ZstdDecompressor] = []
+
+    def compress(self, plain: bytes) -> bytes:
+        try:
+            context = self._compressors.pop()
+        except IndexError:
+            context = zstandard.ZstdCompressor(level=self._level)
+        frame = context.compress(plain)
+        self._compressors.append(context)
+        return frame
+
+    def decompress(self, frame: bytes | memoryview) -> bytes:
+        try:
+            context = self._decompressors.pop()
+        except IndexError:
+            context = zstandard.ZstdDecompressor()
+        plain = context.decompress(frame)
+        self._decompressors.append(context)
+        return plain
 
 
-_contexts = _Contexts()
+THOROUGH = _Zstd(3)
+QUICK = _Zstd(-1)  # without entropy coding, whose tables are most of the time for a short record
 
 
 class Codec:
@@ -49,10 +71,8 @@ class Codec:
         self.path = path
         self.cipher = cipher
 
-    def encode(self, plain: bytes, *, compress: bool = True) -> Encoded:
-        frame = (
-            _contexts.compress(plain) if compress and len(plain) >= _WORTH_COMPRESSING else plain
-        )
+    def encode(self, plain: bytes, zstd: _Zstd | None = THOROUGH) -> Encoded:
+        frame = zstd.compress(plain) if zstd and len(plain) >= _WORTH_COMPRESSING else plain
         body = _ZSTD + frame if len(frame) < len(plain) else _RAW + plain
         if self.cipher is None:
             return Encoded(body)
@@ -74,7 +94,7 @@ class Codec:
         try:
             # zstd allocates whatever size a frame states, so look at that first.
             if body[:1] == _ZSTD and 0 <= zstandard.frame_content_size(frame) < 2 * MAX_VALUE_BYTES:
-                return _contexts.decompress(frame)
+                return THOROUGH.decompress(frame)
         except zstandard.ZstdError:
             pass
         raise damaged(self.path, "a record does not decompress")

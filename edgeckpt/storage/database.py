@@ -85,22 +85,21 @@ class Database:
         share_flush: bool = False,
     ) -> T:
         """`Engine.write` with this handle's `flush_interval`, and a retry at the size cap."""
-        self.require_writable()
-        attempt = partial(
-            self._engine.write,
-            function,
-            purpose,
-            flush_within=self.flush_interval,
-            share_flush=share_flush,
-        )
-        if purpose is Purpose.WRITE:
-            return self._with_room(attempt)
-        try:
-            return attempt()
-        except CapReachedError:  # a removal must not evict other data for its own sake
-            if not self._engine.repack_under_cap():
-                raise
-        return attempt()
+        if self.closed or self.readonly:
+            self.require_writable()
+        engine, is_repacked = self._engine, False
+        while True:
+            try:
+                return engine.write(
+                    function, purpose, flush_within=self.flush_interval, share_flush=share_flush
+                )
+            except CapReachedError as reached:
+                if purpose is Purpose.WRITE and self._hooks:
+                    self._hooks.make_room(engine, reached.needed)
+                # A removal must not evict other data for its own sake.
+                elif purpose is Purpose.WRITE or is_repacked or not engine.repack_under_cap():
+                    raise
+                is_repacked = True
 
     async def awrite(self, function: Callable[[Transaction], T], *, share_flush: bool = False) -> T:
         self.require_writable()
@@ -156,15 +155,6 @@ class Database:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
-
-    def _with_room(self, attempt: Callable[[], T]) -> T:
-        while True:
-            try:
-                return attempt()
-            except CapReachedError as reached:
-                if self._hooks is None:
-                    raise
-                self._hooks.make_room(self._engine, reached.needed)
 
 
 def _finish_writing(engine: Engine, hooks: Hooks | None) -> None:

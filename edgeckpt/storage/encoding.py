@@ -1,13 +1,17 @@
 """The parts that keys are built from, and the msgpack encoding of our own records."""
 
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import Any
 
 import msgpack
 
+from edgeckpt.system import native
+
 Value = tuple[str, bytes]  # a user's value, serialized: the serializer's type name and bytes
 
 
+@lru_cache(256)
 def number(value: int) -> bytes:
     """A length byte, then the value big-endian: sorts as numbers do, and is no other's prefix."""
     length = (value.bit_length() + 7) // 8 or 1
@@ -41,12 +45,17 @@ def after(prefix: bytes) -> bytes:
 
 
 def pack(record: Any) -> bytes:
+    """Its C twin packs the built-in types, and leaves any other record to this."""
     data: bytes
     try:
         data = msgpack.Packer(buf_size=1024).pack(record)
     except UnicodeEncodeError:  # asking for this up front would slow every string down
         data = msgpack.Packer(unicode_errors="surrogatepass").pack(record)
     return data
+
+
+if _c := native.load("edgeckpt.storage._rows"):
+    pack = partial(_c.pack, pack)
 
 
 def unpack(data: bytes, *, lists: bool = False) -> Any:

@@ -22,8 +22,6 @@ from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.repacking import Window, window_below
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import BOTTOM, TOP
-from edgeckpt.storage.overlay import Overlay
-from edgeckpt.storage.row_cache import RowCache
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import TABLES, Table
 from edgeckpt.storage.transaction import Transaction
@@ -66,7 +64,9 @@ class Engine:
         self.cache, self._run_positions = Cache(), Cache(_RUN_POSITIONS_BUDGET)
         self._upgrade = Upgrade(self.env, self.cache.clear)
         self._follower = Follower(self.env, self.codec, self._upgrade)
-        self.writer = Writer(self.env, self.codec, self._follower, self._upgrade, self._begin)
+        self.writer = Writer(
+            self.env, self.codec, self._follower, self._upgrade, self._new_transaction
+        )
         self._handover = Handover(self.writer.flusher)
 
     def enable_writing(self) -> None:
@@ -91,7 +91,13 @@ class Engine:
 
     def read(self, function: Callable[[Transaction], T]) -> T:
         """Run `function` on a snapshot that includes every write that has returned."""
-        return self._view(lambda snapshot, tail: function(self._begin(snapshot, tail.overlay)))
+
+        def run(snapshot: Snapshot, tail: Tail) -> T:
+            txn = self._new_transaction()
+            txn.begin(snapshot, tail.overlay)
+            return function(txn)
+
+        return self._view(run)
 
     def usage(self) -> space.Usage:
         def measure(snapshot: Snapshot, tail: Tail) -> space.Usage:
@@ -109,11 +115,8 @@ class Engine:
 
         return self.callers.run(view)
 
-    def _begin(
-        self, snapshot: Snapshot, overlay: Overlay, row_cache: RowCache | None = None
-    ) -> Transaction:
-        caches = self.cache, self._run_positions
-        return Transaction(snapshot, overlay, self.codec, *caches, self.env.opened_at, row_cache)
+    def _new_transaction(self) -> Transaction:
+        return Transaction(self.codec, self.cache, self._run_positions, self.env.opened_at)
 
     # Writing.
 
@@ -131,10 +134,11 @@ class Engine:
         `share_flush` gives up no durability: the call waits a moment for another write to share
         its flush, unless `function` returns False.
         """
+        is_main = background.is_main_thread()
         # On the main thread, the next write would come from the thread that is waiting.
-        may_delay = share_flush and not background.is_main_thread()
+        may_delay = share_flush and not is_main
         work = partial(self.writer.write, function, purpose, flush_within, may_delay)
-        return self.callers.run(self._perform, work)  # type: ignore[no-any-return]
+        return self.callers.run(self._perform, work, is_main)  # type: ignore[no-any-return]
 
     async def awrite(
         self, function: Callable[[Transaction], T], *, flush_within: float, share_flush: bool
@@ -157,20 +161,22 @@ class Engine:
         await done
         return call.outcome()  # type: ignore[no-any-return]
 
-    def _perform(self, work: Callable[[], Receipt]) -> Any:
-        if background.is_main_thread():
+    def _perform(self, work: Callable[[], Receipt], is_main_thread: bool) -> Any:
+        if is_main_thread:
             done = threading.Lock()
             done.acquire()
             if self._handover.post(call := Call(work, done.release)):
                 done.acquire()
                 return call.outcome()
-        receipt = work()
-        self.writer.flusher.wait(receipt.ticket, may_delay=receipt.may_delay)
-        return receipt.result
+        result, ticket, may_delay = work()
+        if ticket:
+            self.writer.flusher.wait(ticket, may_delay=may_delay)
+        return result
 
     def _call(self, function: Callable[[], T]) -> T:
         """For a method of the writer that needs no flush afterwards."""
-        result: T = self.callers.run(self._perform, lambda: Receipt(function()))
+        is_main = background.is_main_thread()
+        result: T = self.callers.run(self._perform, lambda: (function(), 0, False), is_main)
         return result
 
     def flush(self) -> None:

@@ -21,7 +21,8 @@ class GroupFlush:
         self._flushed = 0  # the last ticket that is on disk
         self._flushing = False
         self._prompt_calls = 0  # a delay pays only if one of these comes, not another that waits
-        self._changed = threading.Condition(threading.RLock())  # guards the three fields above
+        self._sleepers: list[threading.Lock] = []  # each is released to wake its thread
+        self._lock = threading.RLock()  # guards the four fields above
 
     @property
     def pending(self) -> bool:
@@ -33,23 +34,28 @@ class GroupFlush:
         return self.last_ticket
 
     def note_flushed(self, ticket: int) -> None:
-        with self._changed:
-            self._flushed = max(self._flushed, ticket)
-            self._changed.notify_all()
+        with self._lock:
+            if ticket > self._flushed:
+                self._flushed = ticket
+            while self._sleepers:
+                self._sleepers.pop().release()
 
     def wait(self, ticket: int, *, may_delay: bool = False) -> None:
         """With `may_delay`, first give another call a moment to come and make the flush."""
-        if self._flushed >= ticket:
-            return
-        with self._changed:
-            self._prompt_calls += not may_delay
-            if may_delay and self._is_next(ticket) and (hold := self.delay.hold()):
-                prompt = self._prompt_calls
-                self._changed.wait_for(lambda: self._flushing or self._flushed >= ticket, hold)
-                self.delay.note_wait(hold, joined=self._prompt_calls > prompt)
-            if not self._is_next(ticket):
-                return
-            self._flushing = True
+        if not may_delay:
+            self._prompt_calls += 1  # a lost update only misjudges one delay
+        elif self._flushed < ticket and (hold := self.delay.hold()):
+            prompt = self._prompt_calls
+            self._sleep(ticket, hold)
+            self.delay.note_wait(hold, joined=self._prompt_calls > prompt)
+        while True:
+            with self._lock:
+                if self._flushed >= ticket:
+                    return
+                if not self._flushing:
+                    self._flushing = True
+                    break
+            self._sleep(ticket, 0)
         flushed = 0
         try:
             covered, started = self.last_ticket, time.monotonic()
@@ -57,12 +63,20 @@ class GroupFlush:
             self.delay.note_flush(time.monotonic() - started)
             flushed = covered
         finally:
-            with self._changed:
+            with self._lock:
                 self._flushing = False
                 self.note_flushed(flushed)
 
-    def _is_next(self, ticket: int) -> bool:
-        """Wait out the flush that is under way. True if `ticket` needs another."""
-        while self._flushing and self._flushed < ticket:
-            self._changed.wait()
-        return self._flushed < ticket
+    def _sleep(self, ticket: int, hold: float) -> None:
+        """Wait out the flush under way. If `ticket` needs another, wait `hold` seconds for it."""
+        while self._flushed < ticket:
+            sleeper = threading.Lock()
+            sleeper.acquire()
+            with self._lock:
+                if self._flushed >= ticket or not (self._flushing or hold):
+                    return
+                seconds = -1 if self._flushing else hold
+                self._sleepers.append(sleeper)
+            sleeper.acquire(timeout=seconds)
+            if seconds > 0:
+                return

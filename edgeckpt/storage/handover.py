@@ -65,24 +65,25 @@ class Handover:
         self._inbox.put(None)  # an interrupt may have let a second thread start
 
     def _serve_group(self, call: Call | None) -> None:
-        waiting: list[tuple[Call, Receipt]] = []
+        waiting: list[tuple[Call, int]] = []
         hold = until = 0.0
         served = 0
         while call:
-            if receipt := _start(call):
-                if receipt.may_delay and not waiting:
+            ticket, may_delay = _start(call)
+            if ticket:
+                if may_delay and not waiting:
                     hold = self._flusher.delay.hold()
                     until = time.monotonic() + hold
-                elif not receipt.may_delay:
+                elif not may_delay:
                     until = 0.0
-                waiting.append((call, receipt))
+                waiting.append((call, ticket))
             served += 1
             call = self._next(until) if waiting and served < _LARGEST_GROUP else None
         if hold:
             self._flusher.delay.note_wait(hold, joined=not until)
-        for call, receipt in waiting:
+        for call, ticket in waiting:
             try:
-                self._flusher.wait(receipt.ticket)
+                self._flusher.wait(ticket)
             except BaseException as error:
                 call.error = error
             call.finished()
@@ -98,15 +99,13 @@ class Handover:
         return call
 
 
-def _start(call: Call) -> Receipt | None:
-    """Do the call's work. Returns its receipt if it must wait for a flush, or finishes it."""
+def _start(call: Call) -> tuple[int, bool]:
+    """Do the call's work. Returns the rest of its receipt, and finishes it if it has no ticket."""
+    ticket, may_delay = 0, False
     try:
-        receipt = call.work()
+        call.result, ticket, may_delay = call.work()
     except BaseException as error:
         call.error = error
-    else:
-        call.result = receipt.result
-        if receipt.ticket:
-            return receipt
-    call.finished()
-    return None
+    if not ticket:
+        call.finished()
+    return ticket, may_delay

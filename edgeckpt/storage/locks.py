@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from edgeckpt.storage.lmdb.header import LOCK_FILE
+from edgeckpt.system import syscalls
 from edgeckpt.system.locks import DIRECTORY, FileLock
 
 
@@ -17,7 +18,7 @@ class DirectoryLock(FileLock):
 
     def join(self) -> None:
         """Take the shared lock, unless we have it or the exclusive one already."""
-        if self._descriptor is None:
+        if self.descriptor is None:
             try:
                 self.take(shared=True)
             except BaseException:  # an interrupt, while a compaction kept us waiting
@@ -50,7 +51,14 @@ class WriterLock:
 
     @property
     def is_open(self) -> bool:
-        return self._lock.is_open
+        return self._lock.descriptor is not None
+
+    def take_if_free(self) -> bool:
+        """False also while its files are not open."""
+        queue, lock = self._queue.descriptor, self._lock.descriptor
+        if queue is not None and lock is not None:
+            self.held = syscalls.try_lock_in_turn(queue, lock)
+        return self.held
 
     def take(self) -> None:
         self._queue.take()

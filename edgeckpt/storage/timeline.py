@@ -10,6 +10,7 @@ backwards. Threads and items are sorted by the order of their last write.
 the age, as a list of gaps, and only the calendar clock adds it.
 """
 
+from functools import lru_cache
 from typing import Literal, NamedTuple, get_args
 
 from edgeckpt.errors import InputError
@@ -87,7 +88,12 @@ def stopwatch(txn: Transaction, name: ClockName) -> Stopwatch:
 
 def recorded(txn: Transaction) -> Moment | None:
     row = txn.get(CATALOG, _KEY)
-    return None if row is None else Moment(*encoding.unpack(row))
+    return None if row is None else _parse(row)
+
+
+@lru_cache(4)  # every write reads it
+def _parse(row: bytes) -> Moment:
+    return Moment(*encoding.unpack(row))
 
 
 def record(txn: Transaction, moment: Moment) -> None:

@@ -1,7 +1,7 @@
 """What the layers above read and change rows with."""
 
-from collections.abc import Callable, Iterator
-from typing import Protocol, TypeVar
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any, Protocol, TypeVar
 
 from edgeckpt.errors import CorruptionError, damaged
 from edgeckpt.storage import encoding
@@ -11,14 +11,13 @@ from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import FIRST_KEY
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.overlay import UNCHANGED, Changes, Overlay
-from edgeckpt.storage.row_cache import RowCache
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import Table
 from edgeckpt.system.clock import Reading
 
 T = TypeVar("T")
 _Stored = TypeVar("_Stored", memoryview, memoryview | None)
-_FEW_CHANGES = 64
+_SHORT_ROW, _MOST_STORED_ROWS = 512, 512
 
 
 class Readable(Protocol):
@@ -41,48 +40,78 @@ class Transaction:
     `cache` and `run_positions` are part of the transaction: what is put there after a row has
     changed is dropped unless the changes are stored.
 
+    The writer begins all its calls with one object, until a call fails. So a write can leave what
+    it has decoded in `kept`. The next must still check that, since other writes come between.
+
     Values are plain bytes and safe to keep, but iterators end with the transaction. A scan does
     not see changes made after its first step. A key must not start with a zero byte.
     """
 
     __slots__ = (
         "_overlay",
-        "_row_cache",
         "_snapshot",
+        "_stored",
         "cache",
         "changes",
         "codec",
+        "kept",
         "opened_at",
         "run_positions",
     )
 
     def __init__(
-        self,
-        snapshot: Snapshot,
-        overlay: Overlay,
-        codec: Codec,
-        cache: Cache,
-        run_positions: Cache,
-        opened_at: Reading,
-        row_cache: RowCache | None = None,
+        self, codec: Codec, cache: Cache, run_positions: Cache, opened_at: Reading
     ) -> None:
-        self._snapshot = snapshot
-        self._overlay = overlay
-        self._row_cache = row_cache  # only writes have one
         self.codec = codec
         self.changes: Changes = {}
         self.cache = CacheView(cache, self.changes)
         # The checkpoints that callers were last given. Apart, so that no large value evicts them.
         self.run_positions = CacheView(run_positions, self.changes)
         self.opened_at = opened_at  # the clocks when this process opened the database
+        self.kept: dict[Hashable, Any] = {}
+        self._stored: Changes | None = None  # short rows of LMDB's last commit; only for writes
+
+    def begin(self, snapshot: Snapshot, overlay: Overlay) -> None:
+        if self.changes:  # the function is being run again
+            self.rollback()
+        self._snapshot, self._overlay = snapshot, overlay
+
+    def finish(self) -> None:
+        """For the writer, once it has stored the changes. It can then `begin` the next call."""
+        self.cache.publish()
+        self.run_positions.publish()
+        self.changes.clear()
+        del self._snapshot, self._overlay
+
+    def cache_stored_rows(self) -> None:
+        """For the writer, which must call it again whenever LMDB has committed."""
+        self._stored = {}
 
     def get(self, table: Table, key: bytes) -> bytes | None:
-        value = self._find(table, key)
-        return value if value is None or type(value) is bytes else self._plain(table, value)
+        tagged = table.tag + key
+        recent, settled, _ = self._overlay
+        for rows in (self.changes, recent, settled):
+            if tagged in rows:
+                value = rows[tagged]
+                return value if value is None or type(value) is bytes else self._plain(table, value)
+        if self._stored and tagged in self._stored:
+            return self._stored[tagged]
+        if (stored := self._snapshot.rows(table).get(key)) is None:
+            value = None
+        else:
+            value = self.codec.decode(stored) if table.encoded else bytes(stored)
+        if self._stored is not None and len(value or b"") <= _SHORT_ROW:
+            if len(self._stored) >= _MOST_STORED_ROWS:
+                self._stored.clear()
+            self._stored[tagged] = value
+        return value
 
     def get_encoded(self, table: Table, key: bytes) -> Encoded | None:
         """A value of an encoded table in its stored form, for copying or measuring."""
-        value = self._find(table, key)
+        tagged = table.tag + key
+        value: bytes | memoryview | None = self.changes.get(tagged, UNCHANGED)
+        if value is UNCHANGED and (value := self._overlay.get(tagged)) is UNCHANGED:
+            value = self._snapshot.rows(table).get(key)
         if value is None:
             return None
         return self.codec.encode(value) if type(value) is bytes else Encoded(value)
@@ -128,22 +157,10 @@ class Transaction:
             else:
                 yield key, self.codec.encode(value) if type(value) is bytes else Encoded(value)
 
-    def is_past_the_end(self, table: Table, prefix: bytes, key: bytes) -> bool:
-        """True only if `key` is above every key with `prefix`. It saves a write a look in LMDB."""
-        cache, tagged = self._row_cache, table.tag + prefix
-        # The cache knows nothing of this transaction's changes, and many are slow to search.
-        if cache is None or len(self.changes) > _FEW_CHANGES:
-            return False
-        if any(changed.startswith(tagged) for changed in self.changes):
-            return False
-        if tagged not in cache.last_keys:
-            last, _ = next(self.scan_back(table, prefix), (b"", b""))
-            cache.track_last_key(tagged, table.tag + last)
-        return table.tag + key > cache.last_keys[tagged]
-
     def rollback(self) -> None:
         """Drop the changes so far."""
         self.changes.clear()
+        self.kept.clear()
         self.cache.rollback()
         self.run_positions.rollback()
 
@@ -155,11 +172,6 @@ class Transaction:
         """For salvage, which makes its own reading of a damaged log."""
         self._overlay = overlay
 
-    def publish_caches(self) -> None:
-        """For the writer, once it has stored the changes."""
-        self.cache.publish()
-        self.run_positions.publish()
-
     def live_bytes(self) -> int:
         """The size of LMDB's pages that hold rows. It lags by what is in the log."""
         return self._snapshot.live_pages() * PAGE_SIZE
@@ -170,21 +182,6 @@ class Transaction:
     def damage(self, what: str) -> CorruptionError:
         """The error to raise when records contradict each other."""
         return damaged(self.codec.path, what)
-
-    def _find(self, table: Table, key: bytes) -> bytes | memoryview | None:
-        tagged = table.tag + key
-        value = self.changes.get(tagged, UNCHANGED)
-        if value is not UNCHANGED:
-            return value
-        row_cache = self._row_cache
-        if row_cache and tagged in row_cache.rows:
-            return row_cache.rows[tagged]
-        if (value := self._overlay.get(tagged)) is not UNCHANGED:
-            return value
-        stored = self._snapshot.rows(table).get(key)
-        if row_cache and not table.encoded:
-            row_cache.add(tagged, None if stored is None else bytes(stored))
-        return stored
 
     def _plain(self, table: Table, value: bytes | memoryview) -> bytes:
         if table.encoded and type(value) is not bytes:

@@ -21,7 +21,7 @@ import time
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from edgeckpt.errors import EdgeError, StorageFullError, closed
 from edgeckpt.storage.codec import Codec
@@ -31,8 +31,7 @@ from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.lmdb.marker import FORMAT_VERSION, Marker
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.locks import WriterLock
-from edgeckpt.storage.overlay import Changes, Overlay
-from edgeckpt.storage.row_cache import RowCache
+from edgeckpt.storage.overlay import Changes
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import CAP_KEY, CATALOG
 from edgeckpt.storage.transaction import Transaction
@@ -51,19 +50,16 @@ logger = logging.getLogger("edgeckpt")
 T = TypeVar("T")
 
 _LARGEST_RECORD = 32 << 10  # a commit writes about this much besides its rows
-_LARGEST_CHANGES = 16 * _LARGEST_RECORD  # more is not even compressed, to see whether it fits
 _IDLE = 0.1  # seconds with no call, after which the log is sealed, and folded if it is fairly full
 _RETRY = 1.0  # seconds after a failed flush in the background
 
 
-class Receipt(NamedTuple):
-    result: Any
-    ticket: int = 0  # for `GroupFlush.wait`, unless there is nothing to wait for
-    may_delay: bool = False
+# A call's result; its ticket for `GroupFlush.wait`, or 0; and whether that wait may be delayed.
+Receipt = tuple[Any, int, bool]
 
 
 class Writer:
-    """`begin` makes a transaction. Ctrl-C could leave a lock held, so see `handover`."""
+    """Ctrl-C could leave a lock held, so see `handover`."""
 
     def __init__(
         self,
@@ -71,14 +67,13 @@ class Writer:
         codec: Codec,
         follower: Follower,
         upgrade: Upgrade,
-        begin: Callable[[Snapshot, Overlay, RowCache], Transaction],
+        new_transaction: Callable[[], Transaction],
     ) -> None:
-        self._env, self._codec, self._begin = env, codec, begin
+        self._env, self._codec, self._new_transaction = env, codec, new_transaction
         self._follower, self._upgrade = follower, upgrade
         self.flusher = GroupFlush(self._flush_log)
         self._flush_alarm = Alarm(self._flush_in_background, "edgeckpt-flush")
         self._idle_alarm = Alarm(self._when_idle, "edgeckpt-fold")
-        self._last_flush = b"", 0  # the log's salt and end then
         self._deferred = self._confirmed = 0  # tickets: see `flush`
         self._idle_at = 0.0
 
@@ -91,7 +86,7 @@ class Writer:
         self._marker = Marker.new(None)
         self._tail = Tail()
         self._room: Room | None = None
-        self._row_cache = RowCache()
+        self._txn: Transaction | None = None  # of the last call, unless that failed
 
     def write(
         self,
@@ -101,12 +96,12 @@ class Writer:
         may_delay: bool,
     ) -> Receipt:
         """Store the changes of `function`. Every process sees them when this returns."""
-        result, ticket = self.locked(partial(self._write, function, purpose, flush_within > 0))
+        result, ticket = self.locked(self._write, function, purpose, flush_within > 0)
         may_defer = ticket and flush_within and process.ensure_exit_hooks()
         if may_defer and self._flush_alarm.within(flush_within):
             self._deferred = max(self._deferred, ticket)
-            return Receipt(result)
-        return Receipt(result, ticket, may_delay and result is not False)
+            return result, 0, False
+        return result, ticket, may_delay and result is not False
 
     def flush(self) -> None:
         """Return once every call so far is on disk, in the database that is at the path."""
@@ -140,20 +135,21 @@ class Writer:
         with self._mutex:
             self._closed = True
             self.lock.close()
-            self._tail = Tail()
+            self._tail, self._txn = Tail(), None
 
-    def locked(self, work: Callable[[], T]) -> T:
+    def locked(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call `work` under the lock, once the log has been read to its end."""
         with self._mutex:
             if self._closed:
                 raise closed(self._env.path)
             try:
-                if not self.lock.is_open:  # opening it by name must not add to another directory
-                    self._env.require_in_place()
-                self.lock.take()
+                if not self.lock.take_if_free():
+                    if not self.lock.is_open:  # opening it must not add to another directory
+                        self._env.require_in_place()
+                    self.lock.take()
                 try:
                     self._catch_up()
-                    return work()
+                    return work(*arguments)
                 finally:
                     self.lock.release()
             except OSError as error:
@@ -168,74 +164,72 @@ class Writer:
             marker = self._env.read(Snapshot.marker)
             if marker != self._marker or not self._stamp or stamp[0] != self._stamp[0]:
                 self._room = None
-            self._row_cache, self._marker, self._stamp = RowCache(), marker, stamp
+            self._marker, self._stamp = marker, stamp
+            if self._txn:
+                self._txn.cache_stored_rows()
+        elif tail.seal and tail.file and tail.file.holds(tail.end, tail.seal):
+            return  # nobody else has written
         self._upgrade.note_use(self._marker.version)
+        self._stamp = None  # if this fails, the next call must not take the seal for enough
         new = follow(tail, self._marker, self._codec, writable=True)
         self._env.note_writes(new.writes, self._env.known_writes)
         self._may_append = self._may_append and new.file is tail.file
-        if new.end != tail.end or self._row_cache.full:
-            self._row_cache = RowCache()
-        salt, flushed = self._last_flush
-        if salt == new.salt and flushed > new.flushed:
-            new = new._replace(flushed=flushed)
-        self._tail = new
+        self._tail, self._stamp = new, stamp
 
     def _write(
         self, function: Callable[[Transaction], T], purpose: Purpose, deferred: bool
     ) -> tuple[T, int]:
         """Returns the result, and the ticket of a flush if one is needed."""
+        txn, tail, self._txn = self._txn, self._tail, None
+        if txn is None:
+            txn = self._new_transaction()
+            txn.cache_stored_rows()
 
-        def run(snapshot: Snapshot) -> tuple[Transaction, T, int | None]:
-            txn = self._begin(snapshot, self._tail.overlay, self._row_cache)
-            result = function(txn)
-            if not txn.changes:
-                return txn, result, None
-            snapshot.require_writable(txn.changes)
-            return txn, result, self._claim(snapshot, txn.changes, purpose)
+        def run(snapshot: Snapshot) -> tuple[T, int | None]:
+            txn.begin(snapshot, tail.overlay)
+            result, claim = function(txn), None
+            # A removal goes straight to LMDB, so that it frees its room at once.
+            if txn.changes and purpose is Purpose.WRITE:
+                self._room = self._room or Room(self._env, snapshot)
+                claim = self._room.add_claim(snapshot, tail, txn.changes)
+            if txn.changes and claim is None:
+                snapshot.require_writable(txn.changes)
+            return result, claim
 
-        txn, result, claim = self._env.read(run, lazily=True)
+        result, claim = self._env.read(run, lazily=True)
         if changes := txn.changes:
-            # An exception may come after the rows are stored, and must not leave it out of date.
-            row_cache, self._row_cache = self._row_cache, RowCache()
             body = b""
             if claim is not None:
-                body = records.encode(self._codec, self._tail.overlay, changes, claim, deferred)
+                body = records.encode(self._codec, tail.overlay, changes, claim, deferred)
             is_small = 0 < len(body) <= _LARGEST_RECORD
-            if not (is_small and claim is not None and self._append(body, changes, claim)):
+            needs_flush = is_small and claim is not None and self._append(body, changes, claim)
+            if not needs_flush:
                 self._commit(changes, purpose, start_log=is_small)
-            self._env.note_writes(self._tail.writes, 0)
-            row_cache.apply(changes)
-            self._row_cache = row_cache
-            txn.publish_caches()
-        # Even a call that changes nothing may rely on records that are not on disk yet.
-        return result, self.flusher.take_ticket() if self._tail.end > self._tail.flushed else 0
-
-    def _claim(self, snapshot: Snapshot, changes: Changes, purpose: Purpose) -> int | None:
-        """None for changes that go straight to LMDB.
-
-        A removal does, so that it frees its room at once. So does one whose commit may fail.
-        """
-        size = sum(map(len, filter(None, changes.values())))
-        if purpose is not Purpose.WRITE or size > _LARGEST_CHANGES:
-            return None
-        self._room = self._room or Room(self._env, snapshot)
-        return self._room.add_claim(snapshot, self._tail, changes) if self._room.wal_bytes else None
+                txn.cache_stored_rows()
+        else:  # it may still rely on records that are not on disk yet
+            needs_flush = tail.end > tail.flushed_end()
+        txn.finish()
+        self._txn = txn
+        return result, self.flusher.take_ticket() if needs_flush else 0
 
     def _append(self, body: bytes, changes: Changes, claim: int) -> bool:
         """False if the log cannot take the record. The commit made instead reports any failure."""
         tail, file, room = self._tail, self._tail.file, self._room
         needed = tail.end + len(body) + 2 * HEAD_BYTES
-        is_sound = self._may_append and tail.sealed
+        is_sound = self._may_append and tail.seal
         if not (is_sound and file and not file.failed and room and needed <= room.wal_bytes):
             return False
         try:
-            room.allocate(claim)
-            file.extend(needed, room.wal_bytes)
-            self._tail = self._follower.latest = tail.append(body, changes, claim)
+            if claim > room.allocated:
+                room.allocate(claim)
+            if needed > file.flushed_size:
+                file.extend(needed, room.wal_bytes)
+            self._tail = self._follower.latest = tail = tail.append(body, changes, claim)
         except OSError:
             return False
+        self._env.note_writes(tail.writes, 0)
         self._idle_at = time.monotonic() + _IDLE
-        self._idle_alarm.within(_IDLE)
+        self._idle_alarm.at(self._idle_at)
         return True
 
     def _commit(
@@ -243,6 +237,8 @@ class Writer:
     ) -> None:
         """Fold the log, and store `changes` in the fold's last commit."""
         self._may_append = False
+        if self._txn:
+            self._txn.cache_stored_rows()
         if not self.commits:  # its creator may have been killed before the file's name was synced
             files.sync_directory(self._env.path)
         # A new cap sets the log's size, and holds only for the commit that stores it.
@@ -268,12 +264,13 @@ class Writer:
         had_log, self._tail = bool(self._tail.file), Tail(marker.salt, marker.writes, file)
         self._follower.latest, self._marker, self._room = self._tail, marker, None
         self.commits += 1
+        self._env.note_writes(marker.writes, 0)
         self._upgrade.note_use(marker.version)
         self.flusher.note_flushed(self.flusher.last_ticket)
         # The call is stored, so nothing may fail it now. The next call meets any lasting fault.
         with suppress(OSError, EdgeError):
             if file:
-                self._tail.seal()
+                self._tail.write_seal()
             else:
                 wal_file.remove(self._env.path)  # also one that a crash has left
                 if had_log:
@@ -287,7 +284,7 @@ class Writer:
             return {}
         *first, last = self._env.read(partial(folding.steps, changes=changes))
         try:
-            if first and (tail.flushed < tail.end or tail.file.failed):
+            if first and (tail.flushed_end() < tail.end or tail.file.failed):
                 tail.file.flush()
         except OSError:  # invariant 4 then leaves only a fold in one commit
             return changes
@@ -308,8 +305,8 @@ class Writer:
         return None
 
     def _seal(self) -> None:
-        if self._tail.sealed and self._tail.file and self._tail.file.is_usable():
-            self._tail.seal()
+        if self._tail.seal and self._tail.file and self._tail.file.is_usable():
+            self._tail.write_seal()
 
     def _tidy(self) -> None:
         """Fold a log that is fairly full now, so that no call has to when it is quite full."""
@@ -327,7 +324,7 @@ class Writer:
         try:
             if tail.file:
                 tail.file.flush()
-                self._last_flush = tail.salt, tail.end
+                tail.file.last_flush = tail.salt, tail.end
         except OSError:
             self.fold(keep_log=False)
 

@@ -71,8 +71,10 @@ class Alarm:
         self._wake: queue.SimpleQueue[None] = queue.SimpleQueue()
 
     def within(self, seconds: float) -> bool:
+        return self.at(time.monotonic() + seconds)
+
+    def at(self, due: float) -> bool:
         """False if it will not be called, since the alarm is stopped or can have no thread."""
-        due = time.monotonic() + seconds
         with self._lock:
             if self._stopped or sys.is_finalizing():
                 return False

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from edgeckpt.errors import EdgeError, disk_full
+from edgeckpt.system import syscalls
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -38,9 +39,8 @@ def explain(path: str, error: OSError) -> EdgeError:
 
 
 def write_all_at(descriptor: int, data: bytes, offset: int) -> None:
-    """A short write is continued, so that its cause is raised."""
-    while data:
-        written = write_at(descriptor, data, offset)
+    """For a few pages. A short write is continued, so that its cause is raised."""
+    while (written := syscalls.write_at(descriptor, data, offset)) < len(data):
         data, offset = data[written:], offset + written
 
 

@@ -5,6 +5,8 @@ import os
 from contextlib import suppress
 from struct import Struct
 
+from edgeckpt.system import syscalls
+
 _FLOCK = Struct("@hhqqi0q")  # type, whence, start, length, pid
 _SET_DESCRIPTOR_LOCK = getattr(fcntl, "F_OFD_SETLK", None)  # Linux only
 
@@ -16,16 +18,12 @@ class FileLock:
 
     def __init__(self, path: str, flags: int) -> None:
         self.path, self._flags = path, flags
-        self._descriptor: int | None = None
-
-    @property
-    def is_open(self) -> bool:
-        return self._descriptor is not None
+        self.descriptor: int | None = None
 
     def open(self) -> int:
-        if self._descriptor is None:
-            self._descriptor = os.open(self.path, self._flags, 0o600)
-        return self._descriptor
+        if self.descriptor is None:
+            self.descriptor = os.open(self.path, self._flags, 0o600)
+        return self.descriptor
 
     def take(self, *, shared: bool = False, wait: bool = True) -> bool:
         mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
@@ -36,12 +34,12 @@ class FileLock:
         return True
 
     def release(self) -> None:
-        if self._descriptor is not None:
-            fcntl.flock(self._descriptor, fcntl.LOCK_UN)
+        if self.descriptor is not None:
+            syscalls.unlock(self.descriptor)
 
     def close(self) -> None:
         """In a forked child this leaves the parent's lock in place, which `release` would not."""
-        descriptor, self._descriptor = self._descriptor, None
+        descriptor, self.descriptor = self.descriptor, None
         if descriptor is not None:
             os.close(descriptor)
 

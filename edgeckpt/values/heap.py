@@ -1,7 +1,7 @@
 """Storing a value as a delta against others of its thread, and reading it back."""
 
 from bisect import bisect_right
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Heap:
 
     __slots__ = ("_txn", "owner", "stream")
 
-    def __init__(self, txn: Transaction, owner: Hashable, stream: Stream) -> None:
+    def __init__(self, txn: Transaction, owner: bytes, stream: Stream) -> None:
         self._txn, self.owner, self.stream = txn, owner, stream  # `owner` prefixes the cache keys
 
     def load(self, ref: Ref, *, remember: bool = False) -> Value:
@@ -86,7 +86,7 @@ class Heap:
     def forget(self, ref: Ref) -> None:
         """Drop a superseded value from the cache."""
         if in_stream(ref):
-            self._txn.cache.discard((self.owner, ref[2]))
+            self._txn.cache.discard(self.owner + ref[2])
 
     def spans(self, refs: Iterable[Ref]) -> Iterator[Span]:
         """The ranges of the stream that these values need."""
@@ -131,7 +131,7 @@ class Heap:
     def _load(self, ref: Ref, remember: bool) -> _Loaded:
         _, size, root = ref
         # Neither thread numbers nor addresses are used twice, so a cached value is never stale.
-        loaded: _Loaded | None = self._txn.cache.get((self.owner, root))
+        loaded: _Loaded | None = self._txn.cache.get(self.owner + root)
         if loaded is None:
             if size > MAX_VALUE_BYTES:
                 raise self._txn.damage(f"a value claims to have {size:,} bytes")
@@ -150,7 +150,7 @@ class Heap:
 
     def _remember(self, root: bytes, loaded: _Loaded) -> None:
         memory = len(loaded.data) + len(root) + _PIECE_MEMORY * rope.count_leaves(loaded.pieces)
-        self._txn.cache.put((self.owner, root), loaded, memory)
+        self._txn.cache.put(self.owner + root, loaded, memory)
 
 
 def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span]:

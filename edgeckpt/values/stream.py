@@ -28,18 +28,23 @@ _address = itemgetter(0)
 class Stream:
     """One stream inside one transaction. Its owner stores `end` and `closed_bytes`."""
 
-    __slots__ = ("_name", "_owner", "_rows", "_txn", "closed_bytes", "end")
+    __slots__ = ("_fragment_prefix", "_name", "_owner", "_txn", "closed_bytes", "end", "rows")
 
     def __init__(
         self, txn: Transaction, owner: bytes, name: bytes, end: int, closed_bytes: int
     ) -> None:
         self._txn, self._owner, self._name = txn, owner, name
+        # The fragments of all streams lie together, mostly in one page.
+        self._fragment_prefix = owner + b"~" + name
         self.end = end
         self.closed_bytes = closed_bytes  # what the closed blocks take on disk
-        self._rows: dict[int, Sequence[Segment]] = {}  # a cache of decompressed rows
+        self.rows: dict[int, Sequence[Segment]] = {}  # a cache of decompressed rows
 
     def append(self, data: bytes) -> Span:
         span = self.end, len(data)
+        if 0 < len(data) < FRAGMENT - self.end % FRAGMENT:  # as most do, it fits the last fragment
+            self._extend_fragment(data)
+            return span
         close_size = FRAGMENT if len(data) >= _LONG_APPEND else BLOCK_CLOSE_SIZE
         rest = memoryview(data)
         while rest:
@@ -132,7 +137,7 @@ class Stream:
                     budget -= len(zeroed)
                 else:
                     enough = False
-        self._rows.clear()
+        self.rows.clear()
         return budget, enough
 
     def _zero_dead_bytes(self, start: int, wanted: Iterable[Span]) -> Encoded | None:
@@ -148,11 +153,15 @@ class Stream:
         stored = self._txn.get_encoded(BLOCKS, self._key(start)) or b""
         return encoded if len(encoded) < len(stored) * (1 - _MAX_DEAD) else None
 
-    def _extend_fragment(self, data: memoryview) -> None:
-        start = self.end - self.end % FRAGMENT
-        content = (self._row(start)[0][1] if start < self.end else b"") + data
-        self._txn.put(BLOCKS, self._key(start), encoding.number(start) + content)
-        self._rows[start] = [(start, content)]
+    def _extend_fragment(self, data: bytes | memoryview) -> None:
+        length = self.end % FRAGMENT
+        start = self.end - length
+        key, address = self._key(start), encoding.number(start)
+        row = self._txn.get(BLOCKS, key) if length else address
+        if row is None or len(row) != len(address) + length or not row.startswith(address):
+            raise self._missing(start)
+        self._txn.put(BLOCKS, key, row + data)
+        self.rows.pop(start, None)
         self.end += len(data)
 
     def _close_block(self, last_part: memoryview) -> None:
@@ -161,7 +170,7 @@ class Stream:
         content = b"".join([*(self._row(fragment)[0][1] for fragment in fragments), last_part])
         for fragment in fragments:
             self._txn.delete(BLOCKS, self._key(fragment))
-            self._rows.pop(fragment, None)
+            self.rows.pop(fragment, None)
         self.end = start + BLOCK_SPAN
         encoded = self._encoded([(start, content)])
         self._txn.put(BLOCKS, self._key(start), encoded)
@@ -188,12 +197,12 @@ class Stream:
         return address - address % (FRAGMENT if self._is_open(address) else BLOCK_SPAN)
 
     def _key(self, start: int) -> bytes:
-        if self._is_open(start):  # the fragments of all streams lie together, mostly in one page
-            return self._owner + b"~" + self._name + bytes([start % BLOCK_SPAN // FRAGMENT])
+        if start >= self.end - self.end % BLOCK_SPAN:
+            return self._fragment_prefix + (start % BLOCK_SPAN // FRAGMENT).to_bytes()
         return self._owner + self._name + encoding.number(start // BLOCK_SPAN)
 
     def _row(self, start: int) -> Sequence[Segment]:
-        segments = self._rows.get(start)
+        segments = self.rows.get(start)
         if segments is None:
             row = self._txn.get(BLOCKS, self._key(start)) if start < self.end else None
             if row is None:
@@ -206,9 +215,9 @@ class Stream:
                 segments = [(start, data)]
             else:
                 segments = encoding.unpack(row)
-            if len(self._rows) >= _ROWS_CACHED:
-                del self._rows[next(iter(self._rows))]
-            self._rows[start] = segments
+            if len(self.rows) >= _ROWS_CACHED:
+                del self.rows[next(iter(self.rows))]
+            self.rows[start] = segments
         return segments
 
     def _missing(self, address: int) -> Exception:

@@ -1,12 +1,14 @@
 """White-box: a transaction function's only effect is on its transaction, caches included."""
 
-import random
+from contextlib import suppress
 from functools import partial
 
 import pytest
 
+from edgeckpt import EdgeError
 from edgeckpt.storage import Database
 from edgeckpt.storage.tables import WRITES
+from tests.support.internals import empty_the_wal, refusing_disk
 
 CACHES = ["cache", "run_positions"]
 
@@ -64,26 +66,30 @@ def test_a_rollback_drops_what_was_cached_about_the_changes(db, cache):
     assert db.read(lambda txn: [key for key, _ in txn.scan(WRITES, b"")]) == [b"other"]
 
 
-def test_a_key_is_past_the_end_only_if_no_row_is_as_high(db):
-    rng, shortcuts = random.Random(0), []
+def test_what_a_write_keeps_is_there_for_the_next_write_alone(db):
+    db.write(lambda txn: (txn.put(WRITES, b"key", b""), txn.kept.update(name=1)))
+    assert db.read(lambda txn: dict(txn.kept)) == {}
+    assert db.write(lambda txn: dict(txn.kept)) == {"name": 1}
 
-    def step(txn, fails):
-        for _ in range(3):
-            prefix = rng.choice([b"a", b"ab", b"b"])
-            key = prefix + rng.randbytes(1)
-            if txn.is_past_the_end(WRITES, prefix, key):
-                shortcuts.append(key)
-                assert list(txn.scan(WRITES, prefix, start=key)) == []
-            if rng.random() < 0.5:
-                txn.put(WRITES, key, b"")
-            else:
-                for found, _ in list(txn.scan(WRITES, prefix))[-2:]:
-                    txn.delete(WRITES, found)
-        if fails:
-            raise ZeroDivisionError
 
-    for _ in range(200):
-        with pytest.raises(ZeroDivisionError):
-            db.write(partial(step, fails=True))
-        db.write(partial(step, fails=False))
-    assert len(shortcuts) >= 5
+@pytest.mark.parametrize("how", ["raises", "is refused", "rolls back"])
+def test_nothing_is_kept_of_a_write_that_is_not_stored(db, how):
+    def write(txn):
+        txn.put(WRITES, b"key", b"value")
+        txn.kept["name"] = 1
+        if how == "raises":
+            raise EdgeError
+        if how == "rolls back":
+            txn.rollback()
+
+    with suppress(EdgeError), refusing_disk():
+        db.write(write)
+    assert db.write(lambda txn: (dict(txn.kept), txn.get(WRITES, b"key"))) == ({}, None)
+
+
+def test_a_write_sees_a_row_that_has_changed_in_lmdb_since_a_write_read_it(db):
+    for number in range(3):
+        for value in (b"%d" % number, None):
+            db.write(lambda txn, value=value: txn.changes.update({WRITES.tag + b"key": value}))
+            empty_the_wal(db)
+            assert db.write(lambda txn: txn.get(WRITES, b"key")) == value

@@ -148,8 +148,9 @@ class Environment:
         while True:
             with self._map_lock:
                 if self._env is not None:
-                    mtime = self._identity.modified_at()
-                    self._require_no_rewind(commit := self.last_commit())
+                    mtime, commit = self._identity.modified_at(), header.last_commit(self._metas)
+                    if commit < self._known_commit:
+                        raise self._rewound()
                     return commit, mtime
             self.read(lambda snapshot: None, lazily=True)
 
@@ -298,17 +299,20 @@ class Environment:
     def note_writes(self, writes: int, known_before: int) -> None:
         """`known_before` is `known_writes` from before the database was seen to have `writes`."""
         if writes < known_before:
-            self._require_no_rewind(-1)
+            raise self._rewound()
         if writes > self.known_writes:  # a lost update only leaves it lower
             self.known_writes = writes
 
     def _require_no_rewind(self, commit: int) -> None:
         if commit < self._known_commit:
-            self._known_commit = math.inf  # permanently: the caches hold the other file's rows
-            raise CorruptionError(
-                f"{self.path} has gone back to an earlier state: it was overwritten while it was "
-                "open, or is damaged. Close its savers and stores, and open it again."
-            )
+            raise self._rewound()
+
+    def _rewound(self) -> CorruptionError:
+        self._known_commit = math.inf  # permanently: the caches hold the other file's rows
+        return CorruptionError(
+            f"{self.path} has gone back to an earlier state: it was overwritten while it was "
+            "open, or is damaged. Close its savers and stores, and open it again."
+        )
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiesce`."""

@@ -8,23 +8,25 @@ import os
 
 from edgeckpt.errors import EdgeError
 from edgeckpt.storage.lmdb.header import DATA_FILE
+from edgeckpt.system import syscalls
 
 
 class _Pin:
     """Holds a file open, since the inode number of a deleted one is soon given to another."""
 
     def __init__(self, path: str) -> None:
-        self.path = path
+        self._path = os.fsencode(path)
         self._descriptor = os.open(path, os.O_RDONLY)
         self.status = os.fstat(self._descriptor)
+        self._id = self.status.st_dev, self.status.st_ino
 
-    def status_in_place(self) -> os.stat_result | None:
+    def status_in_place(self) -> syscalls.Status | None:
         """None if the path no longer leads to it."""
         try:
-            status = os.stat(self.path)
+            status = syscalls.status_of(self._path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return status if os.path.samestat(self.status, status) else None
+        return status if status[:2] == self._id else None
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -62,7 +64,7 @@ class Identity:
     def modified_at(self) -> int:
         """The data file's mtime. Raises like `require`."""
         if status := self._file and self._file.status_in_place():
-            return status.st_mtime_ns
+            return status[2]
         raise self._replaced()
 
     def forget_file(self) -> None:

@@ -33,7 +33,7 @@ from edgeckpt.storage.tables import Table
 FIRST_KEY = b"\x01"  # no real key sorts below this
 
 _NODE_BYTES = 12  # that LMDB adds to a row, at most
-_PART_BYTES = 4056  # with its trailer, one page
+PART_BYTES = 4056  # with its trailer, one page
 _PART_KEY = b"\xff\xff"  # between a row's key and a part's number
 _IS_PART = 1 << 31  # in a link
 
@@ -56,7 +56,7 @@ def pages_for_row(key_bytes: int, payload_bytes: int) -> float:
 
 def needs_consecutive_pages(table: Table, size: int) -> bool:
     """Only the rows of an unlinked table can be split."""
-    return table.linked and size > _PART_BYTES
+    return table.linked and size > PART_BYTES
 
 
 def part_key(key: bytes, number: int) -> bytes:
@@ -241,8 +241,8 @@ class Rows:
         for key, payload in changes:
             if payload is None:
                 continue
-            if split and len(payload) > _PART_BYTES:
-                sizes = [_PART_BYTES] * -(-len(payload) // _PART_BYTES)
+            if split and len(payload) > PART_BYTES:
+                sizes = [PART_BYTES] * -(-len(payload) // PART_BYTES)
                 cursor.putmulti(in_parts(self._table, key, payload, sizes))
             else:
                 cursor.put(key, seal(self._table, key, payload, 0))

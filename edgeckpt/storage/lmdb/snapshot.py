@@ -14,6 +14,7 @@ from edgeckpt.storage.lmdb.walker import Walker
 from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 
 OWN_PAGES = 4  # the two metas, and LMDB's own trees
+_CAP_ROW = CATALOG.tag + CAP_KEY
 
 
 class Totals(NamedTuple):
@@ -68,8 +69,9 @@ class Snapshot:
         assert guard
         if not guard.free.sound:
             raise damaged(self._path, "it is cut short, or its list of free pages is unreadable")
-        for key in (CATALOG.tag + CAP_KEY, *tagged_keys):
-            edges = guard.partly_verified.get(key[:1])
+        partly_verified = guard.partly_verified
+        for key in (_CAP_ROW, *tagged_keys):  # every commit reads the cap
+            edges = partly_verified.get(key[:1])
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 

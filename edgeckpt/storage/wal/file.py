@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from edgeckpt.errors import damaged
 from edgeckpt.storage.lmdb.header import DATA_FILE
-from edgeckpt.system import files
+from edgeckpt.system import files, syscalls
 
 WAL_FILE = "data.wal"
 SIGNATURE = b"edgeckpt wal\n"  # tells an empty log from a wiped one
@@ -30,7 +30,8 @@ class WalFile:
         self._descriptor = os.open(self.path, flags, 0o600)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
         self._status = os.fstat(self._descriptor)
-        self._flushed_size = 0
+        self.flushed_size = 0  # of the file, as far as this process has made sure
+        self.last_flush = b"", 0  # the log's salt and end at this process's last flush
         # The kernel reports a failure to only one flush. A signal handler may flush within one.
         self._flush_lock = threading.RLock()
         self.failed = False  # a write or a flush has failed, so no later flush proves anything
@@ -72,6 +73,9 @@ class WalFile:
     def read(self, offset: int, length: int) -> bytes:
         return files.read_at(self._descriptor, length, offset)
 
+    def holds(self, offset: int, data: bytes) -> bool:
+        return syscalls.holds(self._descriptor, data, offset)
+
     def write(self, offset: int, data: bytes) -> None:
         try:
             files.write_all_at(self._descriptor, data, offset)
@@ -84,13 +88,12 @@ class WalFile:
 
         So no power cut leaves a record that runs past the end, and a file with one has been cut.
         """
-        if needed > self._flushed_size:
-            size = self.size()
-            goal = size if needed <= size else max(needed, min(2 * size, limit))
-            for offset in range(size, goal, _PIECE):
-                files.write_all_at(self._descriptor, bytes(min(_PIECE, goal - offset)), offset)
-            self.flush()
-            self._flushed_size = goal
+        size = self.size()
+        goal = size if needed <= size else max(needed, min(2 * size, limit))
+        for offset in range(size, goal, _PIECE):
+            files.write_all_at(self._descriptor, bytes(min(_PIECE, goal - offset)), offset)
+        self.flush()
+        self.flushed_size = goal
 
     def flush(self) -> None:
         with self._flush_lock:

@@ -22,27 +22,33 @@ class Tail(NamedTuple):
     file: WalFile | None = None  # None while the database has no log
     overlay: Overlay = EMPTY  # what the records have changed
     end: int = START  # of the last record
-    flushed: int = START  # the file is known to be on disk up to here
+    flushed: int = START  # the heads say that the file is on disk up to here
     claim: int = 0  # the bytes by which folding the records may grow LMDB's live pages
-    sealed: bool = False  # a seal was found at `end`, so nothing has been torn there
+    seal: bytes = b""  # found at `end`, which shows that nothing has been torn there
 
     @property
     def is_empty(self) -> bool:
         return self.end == START
 
+    def flushed_end(self) -> int:
+        """How far the file is known to be on disk."""
+        salt, end = self.file.last_flush if self.file else (None, 0)
+        return end if end > self.flushed and salt == self.salt else self.flushed
+
     def append(self, body: bytes, changes: Changes, claim: int) -> "Tail":
         """Write a record and the seal after it. Hold the writer's lock."""
-        assert self.file
-        end = self.end + HEAD_BYTES + len(body)
-        record = records.frame(self.salt, self.end, self.flushed, body)
-        self.file.write(self.end, record + records.frame(self.salt, end, self.flushed))
-        overlay = self.overlay.with_changes(changes)
-        return Tail(self.salt, self.writes + 1, self.file, overlay, end, self.flushed, claim, True)
+        salt, writes, file, overlay, start, _, _, _ = self
+        assert file
+        end, flushed = start + HEAD_BYTES + len(body), self.flushed_end()
+        seal = records.frame(salt, end, flushed)
+        file.write(start, records.frame(salt, start, flushed, body) + seal)
+        overlay = overlay.with_changes(changes)
+        return Tail(salt, writes + 1, file, overlay, end, flushed, claim, seal)
 
-    def seal(self) -> None:
+    def write_seal(self) -> None:
         """Write down how far the file is flushed. Hold the writer's lock."""
         assert self.file
-        self.file.write(self.end, records.frame(self.salt, self.end, self.flushed))
+        self.file.write(self.end, records.frame(self.salt, self.end, self.flushed_end()))
 
 
 def follow(tail: Tail, marker: Marker, codec: Codec, *, writable: bool) -> Tail:
@@ -59,7 +65,7 @@ def follow(tail: Tail, marker: Marker, codec: Codec, *, writable: bool) -> Tail:
         file = usable or WalFile.open(codec.path, writable=writable)
         tail = Tail(marker.salt, marker.writes, file)
     tail = _read_records(tail, codec)
-    if tail.sealed and not is_new and tail.end >= marker.flushed:
+    if tail.seal and not is_new and tail.end >= marker.flushed:
         return tail
 
     # Unflushed sectors land in any order, so a later record proves only what it says was flushed.
@@ -82,10 +88,10 @@ def _read_records(tail: Tail, codec: Codec) -> Tail:
             raise damaged(codec.path, f"{WAL_FILE} is cut short")
         return data
 
-    while (head := records.parse_head(read(end, HEAD_BYTES), end)) and head.salt == salt:
+    while (head := records.parse_head(found := read(end, HEAD_BYTES), end)) and head.salt == salt:
         flushed = max(flushed, head.flushed)
         if not head.length:
-            return Tail(salt, writes, file, overlay, end, flushed, claim, True)
+            return Tail(salt, writes, file, overlay, end, flushed, claim, found)
         if not head.matches(body := read(end + HEAD_BYTES, head.length)):
             break
         claim, operations = records.decode(codec, body)
@@ -94,4 +100,4 @@ def _read_records(tail: Tail, codec: Codec) -> Tail:
             raise damaged(codec.path, f"the record at byte {end:,} of {WAL_FILE} is out of place")
         overlay, end = overlay.with_changes(changes), end + HEAD_BYTES + head.length
         writes += 1
-    return Tail(salt, writes, file, overlay, end, flushed, claim, False)
+    return Tail(salt, writes, file, overlay, end, flushed, claim)

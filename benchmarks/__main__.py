@@ -19,7 +19,7 @@ from benchmarks.backends import PRODUCTS
 from benchmarks.harness import Bench
 from benchmarks.results import Section
 from benchmarks.sections import SECTIONS
-from benchmarks.workloads import TURNS
+from benchmarks.workloads import NEEDS, TURNS
 from edgeckpt.values import delta
 
 _DIRECTORY = click.Path(file_okay=False, writable=True, path_type=Path)
@@ -62,7 +62,7 @@ def _selection(flag: str, names: list[str]) -> Any:
     help=f"Under a minute: the defaults become --scale {_QUICK_SCALE} --repeats 1 "
     f"--sections {','.join(_QUICK_SECTIONS)} --backends {','.join(_QUICK_BACKENDS)}.",
 )
-@click.option("--repeats", type=click.IntRange(1), help="Runs behind each median.  [default: 3]")
+@click.option("--repeats", type=click.IntRange(1), help="Runs behind each median.  [default: 5]")
 @click.option(
     "--scale",
     type=click.FloatRange(0, min_open=True),
@@ -94,9 +94,9 @@ def main(
         raise click.ClickException(f"cannot create {path}: {error.strerror}") from error
     os.environ["LANGSMITH_TRACING_V2"] = "false"  # This name outranks its three synonyms.
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    repeats, scale = repeats or (1 if quick else 3), scale or (_QUICK_SCALE if quick else 1)
+    repeats, scale = repeats or (1 if quick else 5), scale or (_QUICK_SCALE if quick else 1)
     sections = sections or (_QUICK_SECTIONS if quick else tuple(SECTIONS))
-    workloads = workloads or tuple(TURNS)
+    workloads = _installed(workloads or tuple(TURNS), console)
     backends = backends or (_QUICK_BACKENDS if quick else tuple(PRODUCTS))
     bench = Bench(directory, repeats, scale, workloads, backends, console)
 
@@ -121,6 +121,13 @@ def main(
     console.print(f"Results are in {out}.")
     if failed := [name for name, section in results.items() if section.failed]:
         raise click.ClickException(f"measurements failed in: {', '.join(failed)}")
+
+
+def _installed(workloads: tuple[str, ...], console: Console) -> tuple[str, ...]:
+    missing = [name for name in workloads if name in NEEDS and not find_spec(NEEDS[name])]
+    for name in missing:
+        console.print(f"Skipped {name}: {NEEDS[name]} is not installed.", style="yellow")
+    return tuple(name for name in workloads if name not in missing)
 
 
 def _run(name: str, bench: Bench) -> Section:

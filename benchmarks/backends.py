@@ -20,6 +20,7 @@ from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.checkpoint.memory import InMemorySaver
 
 import edgeckpt
+from benchmarks.nothing import NothingSaver
 
 
 @dataclass(frozen=True)
@@ -87,12 +88,14 @@ async def _async_sqlite(
 
 
 @contextmanager
-def _lmdb(directory: Path, class_name: str = "LMDBSaver") -> Iterator[BaseCheckpointSaver]:
+def _lmdb(
+    directory: Path, class_name: str = "LMDBSaver", sync: bool = True
+) -> Iterator[BaseCheckpointSaver]:
     import langgraph_checkpoint_lmdb
     import lmdb
 
     # This saver never grows its map. 1.5 GB is about the most that a 32-bit system can give.
-    with lmdb.open(str(directory), max_dbs=10, map_size=1536 << 20) as env:
+    with lmdb.open(str(directory), max_dbs=10, map_size=1536 << 20, sync=sync) as env:
         yield getattr(langgraph_checkpoint_lmdb, class_name)(env)
 
 
@@ -113,13 +116,15 @@ def _swarmstate(directory: Path) -> Iterator[BaseCheckpointSaver]:
 
 
 _SQLITE = "langgraph.checkpoint.sqlite"
+_LMDB = "langgraph_checkpoint_lmdb"
 
-# A name after a colon is a setting of ours, which is selected along with `edgeckpt`.
+# After a colon comes a setting, which is selected along with the name before it.
 BACKENDS = {
     backend.name: backend
     for backend in [
         Backend("edgeckpt", True, _edge),
         Backend("edgeckpt:flush_interval=1", False, partial(_edge, flush_interval=1)),
+        Backend("edgeckpt:flush_interval=3600", False, partial(_edge, flush_interval=3600)),
         Backend("edgeckpt:encrypted", True, _edge_encrypted, "Crypto"),
         Backend("edgeckpt:keep_last=5", True, _edge_keep_last),
         Backend("sqlite", True, _sqlite, _SQLITE, _async_sqlite),
@@ -131,8 +136,10 @@ BACKENDS = {
             partial(_async_sqlite, normal=True),
         ),
         Backend("memory", False, lambda _: nullcontext(InMemorySaver()), on_disk=False),
-        Backend("lmdb", True, _lmdb, "langgraph_checkpoint_lmdb", _async_lmdb),
+        Backend("lmdb", True, _lmdb, _LMDB, _async_lmdb),
+        Backend("lmdb:sync=False", False, partial(_lmdb, sync=False), _LMDB),
         Backend("swarmstate", False, _swarmstate, "swarmstate"),
+        Backend("nothing", False, lambda _: nullcontext(NothingSaver()), on_disk=False),
     ]
 }
 PRODUCTS = [name for name in BACKENDS if ":" not in name]

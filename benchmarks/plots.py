@@ -12,7 +12,7 @@ from benchmarks.backends import PRODUCTS
 from benchmarks.results import Row
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-_PALETTE = ["#D55E00", "#0072B2", "#56B4E9", "#777777", "#009E73", "#CC79A7"]
+_PALETTE = ["#D55E00", "#0072B2", "#56B4E9", "#777777", "#009E73", "#CC79A7", "#000000"]
 _COLOURS = dict(zip(PRODUCTS, _PALETTE, strict=True))
 
 

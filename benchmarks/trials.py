@@ -39,7 +39,7 @@ def compare(
             if cold and BACKENDS[backend].on_disk:
                 meters.evict(directory)
                 figures["cold_seconds"], state = in_child(cold_resume, *arguments)
-                if state != figures["state"]:
+                if state != figures["last_thread_state"]:
                     raise RuntimeError("a new process read another state than was stored")
             return figures
 
@@ -66,6 +66,7 @@ def drive(
 ) -> Figures:
     """Run a workload. Wall time is opening, every invoke, and closing."""
     workload = workloads.build(name, turns, pause=pause)
+    durability = durability or workload.durability
     calls, turn_seconds, turn_disk_bytes = workload.calls(), [], []
     memory, written = meters.reset_peak(), meters.written_bytes()
     with ExitStack() as stack:
@@ -88,7 +89,8 @@ def drive(
         figures["resume_seconds"] = meters.median_seconds(
             graph.get_state, [workload.config] * RESUMES
         )
-        figures["state"] = digest(graph.get_state(workload.config).values)
+        figures["last_thread_state"] = digest(graph.get_state(workload.config).values)
+        figures["state"] = digest([graph.get_state(each).values for each in workload.threads])
         wall += meters.seconds(stack.close)
     figures |= {"wall_seconds": wall + sum(turn_seconds), "turn_seconds": turn_seconds}
     if BACKENDS[backend].on_disk:

@@ -1,4 +1,4 @@
-"""Eight seeded LangGraph graphs, each with the calls that drive it.
+"""Ten seeded LangGraph graphs, each with the calls that drive it.
 
     graph = build("chat", turns=20).run(saver)
 
@@ -13,19 +13,21 @@ import uuid
 from collections.abc import Callable, Sequence
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, TypedDict
+from typing import Annotated, Any, NamedTuple, Protocol, TypedDict
 
+from langchain_core.documents import Document
 from langchain_core.messages import AIMessage, AnyMessage, HumanMessage, ToolMessage
 from langchain_core.runnables import RunnableConfig, RunnableLambda
 from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.graph import END, START, StateGraph, add_messages
 from langgraph.graph.state import CompiledStateGraph
+from langgraph.types import Durability
 
 from edgeckpt.demo.text import Text
 
-# A turn is one invoke. Each of `rag`'s turns has a thread to itself, and `crowd`'s threads
-# have 20 turns each.
+# A turn is one invoke. Each turn of `rag` and of `documents` has a thread to itself. The threads
+# of `crowd` have 20 turns each, and those of `create_agent` have 10.
 TURNS = {
     "chat": 200,
     "coder": 100,
@@ -35,7 +37,11 @@ TURNS = {
     "sensor": 100,
     "window": 200,
     "crowd": 400,
+    "create_agent": 100,
+    "documents": 10,
 }
+NEEDS = {"create_agent": "langchain"}  # a module without which a workload cannot be built
+AGENT_CHAT_TURNS = 10
 CROWD_THREADS = 20
 SENSOR_STEPS = 10
 FRAME_BYTES = 200_000
@@ -46,15 +52,25 @@ class Call(NamedTuple):
     config: RunnableConfig
 
 
+class Builder(Protocol):
+    def compile(self, checkpointer: BaseCheckpointSaver | None = None) -> CompiledStateGraph: ...
+
+
 @dataclass(frozen=True)
 class Workload:
-    builder: StateGraph
+    builder: Builder
     script: list[Call]
+    durability: Durability | None = None
 
     @property
     def config(self) -> RunnableConfig:
         """Names the thread of the last turn."""
         return self.script[-1].config
+
+    @property
+    def threads(self) -> list[RunnableConfig]:
+        names = dict.fromkeys(call.config["configurable"]["thread_id"] for call in self.script)
+        return [thread(name) for name in names]
 
     def compile(self, saver: BaseCheckpointSaver) -> CompiledStateGraph:
         return self.builder.compile(checkpointer=saver)
@@ -66,7 +82,7 @@ class Workload:
     def run(self, saver: BaseCheckpointSaver, **options: Any) -> CompiledStateGraph:
         graph = self.compile(saver)
         for call in self.calls():
-            graph.invoke(*call, **options)
+            graph.invoke(*call, **{"durability": self.durability, **options})
         return graph
 
 
@@ -82,6 +98,8 @@ def build(name: str, turns: int | None = None, seed: int = 0, pause: float = 0) 
 
     workload = _BUILDERS[name](TURNS[name] if turns is None else turns, seed)
     if pause:
+        if not isinstance(workload.builder, StateGraph):
+            raise ValueError(f"{name} builds its own nodes, so it cannot pause")
         for node in workload.builder.nodes.values():
             node.runnable = RunnableLambda(wait) | node.runnable
     return workload
@@ -159,6 +177,18 @@ def _crowd(turns: int, seed: int) -> Workload:
     return _chat(turns, seed, threads=[f"chat-{number}" for number in range(CROWD_THREADS)])
 
 
+def _create_agent(turns: int, seed: int) -> Workload:
+    """Short chats with a real `create_agent`, one after another."""
+    from benchmarks.scripted_agent import ScriptedAgent  # Only this workload needs langchain.
+
+    agent = ScriptedAgent(turns, seed)
+    script = [
+        Call({"messages": [question]}, thread(f"agent-{turn // AGENT_CHAT_TURNS}"))
+        for turn, question in enumerate(agent.questions)
+    ]
+    return Workload(agent, script)
+
+
 def trimmed_chat(turns: int, window: int, *, nested: bool = False, seed: int = 0) -> Workload:
     """`chat` with only its last `window` messages kept, perhaps as a subgraph of a single node."""
 
@@ -228,6 +258,38 @@ def _rag(turns: int, seed: int) -> Workload:
     return Workload(_loop(Rag, research, lambda state: state["step"] == steps), script)
 
 
+class Collection(TypedDict):
+    topic: int
+    step: int
+    documents: Annotated[list[Document], operator.add]
+
+
+def _documents(turns: int, seed: int) -> Workload:
+    """Threads of 30 steps. Each adds three `Document`s of 1 KB, and waits for its checkpoint."""
+    text, rng, steps = Text(seed), random.Random(seed), 30
+
+    def document() -> Document:
+        return Document(
+            text.prose(1000),
+            id=str(uuid.UUID(int=rng.getrandbits(128), version=4)),
+            metadata={
+                "source": f"manuals/volume-{rng.randrange(40)}.pdf",
+                "page": rng.randrange(500),
+                "score": rng.random(),
+            },
+        )
+
+    found = [[[document() for _ in range(3)] for _ in range(steps)] for _ in range(turns)]
+
+    def retrieve(state: Collection) -> dict[str, Any]:
+        batch = found[state["topic"]][state["step"]]
+        return {"step": state["step"] + 1, "documents": [each.model_copy() for each in batch]}
+
+    script = [Call({"topic": turn, "step": 0}, thread(f"topic-{turn}")) for turn in range(turns)]
+    builder = _loop(Collection, retrieve, lambda state: state["step"] == steps)
+    return Workload(builder, script, durability="sync")
+
+
 class Sensor(TypedDict):
     reading: list[float]
     count: int
@@ -267,4 +329,6 @@ _BUILDERS: dict[str, Callable[[int, int], Workload]] = {
     "sensor": _sensor,
     "window": lambda turns, seed: trimmed_chat(turns, window=60, seed=seed),
     "crowd": _crowd,
+    "create_agent": _create_agent,
+    "documents": _documents,
 }

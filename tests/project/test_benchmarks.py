@@ -1,3 +1,4 @@
+import asyncio
 import json
 import os
 import shutil
@@ -10,16 +11,20 @@ from itertools import pairwise
 from pathlib import Path
 from statistics import mean
 from types import SimpleNamespace
+from typing import Annotated, TypedDict
 
 import pytest
 from click.testing import CliRunner
+from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, StateGraph
 from rich.console import Console
 
 from benchmarks import flush_meter, meters, report, workloads
 from benchmarks.__main__ import main
 from benchmarks.flush_trials import check_counts
 from benchmarks.harness import Bench
+from benchmarks.nothing import NothingSaver
 from benchmarks.results import Row, Section
 from benchmarks.sections import SECTIONS, wear
 from benchmarks.trials import check_states_agree, digest
@@ -29,8 +34,14 @@ from edgeckpt.demo.text import Text
 ROOT = Path(__file__).parents[2]
 
 
-def final_state(workload):
-    return workload.run(InMemorySaver()).get_state(workload.config).values
+def build(name, *args, **options):
+    if name in workloads.NEEDS:
+        pytest.importorskip(workloads.NEEDS[name])
+    return workloads.build(name, *args, **options)
+
+
+def final_state(workload, saver=InMemorySaver):
+    return workload.run(saver()).get_state(workload.config).values
 
 
 def history(workload):
@@ -45,12 +56,56 @@ def assert_sized(texts, about):
 
 
 @pytest.mark.parametrize("name", workloads.TURNS)
-def test_a_workload_depends_on_its_seed_alone(name):
-    workload = workloads.build(name, 2)
+def test_a_workload_depends_on_its_seed_alone_even_on_the_saver_that_does_nothing(name):
+    turns = 1 if name == "documents" else 2
+    workload = build(name, turns)
     first = digest(final_state(workload))
-    assert digest(final_state(workload)) == first
-    assert digest(final_state(workloads.build(name, 2))) == first
-    assert digest(final_state(workloads.build(name, 2, seed=1))) != first
+    assert digest(final_state(workload, NothingSaver)) == first
+    assert digest(final_state(build(name, turns), NothingSaver)) == first
+    assert digest(final_state(build(name, turns, seed=1), NothingSaver)) != first
+
+
+def test_the_saver_that_does_nothing_replays_parallel_writes_across_snapshots():
+    def extend(items, batches):
+        return [*items, *(item for batch in batches for item in batch)]
+
+    class State(TypedDict):
+        items: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
+
+    builder = StateGraph(State)
+    for name in "bac":
+        builder.add_node(name, lambda _, name=name: {"items": [name]}).add_edge(START, name)
+    graph, config, expected = builder.compile(NothingSaver()), workloads.thread("t"), []
+    for turn in range(8):
+        if turn % 2:
+            graph.invoke({"items": [turn]}, config)
+        else:
+            asyncio.run(graph.ainvoke({"items": [turn]}, config))
+        expected += [turn, *"abc"]
+        assert graph.get_state(config).values == {"items": expected}
+
+
+def test_create_agent_has_short_chats_with_a_tool_and_a_providers_metadata():
+    workload = build("create_agent", 12)
+    assert len(workload.threads) == 2
+    last_chat = workloads.Workload(workload.builder, workload.script[10:])
+    messages = final_state(last_chat)["messages"]
+    assert [message.type for message in messages] == ["human", "ai", "tool", "ai"] * 2
+    assert all(1000 <= len(result.content) <= 3000 for result in messages[2::4])
+    for reply in messages[1::2]:
+        cached = reply.usage_metadata["input_token_details"]["cache_read"]
+        assert reply.response_metadata["usage"]["cache_read_input_tokens"] == cached
+
+
+def test_documents_are_collected_step_by_step_and_each_step_waits_for_its_checkpoint():
+    workload, saver, stored, seen = build("documents", 1), NothingSaver(), [], []
+    meters.watch_methods(saver, ["put"], lambda *_: stored.append(None))
+    node = workload.builder.nodes["retrieve"]
+    node.runnable = (lambda state: seen.append(len(stored)) or state) | node.runnable
+    documents = workload.run(saver).get_state(workload.config).values["documents"]
+    assert seen == list(range(2, 32))
+    assert len({document.id for document in documents}) == 90
+    assert_sized([document.page_content for document in documents], 1000)
 
 
 def test_a_chat_turn_is_a_question_a_tool_call_a_result_and_an_answer():

@@ -14,7 +14,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from benchmarks import report
+from benchmarks import headline, report
 from benchmarks.backends import PRODUCTS
 from benchmarks.harness import Bench
 from benchmarks.results import Section
@@ -24,8 +24,8 @@ from edgeckpt.values import delta
 
 _DIRECTORY = click.Path(file_okay=False, writable=True, path_type=Path)
 _QUICK_SCALE = 0.1
-_QUICK_SECTIONS = ("savers", "flush_interval", "encoders")
-_QUICK_BACKENDS = ("edgeckpt", "sqlite", "sqlite-normal")
+_QUICK_SECTIONS = ("savers", "slow_flush", "wear", "flush_interval", "calls", "encoders")
+_QUICK_BACKENDS = ("edgeckpt", "sqlite", "nothing")
 
 
 def _selection(flag: str, names: list[str]) -> Any:
@@ -59,7 +59,7 @@ def _selection(flag: str, names: list[str]) -> Any:
 @click.option(
     "--quick",
     is_flag=True,
-    help=f"Under a minute: the defaults become --scale {_QUICK_SCALE} --repeats 1 "
+    help=f"About a minute: the defaults become --scale {_QUICK_SCALE} --repeats 1 "
     f"--sections {','.join(_QUICK_SECTIONS)} --backends {','.join(_QUICK_BACKENDS)}.",
 )
 @click.option("--repeats", type=click.IntRange(1), help="Runs behind each median.  [default: 5]")
@@ -114,7 +114,7 @@ def main(
         plots.draw(results["savers"].rows, out)
     elif "savers" in results:
         console.print("Skipped the plots: matplotlib is not installed.", style="yellow")
-    click.echo(report.markdown(setup, results.values()))
+    click.echo(_markdown(setup, results))
     verdicts = [target.met for section in results.values() for target in section.targets]
     if verdicts and scale >= 1:
         console.print(f"{sum(verdicts)} of {len(verdicts)} targets met.")
@@ -155,10 +155,14 @@ def _setup(bench: Bench) -> dict[str, Any]:
     }
 
 
+def _markdown(setup: dict[str, Any], results: dict[str, Section]) -> str:
+    return report.markdown(setup, results.values(), headline.summarize(results))
+
+
 def _save(setup: dict[str, Any], results: dict[str, Section], out: Path) -> None:
     sections = {name: asdict(section) for name, section in results.items()}
     (out / "results.json").write_text(json.dumps({"setup": setup, "sections": sections}) + "\n")
-    (out / "results.md").write_text(report.markdown(setup, results.values()), encoding="utf-8")
+    (out / "results.md").write_text(_markdown(setup, results), encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -135,6 +135,7 @@ BACKENDS = {
             _SQLITE,
             partial(_async_sqlite, normal=True),
         ),
+        Backend("sqlite:synchronous=NORMAL", False, partial(_sqlite, normal=True), _SQLITE),
         Backend("memory", False, lambda _: nullcontext(InMemorySaver()), on_disk=False),
         Backend("lmdb", True, _lmdb, _LMDB, _async_lmdb),
         Backend("lmdb:sync=False", False, partial(_lmdb, sync=False), _LMDB),

@@ -9,7 +9,7 @@ from pathlib import Path
 from langgraph.types import Durability
 
 from benchmarks import flush_meter
-from benchmarks.harness import Bench, in_child
+from benchmarks.harness import Bench, children_with
 from benchmarks.results import Figures, Section
 from benchmarks.trials import check_states_agree, drive
 
@@ -34,7 +34,7 @@ def compare_flushes(
 
     def trial(backend: str, case: Case) -> Figures:
         with bench.scratch() as directory:
-            return in_child(_drive, backend, directory, case, env=env)
+            return in_metered_child(_drive, backend, directory, case)
 
     chosen = {name: case for name, case in cases.items() if case.workload in bench.workloads}
     if not chosen:
@@ -47,10 +47,11 @@ def compare_flushes(
             bench.skip(section, f"the flush meter: {obstacle}")
             return
         backends = bench.chosen_backends(section, ["edgeckpt", "sqlite"])
-        for name, case in chosen.items():
-            trials = {(name, backend): partial(trial, backend, case) for backend in backends}
-            bench.measure(section, trials, backends if once else ())
-            check_states_agree(section, name)
+        with children_with(env) as in_metered_child:
+            for name, case in chosen.items():
+                trials = {(name, backend): partial(trial, backend, case) for backend in backends}
+                bench.measure(section, trials, backends if once else ())
+                check_states_agree(section, name)
 
 
 def check_counts(counts: Mapping[str, int], turns: int) -> None:
@@ -66,4 +67,4 @@ def _drive(backend: str, directory: Path, case: Case) -> Figures:
     with flush_meter.counting(directory, case.flush_delay) as counts:
         figures = drive(backend, directory, case.workload, case.turns, case.durability, case.pause)
     check_counts(counts, case.turns)
-    return figures | counts
+    return figures | counts | {"turn_count": case.turns}

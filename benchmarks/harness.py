@@ -37,12 +37,21 @@ _PRELOADED = [
 ]
 
 
-def in_child(function: Callable[..., T], *args: Any, env: Mapping[str, str] | None = None) -> T:
-    """Call `function` in a new process. With `env`, that is a new interpreter too."""
-    context = multiprocessing.get_context("spawn" if env else "forkserver")
+def in_child(function: Callable[..., T], *args: Any) -> T:
+    """Call `function` in a new process."""
+    context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(_PRELOADED)
-    with mock.patch.dict(os.environ, env or {}), ProcessPoolExecutor(1, context) as pool:
+    with ProcessPoolExecutor(1, context) as pool:
         return pool.submit(_call, function, *args).result()
+
+
+@contextmanager
+def children_with(env: Mapping[str, str]) -> Iterator[Callable[..., Any]]:
+    """An `in_child` whose processes descend from an interpreter that started with `env`."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as parent:
+        with mock.patch.dict(os.environ, env):
+            parent.submit(os.getpid).result()  # The first task starts the interpreter.
+        yield lambda function, *args: parent.submit(in_child, function, *args).result()
 
 
 def _call(function: Callable[..., T], *args: Any) -> T:

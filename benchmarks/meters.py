@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+Method = Callable[..., Any]
 _PROC = Path("/proc/self")
 
 
@@ -26,19 +27,28 @@ def percentile(samples: Sequence[float], rank: int) -> float:
     return sorted(samples)[math.ceil(len(samples) * rank / 100) - 1]
 
 
-def watch_methods(
-    target: object, names: Iterable[str], after: Callable[[str, float], object]
+def wrap_methods(
+    target: object, names: Iterable[str], wrap: Callable[[str, Method], Method]
 ) -> None:
-    """Tell `after` the name and the seconds of each call of these methods.
+    """Replace each of these methods with what `wrap` makes of its name and its function.
 
     The target stays an instance of its class and the methods keep their signatures: LangGraph
     inspects both, and passes `task_path` only to a `put_writes` that names it.
     """
+    original = type(target)
+    methods = {name: getattr(original, name) for name in names}
+    wrapped = {name: functools.wraps(old)(wrap(name, old)) for name, old in methods.items()}
+    target.__class__ = type(original.__name__, (original,), wrapped)
 
-    def watched(name: str) -> Callable[..., Any]:
-        method, clock = getattr(original, name), time.perf_counter
 
-        @functools.wraps(method)
+def watch_methods(
+    target: object, names: Iterable[str], after: Callable[[str, float], object]
+) -> None:
+    """Tell `after` the name and the seconds of each call of these methods."""
+
+    def watched(name: str, method: Method) -> Method:
+        clock = time.perf_counter
+
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             start = clock()
             result = method(*args, **kwargs)
@@ -47,8 +57,7 @@ def watch_methods(
 
         return wrapper
 
-    original = type(target)
-    target.__class__ = type(original.__name__, (original,), {name: watched(name) for name in names})
+    wrap_methods(target, names, watched)
 
 
 def time_methods(target: object, *names: str) -> dict[str, list[float]]:

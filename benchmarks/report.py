@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from benchmarks.results import Row, Section, Target
+from benchmarks.results import Pair, Row, Section, Target
 
 _UNITS = {
     "seconds": [(1, "s"), (1e-3, "ms"), (1e-6, "µs")],
@@ -13,8 +13,13 @@ _UNITS = {
 }
 
 
-def markdown(setup: Mapping[str, Any], sections: Iterable[Section]) -> str:
-    blocks = ["# Benchmark results", "\n".join(f"- {k}: {v}" for k, v in setup.items())]
+def markdown(
+    setup: Mapping[str, Any], sections: Iterable[Section], headline: Section | None = None
+) -> str:
+    blocks = ["# Benchmark results"]
+    if headline and (table := _summary(headline.summary)):
+        blocks += [f"## {headline.title}", table, headline.method]
+    blocks += ["## Set-up", "\n".join(f"- {k}: {v}" for k, v in setup.items())]
     judged = setup["scale"] >= 1
     if not judged:
         blocks.append(
@@ -32,6 +37,8 @@ def markdown(setup: Mapping[str, Any], sections: Iterable[Section]) -> str:
 
 def _section(section: Section, judged: bool) -> list[str]:
     blocks = [f"## {section.title}", section.method]
+    if table := _summary(section.summary):
+        blocks.append(table)
     for headings in section.tables:
         if rows := [row for row in section.rows if not headings.keys().isdisjoint(row.medians)]:
             blocks.append(_figures(headings, rows))
@@ -40,6 +47,19 @@ def _section(section: Section, judged: bool) -> list[str]:
     blocks += (f"Skipped {reason}." for reason in section.skipped)
     blocks += (f"FAILED {reason}" for reason in section.failed)
     return blocks
+
+
+def _summary(summary: Mapping[str, Mapping[str, Pair]]) -> str | None:
+    cases = list(dict.fromkeys(case for pairs in summary.values() for case in pairs))
+    columns = {"case": cases}
+    for heading, pairs in summary.items():
+        columns[heading] = [_gain(pairs[case]) if case in pairs else "-" for case in cases]
+    return _table(columns) if cases else None
+
+
+def _gain(pair: Pair) -> str:
+    ours, peer = _quantity(pair.figure, pair.ours), _quantity(pair.figure, pair.peer)
+    return f"**{_number(pair.peer / pair.ours)}** ({ours} against {peer})"
 
 
 def _figures(headings: Mapping[str, str], rows: Sequence[Row]) -> str:

@@ -24,6 +24,15 @@ class Target:
     met: bool
 
 
+@dataclass(frozen=True)
+class Pair:
+    """One figure of a backend, and the same figure of the peer that it is compared with."""
+
+    figure: str
+    ours: float
+    peer: float
+
+
 @dataclass
 class Section:
     title: str
@@ -31,6 +40,8 @@ class Section:
     tables: list[dict[str, str]]
     """For each table, its figures' headings. A figure's unit is the last word of its name."""
     rows: list[Row] = field(default_factory=list)
+    summary: dict[str, dict[str, Pair]] = field(default_factory=dict)
+    """A table of gains, by heading and then by case, that is printed before the rows."""
     targets: list[Target] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
@@ -49,6 +60,14 @@ class Section:
     def gain(self, name: str, case: str, peer: str, ours: str = "edgeckpt") -> float | None:
         """How many times smaller our figure is than the peer's."""
         return self.ratio(name, (case, peer), (case, ours))
+
+    def pairs(self, name: str, peer: str, ours: str = "edgeckpt") -> dict[str, Pair]:
+        """A column for a summary: each case where both backends have this figure."""
+        pairs = {}
+        for row in self.rows:
+            if row.backend == ours and self.gain(name, row.case, peer, ours) is not None:
+                pairs[row.case] = Pair(name, row.medians[name], self.figure(name, row.case, peer))
+        return pairs
 
     def at_least(self, what: str, measured: float | None, bound: float) -> None:
         """Judge a target, unless its rows were left out of this run."""

@@ -6,6 +6,7 @@ measures and judges. Its docstring is printed as the method.
 
 from benchmarks.sections import (
     bounded,
+    calls,
     concurrency,
     encoders,
     encryption,
@@ -23,6 +24,7 @@ from benchmarks.sections import (
 
 SECTIONS = {
     "savers": savers,
+    "calls": calls,
     "concurrency": concurrency,
     "growth": growth,
     "slow_flush": slow_flush,

@@ -17,6 +17,7 @@ TITLE = "Fifty threads at once"
 TABLES = [{**COSTS, "turn_p50_seconds": "ainvoke p50", "turn_p99_seconds": "ainvoke p99"}]
 
 _THREADS = 50
+_FASTER = {"sqlite": 1.3, "lmdb": 1}
 
 
 def run(bench: Bench, section: Section) -> None:
@@ -29,6 +30,9 @@ def run(bench: Bench, section: Section) -> None:
     for case in bench.chosen_workloads(["chat"]):
         bench.measure(section, {(case, name): partial(trial, name, case) for name in backends})
         check_states_agree(section, case)
+        for peer, bound in _FASTER.items():
+            faster = section.gain("wall_seconds", case, peer)
+            section.at_least(f"{case}: times faster than {peer}", faster, bound)
 
 
 def _drive(backend: str, directory: Path, name: str, turns: int) -> Figures:

@@ -2,8 +2,9 @@
 compaction. Written is the bytes handed to write calls. Resume is the median `get_state` at the
 end. Cold resume is opening the database and one `get_state` in a new process, after its imports,
 with the files dropped from the page cache. Peak memory is the rise in resident memory during the
-run, mapped files included. Latencies include waiting for Python's global lock. To save
-minutes, sqlite-normal, lmdb and swarmstate run the two chats once, without repeats.
+run, mapped files included. Latencies include waiting for Python's global lock. The backend
+`nothing` keeps references and does nothing else, so it is the limit for any saver. To save minutes,
+three peers run once, without repeats: sqlite-normal, swarmstate, and memory except on `chat`.
 """
 
 from benchmarks.backends import PRODUCTS
@@ -11,7 +12,7 @@ from benchmarks.harness import Bench
 from benchmarks.results import Section
 from benchmarks.trials import COSTS, compare
 
-TITLE = "Six workloads on every saver"
+TITLE = "Every workload on every saver"
 TABLES = [
     {
         **COSTS,
@@ -26,29 +27,38 @@ TABLES = [
     },
 ]
 
-# Times less disk and times faster than SqliteSaver as shipped.
-_TARGETS = {
-    "chat": (200, 2.2),
-    "coder": (150, 2),
-    "rag": (28, 1.1),
-    "frames": (1.9, 1),
-    "delta_chat": (2.5, 1),
-    "sensor": (2.5, 0.9),
+# Against SqliteSaver as shipped.
+_FASTER = {
+    "chat": 2.3,
+    "coder": 2.2,
+    "rag": 1.4,
+    "frames": 1.2,
+    "delta_chat": 1.2,
+    "sensor": 1.2,
+    "window": 1.2,
+    "crowd": 1.2,
+    "create_agent": 1.2,
+    "documents": 1,
 }
-_LONG = ("chat", "delta_chat")
-_WITHOUT_TARGETS = ("sqlite-normal", "lmdb", "swarmstate")
+_LESS_DISK = {"chat": 200, "coder": 150, "rag": 28, "frames": 1.9, "delta_chat": 2.5, "sensor": 2.5}
 
 
 def run(bench: Bench, section: Section) -> None:
     backends = bench.chosen_backends(section, PRODUCTS)
-    for workload, (less_disk, faster) in _TARGETS.items():
-        once = _WITHOUT_TARGETS if workload in _LONG else ()
+    for workload, faster in _FASTER.items():
+        once = ["sqlite-normal", "swarmstate", *([] if workload == "chat" else ["memory"])]
         compare(bench, section, workload, backends, cold=True, once=once)
-        _judge(section, workload, "disk_bytes", "times less disk than", "sqlite", less_disk)
+        if less_disk := _LESS_DISK.get(workload):
+            _judge(section, workload, "disk_bytes", "times less disk than", "sqlite", less_disk)
         _judge(section, workload, "wall_seconds", "times faster than", "sqlite", faster)
-    _judge(section, "chat", "resume_seconds", "times faster resume than", "sqlite", 3)
+        _judge(section, workload, "wall_seconds", "times faster than", "lmdb", 1)
+    _judge(section, "chat", "resume_seconds", "times faster resume than", "sqlite", 5)
+    _judge(section, "chat", "resume_seconds", "times faster resume than", "lmdb", 1)
     _judge(section, "chat", "written_bytes", "times fewer bytes written than", "sqlite", 15)
-    _judge(section, "chat", "wall_seconds", "times faster than", "memory", 1.25)
+    _judge(section, "chat", "wall_seconds", "times faster than", "memory", 1.3)
+    for name, backend in (("edgeckpt", "edgeckpt"), ("the limit", "nothing")):
+        pairs = section.pairs("wall_seconds", "sqlite", backend)
+        section.summary[f"{name}, times as fast as sqlite"] = pairs
 
 
 def _judge(section: Section, case: str, figure: str, claim: str, peer: str, bound: float) -> None:

@@ -39,7 +39,7 @@ TABLES = [
 
 _DIMENSIONS, _PER_NAMESPACE = 384, 100
 # Times faster than SqliteStore, and times slower with ten times the items.
-_FASTER = {"get_seconds": 1.2, "prefix_seconds": 1.2, "put_seconds": 0.9, "vector_seconds": 4}
+_FASTER = {"get_seconds": 1.5, "prefix_seconds": 1.2, "put_seconds": 1.1, "vector_seconds": 4}
 _SLOWER = {"get_seconds": 1.5, "prefix_seconds": 1.5, "vector_seconds": 13}
 
 

@@ -4,13 +4,13 @@ flush is an `fsync`, an `fdatasync` or a write to a synchronous descriptor. Wear
 write flushes only its own pages. Pages that are dirty at the end count once, unless they were
 deleted or truncated away. The library does not see writes through a memory map (SQLite's `-shm`
 file, LMDB's lock file), the file system's own journal and metadata, pages that the kernel writes
-back early, or what a card does inside.
+back early, or what a card does inside. The runs have their full length, and are not repeated.
 """
 
 from benchmarks.flush_trials import COUNTS, Case, compare_flushes
 from benchmarks.harness import Bench
 from benchmarks.results import Section, divide
-from benchmarks.workloads import FRAME_BYTES, SENSOR_STEPS
+from benchmarks.workloads import FRAME_BYTES, SENSOR_STEPS, TURNS
 
 TITLE = "Flushes and wear"
 TABLES = [{**COUNTS, "written_bytes": "written", "disk_bytes": "disk"}]
@@ -20,8 +20,8 @@ _LESS_WEAR = {"sensor": 3, "window": 10, "crowd": 3}
 
 
 def run(bench: Bench, section: Section) -> None:
-    cases = {name: Case(name, bench.turns(name)) for name in [*_LESS_WEAR, "frames"]}
-    compare_flushes(bench, section, cases)
+    cases = {name: Case(name, bench.turns(name)) for name in TURNS}
+    compare_flushes(bench, section, cases, once=True)
     judge_against_sqlite(section)
     frames = cases["frames"].turns * SENSOR_STEPS * FRAME_BYTES
     for figure, what in (("wear_bytes", "wear"), ("written_bytes", "bytes written")):

@@ -20,13 +20,13 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from rich.console import Console
 
-from benchmarks import flush_meter, meters, report, workloads
+from benchmarks import flush_meter, headline, meters, report, workloads
 from benchmarks.__main__ import main
 from benchmarks.flush_trials import check_counts
 from benchmarks.harness import Bench
 from benchmarks.nothing import NothingSaver
 from benchmarks.results import Row, Section
-from benchmarks.sections import SECTIONS, wear
+from benchmarks.sections import SECTIONS, calls, savers, slow_flush, wear
 from benchmarks.trials import check_states_agree, digest
 from edgeckpt import EdgeError
 from edgeckpt.demo.text import Text
@@ -351,6 +351,62 @@ def test_flushes_and_wear_are_judged_against_sqlite(section):
     wear.judge_against_sqlite(section)
     verdicts = [(target.measured, target.bound, target.met) for target in section.targets]
     assert verdicts == [(0.5, 0.6, True), (4, 3, True), (0.5, 0.6, True), (4, 10, False)]
+
+
+def rows(figure, **values):
+    return [Row("sensor", backend, True, {figure: value}, []) for backend, value in values.items()]
+
+
+def lines_of(text):
+    return [" ".join(line.split()) for line in text.splitlines() if line]
+
+
+def test_the_report_opens_with_each_figure_from_the_section_that_measures_it():
+    results = {name: Section(name, "", []) for name in ("savers", "slow_flush", "wear")}
+    for backend, seconds, disk in (("edgeckpt", 4, 100), ("sqlite", 2, 700)):
+        figures = {"wall_seconds": seconds, "disk_bytes": disk}
+        results["savers"].rows.append(Row("sensor", backend, True, figures, []))
+    results["slow_flush"].rows += rows("wall_seconds", edgeckpt=3, sqlite=9)
+    results["wear"].rows += rows("wear_bytes", edgeckpt=10, sqlite=50)
+
+    def first_row():
+        return lines_of(report.markdown({"scale": 1}, [], headline.summarize(results)))[4]
+
+    assert first_row() == (
+        "| sensor | **0.5** (4 s against 2 s) | **3** (3 s against 9 s) "
+        "| **5** (10 B against 50 B) | **7** (100 B against 700 B) |"
+    )
+    del results["slow_flush"]
+    assert "2 s) | - | **5**" in first_row()
+
+
+def test_a_workload_is_judged_against_both_durable_peers_and_shown_beside_the_limit(bench, section):
+    section.rows += rows("wall_seconds", edgeckpt=4, sqlite=6, lmdb=3, nothing=2)
+    savers.run(bench, section)
+    assert [(target.measured, target.met) for target in section.targets] == [
+        (1.5, True),
+        (0.75, False),
+    ]
+    lines = lines_of(report.markdown({"scale": 1}, [section]))
+    assert "| sensor | **1.5** (4 s against 6 s) | **3** (2 s against 6 s) |" in lines
+
+
+def test_no_workload_is_left_out_of_the_headline():
+    assert list(savers._FASTER) == list(slow_flush._TURNS) == list(workloads.TURNS)
+
+
+def test_a_replay_that_loses_a_call_fails_the_trial(tmp_path, monkeypatch):
+    assert calls.measure(tmp_path / "whole", "window", 2).keys() == calls.TABLES[0].keys()
+    record = calls._record
+
+    def all_but_the_last_put(*args):
+        recorded = record(*args)
+        last = max(at for at, call in enumerate(recorded) if call.method == "put")
+        return recorded[:last]
+
+    monkeypatch.setattr(calls, "_record", all_but_the_last_put)
+    with pytest.raises(RuntimeError, match="another checkpoint"):
+        calls.measure(tmp_path / "cut", "window", 2)
 
 
 def test_a_trial_that_raises_is_reported_and_the_others_go_on(bench, section):

@@ -15,8 +15,10 @@ LIMITED_API = "0x030B0000"
 
 # Module name -> C sources, as patterns under native/. `edgeckpt.system.native.load` imports one.
 EXTENSIONS: dict[str, list[str]] = {
+    "edgeckpt.serde._native": ["serde/*.c"],
     "edgeckpt.storage._rows": ["rows/*.c"],
     "edgeckpt.system._syscalls": ["syscalls/*.c"],
+    "edgeckpt.values._rope": ["rope/*.c"],
 }
 
 # This one is bound by cffi: see binding.py.

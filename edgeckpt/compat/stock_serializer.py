@@ -13,6 +13,8 @@ from langgraph.checkpoint.serde import jsonplus
 
 Encode = Callable[[Any], bytes]
 ExtHook = Callable[[int, bytes], Any]
+# An owner, the name of an attribute, and the value that it has while nothing is patched.
+Guard = tuple[object, str, object]
 
 _Stock = jsonplus.JsonPlusSerializer
 _DUMPS, _LOADS = _Stock.dumps_typed, _Stock.loads_typed
@@ -46,6 +48,20 @@ def stock_ext_hook(serde: Any) -> ExtHook | None:
         if type(hook) is FunctionType and hook.__code__ is _HOOK_CODE:
             return hook
     return None
+
+
+def dumps_guards(serde: Any) -> list[Guard]:
+    """While these hold, `dumps_unchanged(serde)` stays true."""
+    return [
+        (serde, "dumps_typed", serde.dumps_typed),
+        (jsonplus, "_msgpack_default", _DEFAULT),
+        (jsonplus, "_msgpack_enc", _ENCODE),
+    ]
+
+
+def loads_guards(serde: Any, hook: ExtHook) -> list[Guard]:
+    """While these hold, `stock_ext_hook(serde)` stays `hook`."""
+    return [(serde, "loads_typed", serde.loads_typed), (serde, "_unpack_ext_hook", hook)]
 
 
 def dumps_typed_with(encode: Encode) -> Callable[[Any, Any], tuple[str, bytes]]:

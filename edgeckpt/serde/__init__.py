@@ -13,9 +13,9 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from edgeckpt.compat.stock_serializer import dumps_unchanged, stock_ext_hook
 from edgeckpt.errors import InputError
 from edgeckpt.limits import MAX_VALUE_BYTES
-from edgeckpt.serde import memory, selfcheck, stock
+from edgeckpt.serde import memory, native, selfcheck, stock
 
-__all__ = ["dumps", "loads"]
+__all__ = ["dumps", "loads", "shortcuts"]
 
 # These contain no other values, so the fast path has nothing to bound or to speed up.
 _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
@@ -23,11 +23,23 @@ _SCALARS = frozenset({type(None), bool, int, float, str, bytes})
 _TINY_BYTES = 128
 
 _checked_fast_path = cache(selfcheck.trusted)
-_bounds_only = cache(lambda: stock.FastPath(kinds=()))
+_bounds_only = cache(lambda in_c: stock.FastPath(kinds=(), in_c=in_c))
 
 
-def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
-    """Return what `serde.dumps_typed(value)` does, as immutable bytes, or raise `InputError`."""
+def shortcuts(serde: SerializerProtocol) -> tuple[native.Shortcut, native.Shortcut]:
+    """What to try before `dumps` and before `loads`. Each gives `NotImplemented` to decline."""
+    if native.AVAILABLE and isinstance(serde, JsonPlusSerializer) and (fast := _fast_path(serde)):
+        return fast.shortcuts(serde, MAX_VALUE_BYTES)
+    return native.decline, native.decline
+
+
+def dumps(
+    serde: SerializerProtocol, value: Any, parts: native.Parts | None = None
+) -> tuple[str, bytes]:
+    """Return what `serde.dumps_typed(value)` does, as immutable bytes, or raise `InputError`.
+
+    `parts` is what a shortcut has made of `value`.
+    """
     kind = type(value)
     if kind is str and len(value) > MAX_VALUE_BYTES:
         raise _too_large(len(value))
@@ -35,7 +47,7 @@ def dumps(serde: SerializerProtocol, value: Any) -> tuple[str, bytes]:
         memory.require_for_packing(value)
     try:
         if kind not in _SCALARS and dumps_unchanged(serde) and (fast := _fast_path(serde)):
-            type_, data = fast.dumps(serde, value)
+            type_, data = (parts and _finished(fast, parts)) or fast.dumps(serde, value)
         else:
             type_, data = serde.dumps_typed(value)
     except MemoryError:
@@ -67,7 +79,16 @@ def loads(serde: SerializerProtocol, type_: str, data: bytes | memoryview) -> An
 def _fast_path(serde: SerializerProtocol) -> stock.FastPath | None:
     """A subclass of the stock serializer gets the bounds, but no shortcut for messages."""
     fast = _checked_fast_path()
-    return fast if fast is None or type(serde) is JsonPlusSerializer else _bounds_only()
+    if fast is None or type(serde) is JsonPlusSerializer:
+        return fast
+    return _bounds_only(fast.codec is not None)
+
+
+def _finished(fast: stock.FastPath, parts: native.Parts) -> tuple[str, bytes] | None:
+    try:
+        return fast.finish(parts)
+    except TypeError:  # The stock code chooses between an error and its fallback to pickle.
+        return None
 
 
 def _too_large(size: int) -> InputError:

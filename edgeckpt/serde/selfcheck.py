@@ -13,16 +13,21 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
 
 from edgeckpt.compat.stock_serializer import snapshot_of, stock_ext_hook
-from edgeckpt.serde.messages import KINDS, Fields, Kind
+from edgeckpt.limits import MAX_VALUE_BYTES
+from edgeckpt.serde import native
+from edgeckpt.serde.kinds import KINDS, Fields, Kind
 from edgeckpt.serde.stock import FastPath
 
 logger = logging.getLogger("edgeckpt")
 
 _BLOCKS = [" a ", {"type": "text", "text": "é\n", "extras": {"z": None, "a": [1.0, b"\0", True]}}]
 _TOTALS = {"input_tokens": 1, "output_tokens": 0, "total_tokens": 7}
-_DETAILS = {
-    "input_token_details": {"audio": 0, "cache_creation": 2, "cache_read": 3, "other": 4},
-    "output_token_details": {"audio": 5, "reasoning": 6},
+# Every key is out of its declared order, which loading restores.
+_USAGE = {
+    "cost": 0.5,
+    "output_token_details": {"reasoning": 6, "audio": 5},
+    "input_token_details": {"other": 4, "cache_read": 3, "cache_creation": 2, "audio": 0},
+    **dict(reversed(_TOTALS.items())),
 }
 _CALL = {"name": " f ", "args": {"b": [1], "a": None}, "id": None, "type": "tool_call"}
 
@@ -35,18 +40,35 @@ _FULL: Fields = {
     "name": " A b ",
     "id": "lc_1",
 }
-_OWN_FIELDS: dict[str, tuple[Fields, Fields]] = {
-    "HumanMessage": ({}, {}),
-    "SystemMessage": ({}, {}),
-    "AIMessage": (
-        {"usage_metadata": _TOTALS},
-        {"tool_calls": [_CALL], "usage_metadata": _TOTALS | _DETAILS},
+_SAMPLES: dict[str, tuple[Fields, Fields]] = {
+    "human": (_BARE, _FULL),
+    "system": (_BARE, _FULL),
+    "ai": (
+        _BARE | {"usage_metadata": _TOTALS},
+        _FULL | {"tool_calls": [_CALL], "usage_metadata": _USAGE},
     ),
-    "ToolMessage": (
-        {"tool_call_id": ""},
-        {"tool_call_id": " 1", "artifact": _BLOCKS, "status": "error"},
+    "tool": (
+        _BARE | {"tool_call_id": ""},
+        _FULL | {"tool_call_id": " 1", "artifact": _BLOCKS, "status": "error"},
+    ),
+    "Document": (
+        {"page_content": " Text\r\n"},
+        {"page_content": "", "id": " 1", "metadata": {"z": _BLOCKS, "a": None}},
     ),
 }
+
+# The C code writes msgpack itself, so these have it choose between the formats of each type.
+_PLAIN: list[object] = [
+    [
+        sign * 2**bits + step
+        for bits in (5, 7, 8, 15, 16, 31, 32)
+        for sign in (1, -1)
+        for step in (-1, 0)
+    ],
+    (2**64 - 1, -(2**63), 0.0, -1.5, float("inf"), True, False, None, {1: {}, "": ()}),
+    [(b"b" * size, "t" * size) for size in (0, 31, 32, 255, 256)],
+    [([0] * size, dict.fromkeys(range(size))) for size in (15, 16)],
+]
 
 
 def trusted() -> FastPath | None:
@@ -64,6 +86,14 @@ def trusted() -> FastPath | None:
     for kind in KINDS:
         if kind not in fast.kinds:
             logger.info("no fast path for %s: it is not as expected", kind.cls.__name__)
+    if native.AVAILABLE:
+        try:
+            in_c = FastPath(fast.kinds, in_c=True)
+            if not _agrees(in_c) or not _shortcuts_agree(in_c):
+                raise ValueError("its bytes or its objects differ from the stock serializer's")
+            return in_c
+        except Exception as error:
+            logger.info("the fast path runs in Python: the C code is not as expected: %r", error)
     return fast
 
 
@@ -80,7 +110,7 @@ def _is_declared_as_known(kind: Kind) -> bool:
     decorators = cls.__pydantic_decorators__
     return (
         tuple(cls.model_fields) == kind.fields
-        and cls.model_config == {"extra": "allow"}
+        and cls.model_config == {"extra": "allow" if kind.has_extras else "ignore"}
         and tuple(decorators.model_validators) == kind.validators
         and cls.model_dump is BaseModel.model_dump
         and not (
@@ -109,11 +139,7 @@ def _agrees(fast: FastPath) -> bool:
     # The strictest allowlist: a class that it lets through is let through by every other.
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)
     hook = stock_ext_hook(serde)
-    samples = [
-        _sample(kind, common | own)
-        for kind in fast.kinds
-        for common, own in zip((_BARE, _FULL), _OWN_FIELDS[kind.cls.__name__], strict=True)
-    ]
+    samples = _samples(fast)
     others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
     for depth in range(4):  # deep enough to be done from the inside out
         others = {"held": deque([others, {depth}])}
@@ -122,6 +148,22 @@ def _agrees(fast: FastPath) -> bool:
     if hook is None or type_ != "msgpack" or fast.dumps(serde, value) != (type_, data):
         return False
     return _state(fast.loads(hook, data)) == _state(serde.loads_typed((type_, data)))
+
+
+def _shortcuts_agree(fast: FastPath) -> bool:
+    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    dumps, loads = fast.shortcuts(serde, MAX_VALUE_BYTES)
+    for scalar in None, b"b", "t", 1:
+        stored = serde.dumps_typed(scalar)
+        if dumps(scalar) != stored or loads(stored) != serde.loads_typed(stored):
+            return False
+    value = [_samples(fast), _PLAIN]
+    stored = serde.dumps_typed(value)
+    return dumps(value) == stored and _state(loads(stored)) == _state(serde.loads_typed(stored))
+
+
+def _samples(fast: FastPath) -> list[BaseModel]:
+    return [_sample(kind, fields) for kind in fast.kinds for fields in _SAMPLES[kind.type]]
 
 
 def _sample(kind: Kind, fields: Fields) -> BaseModel:

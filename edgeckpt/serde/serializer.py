@@ -15,9 +15,12 @@ def cipher_of(serde: SerializerProtocol | None) -> Cipher | None:
 
 
 class Serializer:
-    """Values to and from plain bytes, for the database at `path` that `cipher` encrypts."""
+    """Values to and from plain bytes, for the database at `path` that `cipher` encrypts.
 
-    __slots__ = ("_path", "_serde")
+    Making one costs more than a call does, so keep it for as long as `serde` is in use.
+    """
+
+    __slots__ = ("_path", "_serde", "_try_dumps", "_try_loads")
 
     def __init__(self, serde: SerializerProtocol, path: str, cipher: Cipher | None) -> None:
         # A subclass that does more than encrypt is used whole, and so is a serializer with
@@ -31,13 +34,18 @@ class Serializer:
         ):
             serde = serde.serde  # type: ignore[attr-defined]
         self._serde, self._path = serde, path
+        self._try_dumps, self._try_loads = fast.shortcuts(serde)
 
     def dumps(self, value: Any, name: object) -> tuple[str, bytes]:
         """`name` says in an error which value this is."""
+        packed = self._try_dumps(value)
+        if type(packed) is tuple:
+            return packed
         try:
-            return fast.dumps(self._serde, value)
+            return fast.dumps(self._serde, value, None if packed is NotImplemented else packed)
         except InputError as error:
             raise InputError(f"{self._path}: {name!r}: {error}") from error.__cause__
 
     def loads(self, value: tuple[str, bytes]) -> Any:
-        return fast.loads(self._serde, *value)
+        loaded = self._try_loads(value)
+        return fast.loads(self._serde, *value) if loaded is NotImplemented else loaded

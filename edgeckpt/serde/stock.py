@@ -16,7 +16,9 @@ from ormsgpack import OPT_NON_STR_KEYS, Ext, MsgpackDecodeError, MsgpackEncodeEr
 from edgeckpt.compat import stock_serializer
 from edgeckpt.compat.stock_serializer import Encode, ExtHook
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
-from edgeckpt.serde import messages
+from edgeckpt.serde import messages, native
+from edgeckpt.serde.kinds import Kind
+from edgeckpt.serde.native import Shortcut
 
 Default = Callable[[Any], Any]
 
@@ -36,24 +38,51 @@ class NestingError(TypeError):
 class FastPath:
     """The stock `dumps_typed` and `loads_typed`, with a shortcut for messages of `kinds`."""
 
-    def __init__(self, kinds: Sequence[messages.Kind]) -> None:
+    def __init__(self, kinds: Sequence[Kind], *, in_c: bool = False) -> None:
         self.kinds = kinds
-        self.dumps = stock_serializer.dumps_typed_with(_outermost_encoder(kinds))
+        self.codec = codec = native.Codec(kinds) if in_c else None
+        self._encode = encode = _outermost_encoder(kinds, codec)
+        self.dumps = stock_serializer.dumps_typed_with(
+            codec.encoder(encode) if codec else _with_messages_first(kinds, encode)
+        )
         # There is a stock hook for each serializer, and so one for each allowlist.
-        self._hook_for = lru_cache(maxsize=64)(partial(_outermost_hook, kinds))
+        shortcut = codec.ext_hook if codec else partial(messages.ext_hook, kinds)
+        self._hook_for = lru_cache(maxsize=64)(partial(_outermost_hook, shortcut))
 
     def loads(self, stock_hook: ExtHook, data: bytes | memoryview) -> Any:
         return unpackb(data, ext_hook=self._hook_for(stock_hook), option=OPT_NON_STR_KEYS)
 
+    def shortcuts(self, serde: Any, limit: int) -> tuple[Shortcut, Shortcut]:
+        """`serde`'s two methods as one C call each. They decline once `serde` is patched."""
+        dumps: Shortcut = native.decline
+        loads: Shortcut = native.decline
+        if self.codec and stock_serializer.dumps_unchanged(serde):
+            dumps = self.codec.dumps_typed(stock_serializer.dumps_guards(serde), limit)
+        if self.codec and (hook := stock_serializer.stock_ext_hook(serde)):
+            guards = stock_serializer.loads_guards(serde, hook)
+            loads = self.codec.loads_typed(guards, self._hook_for(hook))
+        return dumps, loads
 
-def _outermost_encoder(kinds: Sequence[messages.Kind]) -> Encode:
+    def finish(self, parts: native.Parts) -> tuple[str, bytes]:
+        """Pack the objects that a shortcut has left."""
+        return "msgpack", native.join(parts, self._encode)
+
+
+def _outermost_encoder(kinds: Sequence[Kind], codec: native.Codec | None) -> Encode:
+    """It starts in ormsgpack, and has `codec` pack what the first levels of objects hold."""
     pack_message = messages.packer(kinds)
     # One encoder for each depth, so that nothing has to be counted while a value is packed.
     encode = _encoder(lambda _: None, _too_deep)
     for depth in reversed(range(MAX_OBJECT_DEPTH)):
         encoder = _encoder if depth < _NESTED_CALLS else _inside_out_encoder
         encode = encoder(pack_message, stock_serializer.default_with(encode))
-    classes = {kind.cls for kind in kinds}
+        if codec and 0 < depth < _NESTED_CALLS:
+            encode = codec.encoder(encode)
+    return encode
+
+
+def _with_messages_first(kinds: Sequence[Kind], encode: Encode) -> Encode:
+    pack_message, classes = messages.packer(kinds), {kind.cls for kind in kinds}
 
     def encode_outermost(value: Any) -> bytes:
         if type(value) is list and value and type(value[-1]) in classes:
@@ -111,14 +140,14 @@ def _inside_out_encoder(pack_message: Callable[[Any], Ext | None], pack_object: 
     return encode
 
 
-def _outermost_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> ExtHook:
-    hook = _inside_out_hook(kinds, stock_hook)
+def _outermost_hook(shortcut: Callable[[ExtHook], ExtHook], stock_hook: ExtHook) -> ExtHook:
+    hook = _inside_out_hook(shortcut, stock_hook)
     for _ in range(_NESTED_CALLS - 1):
-        hook = messages.ext_hook(kinds, stock_serializer.ext_hook_with(stock_hook, hook))
+        hook = shortcut(stock_serializer.ext_hook_with(stock_hook, hook))
     return hook
 
 
-def _inside_out_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> ExtHook:
+def _inside_out_hook(shortcut: Callable[[ExtHook], ExtHook], stock_hook: ExtHook) -> ExtHook:
     def load_object(code: int, data: bytes) -> Any:
         held: list[tuple[int, bytes]] = []
         with suppress(MsgpackDecodeError):  # the stock hook meets the same error, and handles it
@@ -132,5 +161,5 @@ def _inside_out_hook(kinds: Sequence[messages.Kind], stock_hook: ExtHook) -> Ext
         in_order = iter(loaded)
         return stock_serializer.ext_hook_with(stock_hook, lambda *_: next(in_order))(code, data)
 
-    hook = messages.ext_hook(kinds, load_object)
+    hook = shortcut(load_object)
     return hook

@@ -7,6 +7,7 @@ from collections import OrderedDict, deque
 from datetime import UTC, datetime
 
 import pytest
+from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
     HumanMessage,
@@ -18,10 +19,22 @@ from langgraph.types import Send
 from pydantic import BaseModel, PrivateAttr
 
 from edgeckpt.errors import InputError
-from edgeckpt.serde import dumps, loads
+from edgeckpt.serde.serializer import Serializer
 
 STOCK = JsonPlusSerializer()
 SUBCLASS = type("Subclass", (JsonPlusSerializer,), {})()
+
+
+def serializer(serde=STOCK):
+    return Serializer(serde, "db", None)
+
+
+def dumps(serde, value):
+    return serializer(serde).dumps(value, "value")
+
+
+def loads(serde, type_, data):
+    return serializer(serde).loads((type_, data))
 
 
 class Note(HumanMessage):
@@ -101,6 +114,7 @@ def typical():
         AIMessage("", id="2", tool_calls=[call], usage_metadata=usage),
         ToolMessage("found", id="3", tool_call_id="c", artifact={"rows": [1]}),
         AIMessage("Done.", id="4", response_metadata={"model": "m"}, usage_metadata=TOTALS),
+        Document("A page.", id="5", metadata={"source": "a.txt", "page": 1}),
     ]
 
 

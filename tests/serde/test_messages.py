@@ -7,6 +7,7 @@ import ormsgpack
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from langchain_core.documents import Document
 from langchain_core.messages import (
     AIMessage,
     AIMessageChunk,
@@ -21,7 +22,6 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, Send
 
 from edgeckpt.compat.private import DeltaSnapshot
-from edgeckpt.serde import dumps, loads
 from tests.serde.support import (
     ODD,
     STOCK,
@@ -30,6 +30,8 @@ from tests.serde.support import (
     Note,
     assert_as_stock,
     assert_same_objects,
+    dumps,
+    loads,
     typical,
 )
 
@@ -134,14 +136,14 @@ def test_a_message_changed_in_place_after_a_dump_matches(message, data):
         assert_as_stock(message)
 
 
-@pytest.mark.parametrize("index", range(5))
+@pytest.mark.parametrize("index", range(6))
 def test_every_single_edit_of_a_message_matches(index):
     message = typical()[index]
     for _ in single_edits(vars(message)):
         assert_as_stock(message)
 
 
-@pytest.mark.parametrize("index", range(5))
+@pytest.mark.parametrize("index", range(6))
 def test_messages_stored_by_other_versions_load_as_stock(index):
     message = typical()[index]
     cls, fields = type(message), message.model_dump()
@@ -161,17 +163,18 @@ def pydantic_calls(monkeypatch):
     loads(STOCK, *dumps(STOCK, typical()))  # The self-check uses both.
     seen = []
 
-    def watch(name):
-        original = getattr(BaseMessage, name)
+    def watch(cls, name):
+        original = getattr(cls, name)
 
         def watched(self, *args, **kwargs):
             seen.append(name)
             return original(self, *args, **kwargs)
 
-        monkeypatch.setattr(BaseMessage, name, watched)
+        monkeypatch.setattr(cls, name, watched)
 
-    watch("model_dump")
-    watch("__init__")
+    for cls in BaseMessage, Document:
+        watch(cls, "model_dump")
+        watch(cls, "__init__")
     return seen
 
 
@@ -189,13 +192,15 @@ def test_a_subclass_of_the_serializer_takes_no_shortcut(pydantic_calls):
     serde, value = type("Mine", (JsonPlusSerializer,), {})(), typical()
     pydantic_calls.clear()
     assert loads(serde, *dumps(serde, value)) == value
-    assert pydantic_calls == ["model_dump"] * 5 + ["__init__"] * 5
+    assert pydantic_calls == ["model_dump"] * 6 + ["__init__"] * 6
 
 
 def test_loads_share_nothing_mutable():
     def mutables(loaded):
         for message in loaded:
-            yield from (message, message.model_fields_set, message.__pydantic_extra__)
+            yield from (message, message.model_fields_set)
+            if message.__pydantic_extra__ is not None:
+                yield message.__pydantic_extra__
             for each in dicts_in(vars(message)):
                 yield each
                 yield from (item for item in each.values() if isinstance(item, list))

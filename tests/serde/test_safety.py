@@ -22,9 +22,20 @@ from edgeckpt.compat import stock_serializer
 from edgeckpt.compat.private import DeltaSnapshot, TranscriptWrite
 from edgeckpt.errors import InputError
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH, MAX_VALUE_BYTES
-from edgeckpt.serde import dumps, loads, selfcheck
-from edgeckpt.serde.messages import KINDS
-from tests.serde.support import STOCK, SUBCLASS, Box, Note, assert_as_stock, in_lists, nest, typical
+from edgeckpt.serde import selfcheck
+from edgeckpt.serde.kinds import KINDS
+from tests.serde.support import (
+    STOCK,
+    SUBCLASS,
+    Box,
+    Note,
+    assert_as_stock,
+    dumps,
+    in_lists,
+    loads,
+    nest,
+    typical,
+)
 
 
 def test_an_allowlist_blocks_and_admits_as_in_the_stock_savers():
@@ -41,10 +52,9 @@ def test_the_strict_environment_variable_blocks_unknown_types():
     script = """
 from collections import namedtuple
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from edgeckpt.serde import dumps
-from edgeckpt.serde import loads
-Pair, serde = namedtuple("Pair", "a"), JsonPlusSerializer()
-print(type(loads(serde, *dumps(serde, Pair("a" * 200)))).__name__)
+from edgeckpt.serde.serializer import Serializer
+Pair, serde = namedtuple("Pair", "a"), Serializer(JsonPlusSerializer(), "db", None)
+print(type(serde.loads(serde.dumps(Pair("a" * 200), "pair"))).__name__)
 """
     env = os.environ | {"LANGGRAPH_STRICT_MSGPACK": "true"}
     assert subprocess.check_output([sys.executable, "-c", script], env=env, text=True) == "dict\n"
@@ -70,7 +80,7 @@ def test_pickle_fallback_takes_what_msgpack_refuses():
 
 def test_a_custom_ext_hook_sees_every_message():
     serde = JsonPlusSerializer(__unpack_ext_hook__=lambda code, data: code)
-    assert loads(serde, *dumps(serde, typical())) == [5] * 5
+    assert loads(serde, *dumps(serde, typical())) == [5] * 6
 
 
 def test_patched_methods_are_called():
@@ -233,12 +243,13 @@ def test_a_changed_message_class_loses_its_shortcut_alone(upgraded, cls):
     key = (cls.__module__, cls.__name__)
     upgraded.setattr(_msgpack, "SAFE_MSGPACK_TYPES", _msgpack.SAFE_MSGPACK_TYPES | {key})
     upgraded.setattr(selfcheck, "KINDS", (KINDS[0]._replace(cls=cls), *KINDS[1:]))
-    upgraded.setitem(selfcheck._OWN_FIELDS, cls.__name__, ({}, {}))
     changed = cls("rare", id="1", name="n")
     changed.content = " padded " if cls is MessageWithNewInit else "rare"
     assert_as_stock([changed, *typical()])
     unchanged = {"MessageWithNoChange"} if cls is MessageWithNoChange else set()
-    assert trusted_classes() == {"SystemMessage", "AIMessage", "ToolMessage"} | unchanged
+    assert (
+        trusted_classes() == {"SystemMessage", "AIMessage", "ToolMessage", "Document"} | unchanged
+    )
 
 
 def test_a_change_inside_a_known_validator_is_noticed(upgraded):
@@ -248,7 +259,7 @@ def test_a_change_inside_a_known_validator_is_noticed(upgraded):
     )
     stored = dumps(STOCK, value)
     assert loads(STOCK, *stored) == STOCK.loads_typed(stored)
-    assert trusted_classes() == {"HumanMessage", "SystemMessage", "ToolMessage"}
+    assert trusted_classes() == {"HumanMessage", "SystemMessage", "ToolMessage", "Document"}
 
 
 def test_a_class_dropped_from_the_safe_list_is_blocked(upgraded):

@@ -19,7 +19,6 @@ from pydantic import BaseModel
 from edgeckpt import EdgeSaver, EdgeStore, InputError, check, export_to, import_from, push
 from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.limits import MAX_CONTAINER_DEPTH, MAX_OBJECT_DEPTH
-from edgeckpt.serde import dumps, loads
 from tests.serde.support import (
     ODD,
     STOCK,
@@ -27,7 +26,9 @@ from tests.serde.support import (
     Box,
     assert_as_stock,
     assert_same_objects,
+    dumps,
     in_lists,
+    loads,
     nest,
     typical,
 )

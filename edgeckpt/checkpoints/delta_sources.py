@@ -6,7 +6,7 @@ the `likely` sources, and the `fallback` ones only if much of the value is still
 """
 
 from collections.abc import Iterator
-from functools import cached_property, partial
+from functools import partial
 
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
@@ -32,6 +32,7 @@ class ForCheckpoint:
         self._thread, self._namespace, self._new = thread, namespace, new
         self._base = parent or _head(thread, namespace)
         self._stored = stored
+        self._writes: list[Write] | None = None
 
     def likely(self, channel: str) -> Iterator[Ref]:
         thread, namespace, new = self._thread, self._namespace, self._new
@@ -41,34 +42,40 @@ class ForCheckpoint:
             # A DeltaChannel's snapshot is made of the one before it and the writes since.
             seed, since = ancestry.walk(thread, namespace, parent, [channel], {}).pasts[channel]
             yield from filter(None, (seed, *(ref for _, ref in reversed(since))))
-        yield from (write.value for write in self._parent_writes if write.channel == channel)
+        for write in self._parent_writes():
+            if write.channel == channel:
+                yield write.value
 
     def fallback(self) -> Iterator[Ref]:
         thread, new = self._thread, self._new
         yield from self._stored.values()
         yield from _values(self._base)
-        yield from (write.value for write in self._parent_writes)
+        yield from (write.value for write in self._parent_writes())
         yield from (write.value for write in writes.of_checkpoint(thread, self._namespace, new.id))
         if new.hints.caller and (outer := thread.namespace(new.hints.caller[0])):
             caller = index.find_header(thread, outer, new.hints.caller[1])
             yield from _values(caller or _head(thread, outer))
 
-    @cached_property
     def _parent_writes(self) -> list[Write]:
-        parent = self._new.parent
-        return writes.of_checkpoint(self._thread, self._namespace, parent) if parent else []
+        if self._writes is None and self._new.parent:
+            self._writes = writes.of_checkpoint(self._thread, self._namespace, self._new.parent)
+        return self._writes or []
 
 
 class ForWrites:
     def __init__(self, thread: Thread, namespace: Namespace, checkpoint_id: str) -> None:
         self._thread, self._namespace, self._id = thread, namespace, checkpoint_id
         self._stored: list[Ref] = []
+        self._head = _head(thread, namespace)
+        self._checkpoint = self._head  # the one that these writes belong to, if it has been stored
+        if checkpoint_id != namespace.head_id:
+            self._checkpoint = index.find_header(thread, namespace, checkpoint_id)
 
     def store(self, channel: str, value: Value) -> Ref:
         """Store a value that is too large to be inline. It becomes a source for later writes."""
         thread = self._thread
         # GC may free the bytes of these cached Refs, so the key changes with each GC.
-        key = "writes", thread.cache_key, thread.record.generation, channel
+        key = "writes", thread.heap.owner, thread.record.generation, channel
         earlier: list[Ref] = thread.txn.cache.get(key) or []  # of this channel, newest first
         fallback = partial(self._fallback, channel, earlier)
         ref = thread.heap.store(value, self._likely(channel, earlier), fallback)
@@ -97,17 +104,6 @@ class ForWrites:
             yield from earlier
         for called in self._thread.called_by(self._namespace, self._id)[-_SUBGRAPHS:]:
             yield from _values(_head(self._thread, called))
-
-    @cached_property
-    def _head(self) -> Header | None:
-        return _head(self._thread, self._namespace)
-
-    @cached_property
-    def _checkpoint(self) -> Header | None:
-        """The checkpoint that these writes belong to, if it has been stored."""
-        if self._id == self._namespace.head_id:
-            return self._head
-        return index.find_header(self._thread, self._namespace, self._id)
 
 
 def _head(thread: Thread, namespace: Namespace) -> Header | None:

@@ -1,13 +1,12 @@
 """Storing a value as a delta against others of its thread, and reading it back."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import accumulate
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.storage import Transaction, Value, encoding
 from edgeckpt.values import delta, rope
+from edgeckpt.values.rope import Loaded
 from edgeckpt.values.stream import BLOCK_CLOSE_SIZE, Span, Stream
 
 # How a record holds a value. A small one is inline: the Ref is the Value itself. For one that is
@@ -24,11 +23,6 @@ _MIN_UNMATCHED = 512  # bytes that make it worth searching the `fallback` values
 _BASE_BLOCKS, _READ_AMPLIFICATION = 4, 8
 _BASE_PIECES, _BYTES_PER_PIECE = 32, 64
 _PIECE_MEMORY = 150  # bytes that the cache counts for one piece
-
-
-class _Loaded(NamedTuple):
-    data: bytes
-    pieces: Sequence[rope.Piece]
 
 
 def in_stream(ref: Ref) -> bool:
@@ -49,7 +43,7 @@ class Heap:
 
     def load(self, ref: Ref, *, remember: bool = False) -> Value:
         """`remember` keeps the bytes in the cache, for a value that the next put will build on."""
-        return (ref[0], self._load(ref, remember).data) if in_stream(ref) else ref
+        return (ref[0], self._load(ref, remember)[0]) if in_stream(ref) else ref
 
     def store(
         self,
@@ -65,22 +59,29 @@ class Heap:
         kind, data = value
         if len(data) < INLINE:
             return value
-        sources: dict[bytes, _Loaded] = {}
-        for root, source in self._load_sources(likely, len(data), len(data), sources):
-            if source.data == data:
-                return kind, len(data), root
-            sources[root] = source
+        sources: dict[bytes, Loaded] = {}
+        if root := self._add_sources(sources, likely, data, len(data)):
+            return kind, len(data), root
         steps = _encode(data, sources)
         unmatched = sum([len(s) for s in steps if type(s) is bytes and len(s) >= delta.MIN_COPY])
         if unmatched >= _MIN_UNMATCHED:
             known = len(sources)
-            for root, source in self._load_sources(fallback(), unmatched, len(data), sources):
-                sources[root] = source
+            if root := self._add_sources(sources, fallback(), data, unmatched):
+                return kind, len(data), root
             if len(sources) > known:
                 steps = _encode(data, sources)
-        pieces = self._append(data, steps, list(sources.values()))
+        pieces, literals = rope.splice(steps, list(sources.values()), self.stream.end)
+        leaves, blocks = rope.extent(pieces)
+        if (
+            leaves > _BASE_PIECES + len(data) // _BYTES_PER_PIECE
+            or blocks > _BASE_BLOCKS + _READ_AMPLIFICATION * len(data) // BLOCK_CLOSE_SIZE
+        ):
+            pieces, leaves = [self.stream.append(data)], 1
+        else:
+            self.stream.append(b"".join(literals))
+            pieces = rope.fold(pieces, self.stream)
         root = rope.pack(pieces)
-        self._remember(root, _Loaded(data, pieces))
+        self._remember(root, (data, pieces), leaves)
         return kind, len(data), root
 
     def forget(self, ref: Ref) -> None:
@@ -94,51 +95,34 @@ class Heap:
         for root in {ref[2] for ref in refs if in_stream(ref)}:
             yield from rope.spans(root, self.stream, seen)
 
-    def _load_sources(
-        self, refs: Iterable[Ref], gain: int, size: int, known: dict[bytes, _Loaded]
-    ) -> Iterator[tuple[bytes, _Loaded]]:
-        """Load those of `refs` that are worth searching in order to save up to `gain` bytes."""
-        budget = min(gain * _SEARCH_PER_BYTE, 4 * size + _EXTRA_SOURCE_BYTES)
+    def _add_sources(
+        self, sources: dict[bytes, Loaded], refs: Iterable[Ref], data: bytes, gain: int
+    ) -> bytes | None:
+        """Load those of `refs` that are worth searching in order to save up to `gain` bytes.
+
+        It stops at one that equals `data`, and returns its root.
+        """
+        budget = min(gain * _SEARCH_PER_BYTE, 4 * len(data) + _EXTRA_SOURCE_BYTES)
         for ref in refs:
-            if in_stream(ref) and ref[1] <= budget and ref[2] not in known:
+            if len(ref) == 3 and ref[1] <= budget and ref[2] not in sources:
                 budget -= ref[1]
-                yield ref[2], self._load(ref, remember=True)
+                sources[ref[2]] = source = self._load(ref, True)
+                if source[0] == data:
+                    return ref[2]  # type: ignore[no-any-return]
+        return None
 
-    def _append(
-        self, data: bytes, steps: Sequence[bytes | Span], sources: Sequence[_Loaded]
-    ) -> list[rope.Piece]:
-        """Turn a delta's copies into the pieces that they copy, and store its literals."""
-        starts = [0, *accumulate(len(source.data) for source in sources)]
-        pieces: list[rope.Piece] = []
-        literals = []
-        address = self.stream.end
-        for step in steps:
-            if isinstance(step, tuple):
-                number = bisect_right(starts, step[0]) - 1
-                start = step[0] - starts[number]
-                rope.add_slice(pieces, sources[number].pieces, start, start + step[1])
-            elif len(step) <= rope.MAX_LITERAL:
-                rope.add(pieces, step)
-            else:
-                rope.add(pieces, (address, len(step)))
-                literals.append(step)
-                address += len(step)
-        if _too_scattered(pieces, len(data)):
-            return [self.stream.append(data)]
-        self.stream.append(b"".join(literals))
-        return rope.fold(pieces, self.stream)
-
-    def _load(self, ref: Ref, remember: bool) -> _Loaded:
+    def _load(self, ref: Ref, remember: bool) -> Loaded:
         _, size, root = ref
         # Neither thread numbers nor addresses are used twice, so a cached value is never stale.
-        loaded: _Loaded | None = self._txn.cache.get(self.owner + root)
+        loaded: Loaded | None = self._txn.cache.get(self.owner + root)
         if loaded is None:
             if size > MAX_VALUE_BYTES:
                 raise self._txn.damage(f"a value claims to have {size:,} bytes")
             pieces = rope.unpack(root, self.stream)
-            loaded = _Loaded(self._join(rope.flatten(pieces, []), size), pieces)
+            leaves = rope.flatten(pieces, [])
+            loaded = self._join(leaves, size), pieces
             if remember:
-                self._remember(root, loaded)
+                self._remember(root, loaded, len(leaves))
         return loaded
 
     def _join(self, leaves: list[bytes | Span], size: int) -> bytes:
@@ -148,21 +132,13 @@ class Heap:
         except ValueError as error:
             raise self._txn.damage(f"a value cannot be put together ({error})") from error
 
-    def _remember(self, root: bytes, loaded: _Loaded) -> None:
-        memory = len(loaded.data) + len(root) + _PIECE_MEMORY * rope.count_leaves(loaded.pieces)
+    def _remember(self, root: bytes, loaded: Loaded, leaves: int) -> None:
+        memory = len(loaded[0]) + len(root) + _PIECE_MEMORY * leaves
         self._txn.cache.put(self.owner + root, loaded, memory)
 
 
-def _encode(data: bytes, sources: dict[bytes, _Loaded]) -> Sequence[bytes | Span]:
+def _encode(data: bytes, sources: dict[bytes, Loaded]) -> tuple[bytes | Span, ...]:
     if not sources:
-        return [data]
-    encoded = delta.encode(data, [source.data for source in sources.values()])
+        return (data,)
+    encoded = delta.encode(data, [source[0] for source in sources.values()])
     return encoding.unpack(encoded)  # type: ignore[no-any-return]
-
-
-def _too_scattered(pieces: Sequence[rope.Piece], size: int) -> bool:
-    return (
-        rope.count_leaves(pieces) > _BASE_PIECES + size // _BYTES_PER_PIECE
-        or len(rope.blocks_of(pieces))
-        > _BASE_BLOCKS + _READ_AMPLIFICATION * size // BLOCK_CLOSE_SIZE
-    )

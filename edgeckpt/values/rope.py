@@ -5,38 +5,39 @@ pieces that is itself stored in the stream. No piece refers to another value, so
 to follow, and dropping a value never disturbs another. The top list is the *root*.
 """
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import accumulate, groupby
+from typing import NamedTuple
 
 from edgeckpt.storage import encoding
+from edgeckpt.system import native
 from edgeckpt.values.stream import BLOCK_SPAN, Span, Stream
 
-MAX_LITERAL = 32  # longer bytes go to the stream, where they are not repeated with every root
+_MAX_LITERAL = 32  # longer bytes go to the stream, where they are not repeated with every root
 _ROOT_LIMIT = 24  # the root is stored with each checkpoint, so a longer one is folded to half this
 _FANOUT = 32
 
 
-class Node:
-    __slots__ = ("_blocks", "children", "height", "leaves", "size", "span")
+class Node(NamedTuple):
+    address: int  # with `length`, where its packed children lie
+    length: int
+    size: int  # of the bytes that they come to
+    children: list["Piece"]
+    height: int
 
-    def __init__(self, span: Span, size: int, children: Sequence["Piece"]) -> None:
-        self.span, self.size, self.children = span, size, children
-        self.height: int = 1 + max(map(_height, children))
-        self.leaves = count_leaves(children)
-        self._blocks: frozenset[int] | None = None
-
-    @property
-    def blocks(self) -> frozenset[int]:
-        if self._blocks is None:
-            self._blocks = frozenset(blocks_of([self.span, *self.children]))
-        return self._blocks
+    @classmethod
+    def of(cls, span: Span, size: int, children: list["Piece"]) -> "Node":
+        heights = [child.height for child in children if type(child) is Node]
+        return cls(*span, size, children, 1 + max(heights, default=0))
 
 
 Piece = bytes | Span | Node
+Loaded = tuple[bytes, list[Piece]]  # a value's bytes, and its root
 
 
 def pack(pieces: Sequence[Piece]) -> bytes:
-    return encoding.pack([(*p.span, p.size) if isinstance(p, Node) else p for p in pieces])
+    return encoding.pack([piece[:3] if type(piece) is Node else piece for piece in pieces])
 
 
 def unpack(record: bytes, stream: Stream) -> list[Piece]:
@@ -44,7 +45,7 @@ def unpack(record: bytes, stream: Stream) -> list[Piece]:
     return [
         piece
         if type(piece) is bytes or len(piece) == 2
-        else Node(piece[:2], piece[2], unpack(stream.read(piece[:2]), stream))
+        else Node.of(piece[:2], piece[2], unpack(stream.read(piece[:2]), stream))
         for piece in encoding.unpack(record)
     ]
 
@@ -85,48 +86,71 @@ def flatten(pieces: Sequence[Piece], leaves: list[bytes | Span]) -> list[bytes |
     return leaves
 
 
-def count_leaves(pieces: Sequence[Piece]) -> int:
-    return sum([piece.leaves if isinstance(piece, Node) else 1 for piece in pieces])
+def extent(pieces: list[Piece]) -> tuple[int, int]:
+    """How many leaves reading these pieces joins, and how many blocks it decompresses."""
+    leaves, blocks, pending = 0, set[int](), [pieces]
+    while pending:
+        for piece in pending.pop():
+            if type(piece) is Node:
+                pending.append(piece.children)
+            else:
+                leaves += 1
+            if type(piece) is not bytes:
+                last = (piece[0] + piece[1] - 1) // BLOCK_SPAN
+                blocks.update(range(piece[0] // BLOCK_SPAN, last + 1))
+    return leaves, len(blocks)
 
 
-def blocks_of(pieces: Sequence[Piece]) -> set[int]:
-    """The blocks that reading these pieces decompresses."""
-    blocks: set[int] = set()
-    for piece in pieces:
-        if isinstance(piece, Node):
-            blocks |= piece.blocks
-        elif isinstance(piece, tuple):
-            blocks.update(
-                range(piece[0] // BLOCK_SPAN, (piece[0] + piece[1] - 1) // BLOCK_SPAN + 1)
-            )
-    return blocks
+def splice(
+    steps: tuple[bytes | Span, ...], sources: list[Loaded], address: int
+) -> tuple[list[Piece], list[bytes]]:
+    """The pieces that a delta describes, and the literals that must be stored at `address`."""
+    starts = [0, *accumulate(len(data) for data, _ in sources)]
+    pieces: list[Piece] = []
+    literals = []
+    for step in steps:
+        if isinstance(step, tuple):
+            number = bisect_right(starts, step[0]) - 1
+            start = step[0] - starts[number]
+            _add_slice(pieces, sources[number][1], start, start + step[1])
+        elif len(step) <= _MAX_LITERAL:
+            _add(pieces, step)
+        else:
+            _add(pieces, (address, len(step)))
+            literals.append(step)
+            address += len(step)
+    return pieces, literals
 
 
-def add(pieces: list[Piece], piece: Piece) -> None:
+if _c := native.load("edgeckpt.values._rope"):
+    extent, splice = _c.extent, _c.splice
+
+
+def _add(pieces: list[Piece], piece: Piece) -> None:
     """Append `piece`, as part of the last one where it continues that."""
     last = pieces[-1] if pieces else None
     if type(last) is tuple and type(piece) is tuple and last[0] + last[1] == piece[0]:
         pieces[-1] = last[0], last[1] + piece[1]
-    elif type(last) is bytes and type(piece) is bytes and len(last) + len(piece) <= MAX_LITERAL:
+    elif type(last) is bytes and type(piece) is bytes and len(last) + len(piece) <= _MAX_LITERAL:
         pieces[-1] = last + piece
     else:
         pieces.append(piece)
 
 
-def add_slice(pieces: list[Piece], source: Sequence[Piece], start: int, stop: int) -> None:
+def _add_slice(pieces: list[Piece], source: Sequence[Piece], start: int, stop: int) -> None:
     """Append the pieces that make up bytes `start` to `stop` of `source`."""
     for piece in source:
         size = _size(piece)
         if start <= 0 and stop >= size:
-            add(pieces, piece)
+            _add(pieces, piece)
         elif start < size:
             low, high = max(start, 0), min(stop, size)
             if isinstance(piece, Node):
-                add_slice(pieces, piece.children, low, high)
+                _add_slice(pieces, piece.children, low, high)
             elif isinstance(piece, bytes):
-                add(pieces, piece[low:high])
+                _add(pieces, piece[low:high])
             else:
-                add(pieces, (piece[0] + low, high - low))
+                _add(pieces, (piece[0] + low, high - low))
         start -= size
         stop -= size
         if stop <= 0:
@@ -158,14 +182,16 @@ def _fold_level(pieces: list[Piece], level: int, stream: Stream) -> list[Piece]:
         groups = -(-len(run) // _FANOUT)
         for number in range(groups):
             children = run[len(run) * number // groups : len(run) * (number + 1) // groups]
-            folded.append(Node(stream.append(pack(children)), sum(map(_size, children)), children))
+            folded.append(
+                Node.of(stream.append(pack(children)), sum(map(_size, children)), children)
+            )
     return folded
 
 
 def _size(piece: Piece) -> int:
-    if isinstance(piece, tuple):
-        return piece[1]
-    return piece.size if isinstance(piece, Node) else len(piece)
+    if isinstance(piece, bytes):
+        return len(piece)
+    return piece.size if isinstance(piece, Node) else piece[1]
 
 
 def _height(piece: Piece) -> int:

@@ -2,12 +2,13 @@ import os
 import re
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from rich.console import Console
 
 from edgeckpt import EdgeError, EdgeSaver, demo
-from edgeckpt.demo import agent, comparison
+from edgeckpt.demo import agent, comparison, wear
 from edgeckpt.demo.agent import Script
 from edgeckpt.demo.killed_process import THREAD
 from edgeckpt.demo.tour import Scenarios
@@ -40,7 +41,7 @@ def test_the_demo_runs_on_its_extra_alone_and_leaves_nothing_behind(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert done.stdout.count("checked:") == 7
     assert f"Delta encoder: {delta.ENCODER}" in done.stdout
-    sizes = {name: float(size) for name, size in re.findall(r"(\w+) +([\d.]+) MB", done.stdout)}
+    sizes = {name: float(size) for name, size in re.findall(r"(\w+) .* ([\d.]+) MB", done.stdout)}
     assert 0 < sizes["EdgeSaver"] < sizes["SqliteSaver"]
     with pytest.raises(ProcessLookupError):
         os.kill(int(re.search(r"kill -9 (\d+)", done.stdout)[1]), 0)
@@ -104,6 +105,38 @@ def test_a_wrong_fork_stops_the_demo(tmp_path, monkeypatch):
     monkeypatch.setattr(EdgeSaver, "get_tuple", lambda self, _: get_tuple(self, THREAD))
     with pytest.raises(EdgeError, match="the new branch"):
         Scenarios(tmp_path, script, Console(quiet=True)).fork()
+
+
+def test_wear_counts_flushed_pages_and_can_leave_out_a_background_thread(tmp_path):
+    def write(name, megabytes):
+        with (tmp_path / name).open("wb") as file:
+            file.write(bytes(megabytes << 20))
+            file.flush()
+            os.fsync(file.fileno())
+
+    everything, foreground = wear.Meter(), wear.Meter()
+    with ThreadPoolExecutor(1) as background:
+        background.submit(write, "before", 1).result()
+        with everything.counting(older_threads=True), foreground.counting(older_threads=False):
+            background.submit(write, "older", 2).result()
+            with ThreadPoolExecutor(1) as newer:
+                newer.submit(write, "newer", 1).result()
+    if everything.total in (None, 0):
+        pytest.skip("the kernel does not count writes to this directory")
+    assert (round(everything.total / 2**20), round(foreground.total / 2**20)) == (3, 1)
+
+
+@pytest.mark.parametrize("counts", [None, "write_bytes: 0\ncancelled_write_bytes: 0\n"])
+def test_wear_is_left_out_where_the_kernel_does_not_count_it(tmp_path, monkeypatch, counts):
+    if counts:
+        (tmp_path / "io").write_text(counts)
+    monkeypatch.setattr(wear, "_PROC", tmp_path)
+    monkeypatch.setattr(comparison, "_TIME_LIMIT", 0)
+    monkeypatch.setattr(comparison, "_MIN_TURNS", 1)
+    console = Console(record=True)
+    comparison.run(tmp_path, Script(), console)
+    output = console.export_text()
+    assert re.search("time +space", output) and "wear" not in output
 
 
 def test_a_wrong_long_chat_stops_the_demo(tmp_path, monkeypatch):

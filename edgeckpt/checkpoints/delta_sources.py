@@ -5,14 +5,14 @@ subgraph that it is handed to. The calls that bring it come in any order. The he
 the `likely` sources, and the `fallback` ones only if much of the value is still unmatched.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import Header, NewCheckpoint, Write
 from edgeckpt.storage import Value
-from edgeckpt.values.heap import Ref, size_of
+from edgeckpt.values.heap import Ref
 
 _EARLIER_WRITES, _EARLIER_BYTES = 64, 1_000_000  # remembered for each channel
 _SUBGRAPHS = 8  # of one step, whose results a write may repeat
@@ -76,19 +76,19 @@ class ForWrites:
         thread = self._thread
         # GC may free the bytes of these cached Refs, so the key changes with each GC.
         key = "writes", thread.heap.owner, thread.record.generation, channel
-        earlier: list[Ref] = thread.txn.cache.get(key) or []  # of this channel, newest first
+        # This channel's earlier writes, newest first, with the size of their values and roots.
+        earlier, size, memory = thread.txn.cache.get(key) or ((), 0, 0)
         fallback = partial(self._fallback, channel, earlier)
         ref = thread.heap.store(value, self._likely(channel, earlier), fallback)
         self._stored.append(ref)
-        kept, size = [ref], size_of(ref)
-        for older in earlier[: _EARLIER_WRITES - 1]:
-            if (size := size + size_of(older)) > _EARLIER_BYTES:
-                break
-            kept.append(older)
-        thread.txn.cache.put(key, kept, sum(200 + len(root) for _, _, root in kept))
+        kept, size, memory = [ref, *earlier], size + ref[1], memory + len(ref[2])
+        while len(kept) > _EARLIER_WRITES or (size > _EARLIER_BYTES and len(kept) > 1):
+            _, its_size, root = kept.pop()
+            size, memory = size - its_size, memory - len(root)
+        thread.txn.cache.put(key, (kept, size, memory), memory + 200 * len(kept))
         return ref
 
-    def _likely(self, channel: str, earlier: list[Ref]) -> Iterator[Ref]:
+    def _likely(self, channel: str, earlier: Sequence[Ref]) -> Iterator[Ref]:
         # The next `put` may arrive before these writes, and then the head already has the value.
         if self._head and channel in self._head.values:
             yield self._head.values[channel]
@@ -97,7 +97,7 @@ class ForWrites:
         elif channel in self._checkpoint.values:
             yield self._checkpoint.values[channel]
 
-    def _fallback(self, channel: str, earlier: list[Ref]) -> Iterator[Ref]:
+    def _fallback(self, channel: str, earlier: Sequence[Ref]) -> Iterator[Ref]:
         yield from self._stored
         yield from _values(self._checkpoint or self._head)
         if self._checkpoint is None or channel not in self._checkpoint.values:  # a DeltaChannel

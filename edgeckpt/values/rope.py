@@ -7,7 +7,7 @@ to follow, and dropping a value never disturbs another. The top list is the *roo
 
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, groupby
+from itertools import accumulate
 from typing import NamedTuple
 
 from edgeckpt.storage import encoding
@@ -139,8 +139,7 @@ def _add(pieces: list[Piece], piece: Piece) -> None:
 
 def _add_slice(pieces: list[Piece], source: Sequence[Piece], start: int, stop: int) -> None:
     """Append the pieces that make up bytes `start` to `stop` of `source`."""
-    for piece in source:
-        size = _size(piece)
+    for piece, size in zip(source, _sizes(source), strict=True):
         if start <= 0 and stop >= size:
             _add(pieces, piece)
         elif start < size:
@@ -174,25 +173,26 @@ def fold(pieces: list[Piece], stream: Stream) -> list[Piece]:
 
 def _fold_level(pieces: list[Piece], level: int, stream: Stream) -> list[Piece]:
     folded: list[Piece] = []
-    for low_enough, members in groupby(pieces, lambda piece: _height(piece) <= level):
-        run = list(members)
-        if not low_enough or len(run) == 1:
-            folded += run
-            continue
-        groups = -(-len(run) // _FANOUT)
-        for number in range(groups):
-            children = run[len(run) * number // groups : len(run) * (number + 1) // groups]
-            folded.append(
-                Node.of(stream.append(pack(children)), sum(map(_size, children)), children)
-            )
-    return folded
+    run: list[Piece] = []
+    for piece in pieces:
+        if type(piece) is Node and piece.height > level:
+            folded += *_as_nodes(run, stream), piece
+            run = []
+        else:
+            run.append(piece)
+    return folded + _as_nodes(run, stream)
 
 
-def _size(piece: Piece) -> int:
-    if isinstance(piece, bytes):
-        return len(piece)
-    return piece.size if isinstance(piece, Node) else piece[1]
+def _as_nodes(run: list[Piece], stream: Stream) -> list[Piece]:
+    if len(run) < 2:
+        return run
+    nodes: list[Piece] = []
+    groups = -(-len(run) // _FANOUT)
+    for number in range(groups):
+        children = run[len(run) * number // groups : len(run) * (number + 1) // groups]
+        nodes.append(Node.of(stream.append(pack(children)), sum(_sizes(children)), children))
+    return nodes
 
 
-def _height(piece: Piece) -> int:
-    return piece.height if isinstance(piece, Node) else 0
+def _sizes(pieces: Sequence[Piece]) -> list[int]:
+    return [len(p) if type(p) is bytes else p.size if type(p) is Node else p[1] for p in pieces]

@@ -42,7 +42,7 @@ def sources_of(module: str, scratch: Path) -> list[str]:
 
 def flags() -> list[str]:
     return [
-        *("-std=gnu11", "-O3", "-g0", "-fvisibility=hidden"),
+        *("-std=gnu11", "-O3", "-g0", "-fvisibility=hidden", "-fno-plt"),
         # A function outside the limited API is undeclared, and would link all the same.
         "-Werror=implicit-function-declaration",
         f"-DPy_LIMITED_API={LIMITED_API}",

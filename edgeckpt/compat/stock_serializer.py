@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde import jsonplus
 
 Encode = Callable[[Any], bytes]
 ExtHook = Callable[[int, bytes], Any]
-# An owner, the name of an attribute, and the value that it has while nothing is patched.
+# An object or a dict, a name in it, and the value that it has while nothing is patched.
 Guard = tuple[object, str, object]
 
 _Stock = jsonplus.JsonPlusSerializer
@@ -54,8 +54,8 @@ def dumps_guards(serde: Any) -> list[Guard]:
     """While these hold, `dumps_unchanged(serde)` stays true."""
     return [
         (serde, "dumps_typed", serde.dumps_typed),
-        (jsonplus, "_msgpack_default", _DEFAULT),
-        (jsonplus, "_msgpack_enc", _ENCODE),
+        (_NAMES, "_msgpack_default", _DEFAULT),
+        (_NAMES, "_msgpack_enc", _ENCODE),
     ]
 
 

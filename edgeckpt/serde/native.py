@@ -61,7 +61,7 @@ class Codec:
         self._codec = _module.codec((PYDANTIC_V2, tuple(map(_describe, kinds)), *SLOTS))
 
     def encoder(self, otherwise: Callable[[Any], bytes]) -> Callable[[Any], bytes]:
-        """Make a function that gives a value's msgpack, and leaves to `otherwise` what C does."""
+        """Make a function that gives a value's msgpack, and leaves the rest to `otherwise`."""
         pack, codec = _module.pack, self._codec
 
         def encode(value: Any) -> bytes:

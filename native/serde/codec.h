@@ -10,6 +10,12 @@
 #include <stdint.h>
 #include <string.h>
 
+#ifdef __GNUC__
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#else
+#define ALWAYS_INLINE inline
+#endif
+
 enum {
     /* Containers and models inside one another. It bounds the C stack; Python takes the rest. */
     MAX_DEPTH = 64,

@@ -23,14 +23,20 @@ static Span span_of(PyObject *bytes)
     return (Span){PyBytes_AsString(bytes), Py_SIZE(bytes)};
 }
 
-/* `guards` is a flat tuple of owner, attribute name and the value that it must still have. */
+/* `guards` is a flat tuple of owner, name and the value that it must still have. An owner is an
+ * object, or the dict of a module, which is faster to ask. */
 static bool guards_hold(PyObject *guards)
 {
     Py_ssize_t count = PyTuple_Size(guards);
     for (Py_ssize_t i = 0; i + 2 < count; i += 3) {
+        PyObject *owner = PyTuple_GetItem(guards, i), *name = PyTuple_GetItem(guards, i + 1);
         PyObject *expected = PyTuple_GetItem(guards, i + 2);
-        PyObject *found =
-            PyObject_GetAttr(PyTuple_GetItem(guards, i), PyTuple_GetItem(guards, i + 1));
+        if (PyDict_CheckExact(owner)) {
+            if (PyDict_GetItemWithError(owner, name) != expected)
+                return false;
+            continue;
+        }
+        PyObject *found = PyObject_GetAttr(owner, name);
         if (!found) {
             if (PyErr_ExceptionMatches(PyExc_AttributeError))
                 PyErr_Clear();

@@ -21,7 +21,7 @@ typedef struct {
     Output out;
 } Packer;
 
-static Outcome pack_item(Packer *packer, PyObject *item, int depth);
+static ALWAYS_INLINE Outcome pack_item(Packer *packer, PyObject *item, int depth);
 
 static inline Py_ssize_t store(char *to, unsigned tag, uint64_t number, int width)
 {
@@ -124,7 +124,7 @@ static Outcome pack_float(Packer *packer, PyObject *item)
 }
 
 /* An item of a container or a field of a model. Outside a model, a foreign one leaves a hole. */
-static inline Outcome pack_member(Packer *packer, PyObject *item, int depth)
+static ALWAYS_INLINE Outcome pack_member(Packer *packer, PyObject *item, int depth)
 {
     if (output_size(&packer->out) > packer->limit)
         return DECLINED;
@@ -243,7 +243,25 @@ static Outcome pack_model(Packer *packer, const Kind *kind, PyObject *model, int
     return output_replace(out, mark, USUAL_HEADER, (Span){header, length}) ? PACKED : FAILED;
 }
 
-static Outcome pack_item(Packer *packer, PyObject *item, int depth)
+static Outcome pack_compound(Packer *packer, PyObject *item, int depth)
+{
+    PyTypeObject *type = Py_TYPE(item);
+    if (depth >= MAX_DEPTH)
+        return DECLINED;
+    if (type == &PyDict_Type)
+        return pack_dict(packer, item, depth);
+    if (type == &PyList_Type || type == &PyTuple_Type)
+        return pack_array(packer, item, depth);
+    if (packer->in_model)
+        return DECLINED;
+    for (Py_ssize_t i = 0; i < packer->codec->kind_count; i++)
+        if (type == packer->codec->kinds[i].cls)
+            return pack_model(packer, &packer->codec->kinds[i], item, depth);
+    /* ormsgpack counts these towards its limit on nesting, which a hole would start afresh. */
+    return PyDict_Check(item) || PyList_Check(item) ? DECLINED : FOREIGN;
+}
+
+static ALWAYS_INLINE Outcome pack_item(Packer *packer, PyObject *item, int depth)
 {
     PyTypeObject *type = Py_TYPE(item);
     if (type == &PyUnicode_Type)
@@ -258,19 +276,7 @@ static Outcome pack_item(Packer *packer, PyObject *item, int depth)
         return put(packer, item == Py_True ? 0xc3 : 0xc2, 0, 0);
     if (type == &PyBytes_Type)
         return put_bytes(packer, 0xc4, item, (Span){PyBytes_AsString(item), Py_SIZE(item)});
-    if (depth >= MAX_DEPTH)
-        return DECLINED;
-    if (type == &PyDict_Type)
-        return pack_dict(packer, item, depth);
-    if (type == &PyList_Type || type == &PyTuple_Type)
-        return pack_array(packer, item, depth);
-    if (packer->in_model)
-        return DECLINED;
-    for (Py_ssize_t i = 0; i < packer->codec->kind_count; i++)
-        if (type == packer->codec->kinds[i].cls)
-            return pack_model(packer, &packer->codec->kinds[i], item, depth);
-    /* ormsgpack counts these towards its limit on nesting, which a hole would start afresh. */
-    return PyDict_Check(item) || PyList_Check(item) ? DECLINED : FOREIGN;
+    return pack_compound(packer, item, depth);
 }
 
 PyObject *pack(const Codec *codec, PyObject *value, Py_ssize_t limit)

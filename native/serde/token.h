@@ -84,7 +84,7 @@ static inline Token sized_token(Span *input, TokenType type, int width, uint64_t
     return token;
 }
 
-static inline Token take_token(Span *input)
+static ALWAYS_INLINE Token take_token(Span *input)
 {
     uint64_t byte;
     if (!take_number(input, 1, &byte))

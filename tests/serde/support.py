@@ -118,6 +118,15 @@ def typical():
     ]
 
 
+def dicts_in(value):
+    if isinstance(value, dict):
+        yield value
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from dicts_in(item)
+
+
 def nest(wrap, depth, value=0):
     for _ in range(depth):
         value = wrap(value)

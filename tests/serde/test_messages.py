@@ -22,6 +22,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Command, Send
 
 from edgeckpt.compat.private import DeltaSnapshot
+from tests.serde import providers
 from tests.serde.support import (
     ODD,
     STOCK,
@@ -30,10 +31,12 @@ from tests.serde.support import (
     Note,
     assert_as_stock,
     assert_same_objects,
+    dicts_in,
     dumps,
     loads,
     typical,
 )
+from tests.support.marks import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 seeded = settings(
@@ -43,15 +46,6 @@ seeded = settings(
     deadline=None,
     suppress_health_check=list(HealthCheck),
 )
-
-
-def dicts_in(value):
-    if isinstance(value, dict):
-        yield value
-        value = list(value.values())
-    if isinstance(value, list):
-        for item in value:
-            yield from dicts_in(item)
 
 
 def single_edits(fields):
@@ -186,6 +180,21 @@ def test_typical_messages_skip_pydantic_wherever_they_are(pydantic_calls, wrap, 
     loaded = loads(serde, *dumps(serde, value))
     assert pydantic_calls == []
     assert loaded == value
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(providers.anthropic, providers.gemini, providers.openai, providers.ollama),
+        *slow(providers.from_the_anthropic_package, providers.from_the_gemini_package),
+    ],
+)
+def test_a_providers_reply_skips_pydantic(pydantic_calls, make):
+    reply = make()
+    assert_as_stock([reply])
+    pydantic_calls.clear()
+    loads(STOCK, *dumps(STOCK, [reply]))
+    assert pydantic_calls == []
 
 
 def test_a_subclass_of_the_serializer_takes_no_shortcut(pydantic_calls):

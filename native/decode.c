@@ -73,6 +73,18 @@ static delta_status read_literal(reader *in, sink *to)
     return emit(to, bytes, (size_t)length);
 }
 
+/* In what the encoder writes, a literal is only its length. */
+static delta_status skip_literal(reader *in, sink *to)
+{
+    uint64_t length;
+    if (!take_number(in, &length))
+        return DELTA_MALFORMED;
+    if (length > to->size - to->done)
+        return DELTA_WRONG_SIZE;
+    to->done += length;
+    return DELTA_OK;
+}
+
 /* The first segment that ends beyond `address`, or `count`. */
 static size_t segment_for(const delta_segment *segments, size_t count, uint64_t address)
 {
@@ -125,8 +137,10 @@ static delta_status read_delta(reader in, const delta_segment *segments, size_t 
         return DELTA_MALFORMED;
     for (; pieces; pieces--) {
         bool is_literal = in.left && *in.at >= 0xC4 && *in.at <= 0xC6;
-        delta_status status =
-            is_literal ? read_literal(&in, &to) : read_copy(&in, segments, count, &to);
+        bool is_length = to.expected && in.left && (*in.at & 0xF0) != 0x90;
+        delta_status status = is_length    ? skip_literal(&in, &to)
+                              : is_literal ? read_literal(&in, &to)
+                                           : read_copy(&in, segments, count, &to);
         if (status)
             return status;
     }

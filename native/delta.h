@@ -1,6 +1,7 @@
 /* The delta encoder and decoder. Plain C11, with no shared state, so safe without the GIL.
  *
- * A delta is one msgpack array of pieces: a bin (literal bytes) or [address, length] (a copy). */
+ * A delta is one msgpack array of pieces: a bin (literal bytes) or [address, length] (a copy).
+ * The encoder writes a literal's length in place of the bin, since its caller has the bytes. */
 #ifndef DELTA_H
 #define DELTA_H
 
@@ -11,7 +12,8 @@
 #define DELTA_MIN_COPY 96
 
 /* cffi: begin */
-/* The headers of the array and of one literal. Any other header is paid for by a copy. */
+/* A copy and the literal before it take at most 20 bytes, so a delta takes at most a quarter of its
+ * target, and this for the array's header and the last literal. */
 #define DELTA_OVERHEAD 10
 
 typedef enum {
@@ -40,7 +42,7 @@ typedef struct {
 int delta_path_count(void);
 const char *delta_path_name(int path);
 
-/* Addresses are offsets in the sources laid end to end. `delta` has room for `size` and
+/* Addresses are offsets in the sources laid end to end. `delta` has room for `size` / 4 and
  * DELTA_OVERHEAD bytes. On success it holds `delta_size` of them, checked against the target. */
 delta_status delta_encode(int path, const char *target, size_t size, const delta_span *sources,
                           size_t source_count, char *delta, size_t *delta_size);
@@ -50,7 +52,7 @@ delta_status delta_decode(const char *delta, size_t delta_size, const delta_segm
                           size_t segment_count, char *out, uint64_t size);
 /* cffi: end */
 
-/* As delta_decode, but compares with `expected` instead of writing. */
+/* For what the encoder has written: compares each copy with its place in `expected`. */
 delta_status delta_verify(const char *delta, size_t delta_size, const delta_segment *segments,
                           size_t segment_count, const char *expected, uint64_t size);
 

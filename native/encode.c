@@ -1,4 +1,4 @@
-/* Writes the copies that the search found, and the literals between them, as msgpack. */
+/* Writes the copies that the search found, and the lengths between them, as msgpack. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -49,12 +49,10 @@ static void put_array(writer *out, size_t count)
         put_tagged(out, 0xDD, count, 4);
 }
 
-static void put_literal(writer *out, delta_span target, size_t start, size_t end)
+static void put_literal(writer *out, size_t start, size_t end)
 {
-    if (start < end) {
-        put_narrowest(out, 0xC4, end - start);
-        put_bytes(out, target.data + start, end - start);
-    }
+    if (start < end)
+        put_number(out, end - start);
 }
 
 static void put_delta(writer *out, delta_span target, copy_list copies,
@@ -68,18 +66,18 @@ static void put_delta(writer *out, delta_span target, copy_list copies,
     done = 0;
     for (size_t at = 0; at < copies.count; done = copies.items[at++].end) {
         copy piece = copies.items[at];
-        put_literal(out, target, done, piece.start);
+        put_literal(out, done, piece.start);
         put_array(out, 2);
         put_number(out, segments[piece.source].address + piece.offset);
         put_number(out, piece.end - piece.start);
     }
-    put_literal(out, target, done, target.size);
+    put_literal(out, done, target.size);
 }
 
 delta_status delta_encode(int path, const char *target, size_t size, const delta_span *sources,
                           size_t source_count, char *delta, size_t *delta_size)
 {
-    if ((uint64_t)size >> 32) /* more than a msgpack bin holds */
+    if ((uint64_t)size >> 32) /* a longer literal would not fit in DELTA_OVERHEAD */
         return DELTA_TOO_LARGE;
     delta_segment *segments = calloc(source_count + 1, sizeof *segments);
     if (!segments)

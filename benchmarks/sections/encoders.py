@@ -16,6 +16,7 @@ from benchmarks import meters
 from benchmarks.harness import Bench, in_child
 from benchmarks.results import Figures, Section, divide
 from edgeckpt.demo.text import Text
+from native.fuzz.cases import with_literals
 
 TITLE = "The encoders alone"
 TABLES = [
@@ -102,7 +103,7 @@ def _time(encoder: str, source: bytes, value: bytes, budget: float) -> tuple[flo
     """The seconds to encode and to decode, and the size of the delta."""
     module = import_module(_MODULES[encoder])
     encode = partial(module.encode, value, [source])
-    delta = encode()
+    delta = with_literals(encode(), value)
     decode = partial(module.decode, delta, [(0, source)], len(value))
     if decode() != value:
         raise RuntimeError("the delta does not decode to its value")

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -181,11 +182,17 @@ class Thread:
                 self.record.has_calls = True
             namespace.caller = caller
 
-    def called_by(self, namespace: Namespace, checkpoint_id: str) -> list[Namespace]:
-        """The namespaces of the subgraph runs that this checkpoint's tasks started."""
+    def called_by(
+        self, namespace: Namespace, checkpoint_id: str, *, last: int | None = None
+    ) -> list[Namespace]:
+        """The namespaces of the subgraph runs that this checkpoint's tasks started, in order."""
         if not self.record.has_calls:
             return []
-        rows = self.txn.scan(CATALOG, self._calls_prefix(namespace.name, checkpoint_id))
+        prefix = self._calls_prefix(namespace.name, checkpoint_id)
+        if last is None:
+            rows = list(self.txn.scan(CATALOG, prefix))
+        else:
+            rows = list(islice(self.txn.scan_back(CATALOG, prefix), last))[::-1]
         return [found for _, name in rows if (found := self.namespace(encoding.from_text(name)))]
 
     def append_to_log(self, record: Any) -> Span:

@@ -102,7 +102,7 @@ class ForWrites:
         yield from _values(self._checkpoint or self._head)
         if self._checkpoint is None or channel not in self._checkpoint.values:  # a DeltaChannel
             yield from earlier
-        for called in self._thread.called_by(self._namespace, self._id)[-_SUBGRAPHS:]:
+        for called in self._thread.called_by(self._namespace, self._id, last=_SUBGRAPHS):
             yield from _values(_head(self._thread, called))
 
 

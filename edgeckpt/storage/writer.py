@@ -40,7 +40,7 @@ from edgeckpt.storage.wal import file as wal_file
 from edgeckpt.storage.wal import folding, records
 from edgeckpt.storage.wal.file import START, WalFile
 from edgeckpt.storage.wal.follower import Follower
-from edgeckpt.storage.wal.records import HEAD_BYTES
+from edgeckpt.storage.wal.records import HEAD_BYTES, LARGEST_RECORD
 from edgeckpt.storage.wal.room import LARGEST_CLAIM, Room
 from edgeckpt.storage.wal.tail import Tail, follow
 from edgeckpt.system import files, process
@@ -49,7 +49,6 @@ from edgeckpt.system.background import Alarm
 logger = logging.getLogger("edgeckpt")
 T = TypeVar("T")
 
-_LARGEST_RECORD = 32 << 10  # a commit writes about this much besides its rows
 _IDLE = 0.1  # seconds with no call, after which the log is sealed, and folded if it is fairly full
 _RETRY = 1.0  # seconds after a failed flush in the background
 
@@ -201,7 +200,7 @@ class Writer:
             body = b""
             if claim is not None:
                 body = records.encode(self._codec, tail.overlay, changes, claim, deferred)
-            is_small = 0 < len(body) <= _LARGEST_RECORD
+            is_small = 0 < len(body) <= LARGEST_RECORD
             needs_flush = is_small and claim is not None and self._append(body, changes, claim)
             if not needs_flush:
                 self._commit(changes, purpose, start_log=is_small)

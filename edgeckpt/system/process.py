@@ -1,6 +1,7 @@
 """This process: its one exit hook, its fork hooks, and its limits on memory."""
 
 import atexit
+import mmap
 import os
 import resource
 import sys
@@ -50,6 +51,14 @@ def has_memory_limit() -> bool:
     address_space, data = resource.RLIMIT_AS, resource.RLIMIT_DATA
     unlimited = resource.RLIM_INFINITY
     return not resource.getrlimit(address_space)[0] == resource.getrlimit(data)[0] == unlimited
+
+
+def require_memory(size: int) -> None:
+    """Raise `MemoryError` unless `size` more bytes could be allocated. It touches none of them."""
+    try:
+        mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
+    except (OSError, OverflowError) as error:
+        raise MemoryError(f"there is no room for another {size:,} bytes") from error
 
 
 def peak_memory() -> int:

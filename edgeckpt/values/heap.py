@@ -1,13 +1,15 @@
 """Storing a value as a delta against others of its thread, and reading it back."""
 
 from collections.abc import Callable, Iterable, Iterator
+from io import BytesIO
+from itertools import accumulate
 from typing import Any
 
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.storage import Transaction, Value, encoding
 from edgeckpt.values import delta, rope
 from edgeckpt.values.rope import Loaded
-from edgeckpt.values.stream import BLOCK_CLOSE_SIZE, Span, Stream
+from edgeckpt.values.stream import BLOCK_CLOSE_SIZE, BLOCK_SPAN, Span, Stream
 
 # How a record holds a value. A small one is inline: the Ref is the Value itself. For one that is
 # in the stream, it is (type name, size, the root of its rope as msgpack).
@@ -22,6 +24,7 @@ _MIN_UNMATCHED = 512  # bytes that make it worth searching the `fallback` values
 # than one piece for 64 bytes. Getting there takes so many changes that the cost stays linear.
 _BASE_BLOCKS, _READ_AMPLIFICATION = 4, 8
 _BASE_PIECES, _BYTES_PER_PIECE = 32, 64
+_LARGE_VALUE = 8_000_000
 _PIECE_MEMORY = 150  # bytes that the cache counts for one piece
 
 
@@ -63,14 +66,15 @@ class Heap:
         if root := self._add_sources(sources, likely, data, len(data)):
             return kind, len(data), root
         steps = _encode(data, sources)
-        unmatched = sum([len(s) for s in steps if type(s) is bytes and len(s) >= delta.MIN_COPY])
+        unmatched = sum([step for step in steps if type(step) is int and step >= delta.MIN_COPY])
         if unmatched >= _MIN_UNMATCHED:
             known = len(sources)
             if root := self._add_sources(sources, fallback(), data, unmatched):
                 return kind, len(data), root
             if len(sources) > known:
                 steps = _encode(data, sources)
-        pieces, literals = rope.splice(steps, list(sources.values()), self.stream.end)
+        pieces, new_parts = rope.splice(data, steps, list(sources.values()), self.stream.end)
+        sources.clear()  # they may be large
         leaves, blocks = rope.extent(pieces)
         if (
             leaves > _BASE_PIECES + len(data) // _BYTES_PER_PIECE
@@ -78,7 +82,9 @@ class Heap:
         ):
             pieces, leaves = [self.stream.append(data)], 1
         else:
-            self.stream.append(b"".join(literals))
+            parts = list(map(memoryview(data).__getitem__, new_parts))
+            if parts:
+                self.stream.append(parts[0] if len(parts) == 1 else b"".join(parts))
             pieces = rope.fold(pieces, self.stream)
         root = rope.pack(pieces)
         self._remember(root, (data, pieces), leaves)
@@ -126,19 +132,39 @@ class Heap:
         return loaded
 
     def _join(self, leaves: list[bytes | Span], size: int) -> bytes:
+        if size > _LARGE_VALUE:
+            return self._join_block_by_block(leaves, size)
         segments = self.stream.segments([leaf for leaf in leaves if type(leaf) is tuple])
         try:
             return delta.decode(encoding.pack(leaves), segments, size)
         except ValueError as error:
             raise self._txn.damage(f"a value cannot be put together ({error})") from error
 
+    def _join_block_by_block(self, leaves: list[bytes | Span], size: int) -> bytes:
+        """Slower, but the blocks are not all in memory beside the value."""
+        lengths = [len(leaf) if isinstance(leaf, bytes) else leaf[1] for leaf in leaves]
+        if sum(lengths) != size:
+            raise self._txn.damage("the pieces of a value do not add up to its size")
+        value, parts = BytesIO(), []
+        for leaf, offset in zip(leaves, accumulate(lengths, initial=0), strict=False):
+            if isinstance(leaf, bytes):
+                value.seek(offset)
+                value.write(leaf)
+            else:
+                for done in range(0, leaf[1], BLOCK_SPAN):
+                    parts.append((leaf[0] + done, min(BLOCK_SPAN, leaf[1] - done), offset + done))
+        for address, length, offset in sorted(parts):
+            value.seek(offset)
+            value.write(self.stream.read((address, length)))
+        return value.getvalue()
+
     def _remember(self, root: bytes, loaded: Loaded, leaves: int) -> None:
         memory = len(loaded[0]) + len(root) + _PIECE_MEMORY * leaves
         self._txn.cache.put(self.owner + root, loaded, memory)
 
 
-def _encode(data: bytes, sources: dict[bytes, Loaded]) -> tuple[bytes | Span, ...]:
+def _encode(data: bytes, sources: dict[bytes, Loaded]) -> tuple[int | Span, ...]:
     if not sources:
-        return (data,)
+        return (len(data),)
     encoded = delta.encode(data, [source[0] for source in sources.values()])
     return encoding.unpack(encoded)  # type: ignore[no-any-return]

@@ -102,24 +102,25 @@ def extent(pieces: list[Piece]) -> tuple[int, int]:
 
 
 def splice(
-    steps: tuple[bytes | Span, ...], sources: list[Loaded], address: int
-) -> tuple[list[Piece], list[bytes]]:
-    """The pieces that a delta describes, and the literals that must be stored at `address`."""
-    starts = [0, *accumulate(len(data) for data, _ in sources)]
+    data: bytes, delta: tuple[int | Span, ...], sources: list[Loaded], address: int
+) -> tuple[list[Piece], list[slice]]:
+    """The pieces of `data` that its delta describes, and the parts to store from `address` on."""
+    starts = [0, *accumulate(len(source) for source, _ in sources)]
     pieces: list[Piece] = []
-    literals = []
-    for step in steps:
+    new_parts, done = [], 0
+    for step in delta:
         if isinstance(step, tuple):
-            number = bisect_right(starts, step[0]) - 1
+            number, length = bisect_right(starts, step[0]) - 1, step[1]
             start = step[0] - starts[number]
-            _add_slice(pieces, sources[number][1], start, start + step[1])
-        elif len(step) <= _MAX_LITERAL:
-            _add(pieces, step)
+            _add_slice(pieces, sources[number][1], start, start + length)
+        elif (length := step) <= _MAX_LITERAL:
+            _add(pieces, data[done : done + length])
         else:
-            _add(pieces, (address, len(step)))
-            literals.append(step)
-            address += len(step)
-    return pieces, literals
+            _add(pieces, (address, length))
+            new_parts.append(slice(done, done + length))
+            address += length
+        done += length
+    return pieces, new_parts
 
 
 if _c := native.load("edgeckpt.values._rope"):

@@ -48,7 +48,8 @@ def try_encoders(c: Harness, rng: Random, tally: Counter[str]) -> None:
     (status, ours), *others = [c.encode(path, target, sources) for path in range(len(c.paths))]
     assert status == 0, f"the encoder failed with status {status}"
     assert all(other == (0, ours) for other in others), "the vector paths disagree"
-    for delta in ours, pure.encode(target, sources):
+    for outline in ours, pure.encode(target, sources):
+        delta = cases.with_literals(outline, target)
         cases.check_delta(delta, target, sources)
         assert c.decode(delta, segments, len(target)) == (0, target)
         assert pure.decode(delta, segments, len(target)) == target

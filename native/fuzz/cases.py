@@ -98,6 +98,17 @@ def end_to_end(sources: list[bytes]) -> Segments:
     return list(zip(accumulate(map(len, sources), initial=0), sources, strict=False))
 
 
+def with_literals(outline: bytes, target: bytes) -> bytes:
+    """What an encoder has written, with each literal's bytes in place of its length."""
+    pieces, done = [], 0
+    for piece in msgpack.unpackb(outline):
+        length = piece if isinstance(piece, int) else piece[1]
+        pieces.append(target[done : done + length] if isinstance(piece, int) else piece)
+        done += length
+    assert done == len(target)
+    return msgpack.packb(pieces)
+
+
 def check_delta(delta: bytes, target: bytes, sources: list[bytes]) -> None:
     """Hold an encoder's output to the format, using neither decoder."""
     space, parts, segments = b"".join(sources), [], end_to_end(sources)

@@ -66,7 +66,7 @@ static void serve_encode(void)
     for (size_t at = 0; at < count; at++)
         sources[at] = take_string();
 
-    char *delta = __real_malloc(target.size + DELTA_OVERHEAD);
+    char *delta = __real_malloc(target.size / 4 + DELTA_OVERHEAD);
     delta_status status =
         delta_encode(path, target.data, target.size, sources, count, delta, &size);
     answer(status, delta, size);

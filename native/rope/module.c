@@ -116,36 +116,47 @@ static bool add_copy(PyObject *pieces, PyObject *sources, long long start, long 
     return malformed();
 }
 
-/* splice(steps, sources, address) */
+static bool add_new_part(PyObject *new_parts, Py_ssize_t start, Py_ssize_t stop)
+{
+    PyObject *part = PyObject_CallFunction((PyObject *)&PySlice_Type, "nn", start, stop);
+    bool done = part && !PyList_Append(new_parts, part);
+    Py_XDECREF(part);
+    return done;
+}
+
+/* splice(data, delta, sources, address) */
 static PyObject *splice(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
-    if (count != 3 || !PyTuple_CheckExact(args[0]) || !PyList_CheckExact(args[1]))
-        return PyErr_Format(PyExc_TypeError, "expected a tuple, a list and an address");
-    long long address = PyLong_AsLongLong(args[2]);
-    if (address < 0 || address >= 1LL << 60)
-        return malformed(), NULL;
-    PyObject *pieces = PyList_New(0), *literals = PyList_New(0), *result = NULL;
-    bool done = pieces && literals;
-    for (Py_ssize_t at = 0; done && at < PyTuple_Size(args[0]); at++) {
-        PyObject *object = PyTuple_GetItem(args[0], at);
+    if (count != 4 || !PyBytes_CheckExact(args[0]) || !PyTuple_CheckExact(args[1]) ||
+        !PyList_CheckExact(args[2]))
+        return PyErr_Format(PyExc_TypeError, "expected bytes, a tuple, a list and an address");
+    long long address = PyLong_AsLongLong(args[3]);
+    bool sound = (address >= 0 && address < 1LL << 60) || malformed();
+    PyObject *pieces = sound ? PyList_New(0) : NULL, *new_parts = pieces ? PyList_New(0) : NULL;
+    sound = new_parts != NULL;
+    for (Py_ssize_t at = 0, done = 0; sound && at < PyTuple_Size(args[1]); at++) {
+        PyObject *object = PyTuple_GetItem(args[1], at);
+        bool is_literal = PyLong_CheckExact(object);
         piece step;
-        if (!read_piece(object, &step)) {
-            done = false;
-        } else if (!step.literal) {
-            done = add_copy(pieces, args[1], step.address, step.length);
-        } else if (step.size <= MAX_LITERAL) {
-            Py_INCREF(object);
-            done = add(pieces, object);
+        sound = (is_literal ? read_number(args[1], at, &step.length) : read_piece(object, &step)) &&
+                (step.length <= PyBytes_Size(args[0]) - done || malformed());
+        if (!sound)
+            break;
+        Py_ssize_t stop = done + (Py_ssize_t)step.length;
+        if (!is_literal) {
+            sound = add_copy(pieces, args[2], step.address, step.length);
+        } else if (step.length <= MAX_LITERAL) {
+            sound = add(pieces, PySequence_GetSlice(args[0], done, stop));
         } else {
-            done = add(pieces, Py_BuildValue("LL", address, step.size)) &&
-                   !PyList_Append(literals, object);
-            address += step.size;
+            sound = add(pieces, Py_BuildValue("LL", address, step.length)) &&
+                    add_new_part(new_parts, done, stop);
+            address += step.length;
         }
+        done = stop;
     }
-    if (done)
-        result = PyTuple_Pack(2, pieces, literals);
+    PyObject *result = sound ? PyTuple_Pack(2, pieces, new_parts) : NULL;
     Py_XDECREF(pieces);
-    Py_XDECREF(literals);
+    Py_XDECREF(new_parts);
     return result;
 }
 

@@ -4,7 +4,7 @@
 
 #include <string.h>
 
-enum { PAGE_SIZE_BYTES = 4096, ROW_BYTES = 20 };
+enum { PAGE_SIZE_BYTES = 4096, ROW_BYTES = 20, BEST_RATIO = 16 };
 
 /* pack(fallback, record) */
 static PyObject *pack(PyObject *self, PyObject *const *args, Py_ssize_t count)
@@ -111,7 +111,7 @@ static PyObject *growth(PyObject *self, PyObject *const *args, Py_ssize_t count)
         if (value != Py_None) {
             Py_ssize_t length = PyBytes_Size(value);
             added += most_bytes(key, value);
-            size += length;
+            size += PyBytes_CheckExact(value) ? length / BEST_RATIO : length;
             if (length > longest && memchr(PyBytes_AsString(args[3]), *PyBytes_AsString(key),
                                            (size_t)PyBytes_Size(args[3])))
                 longest = length;

@@ -24,12 +24,12 @@ needs_compiler = pytest.mark.skipif(
 )
 
 PROBE = """
-import json, sys, edgeckpt.values.delta as delta
+import json, sys, msgpack, edgeckpt.values.delta as delta
 from edgeckpt.system.native import load
 assert {load(module) is None for module in sys.argv[1:]} == {delta.ENCODER == "Python"}
 old = bytes(range(256)) * 8
-change = delta.encode(old + b"new", [old])
-assert len(change) < 20 and delta.decode(change, [(0, old)], len(old) + 3) == old + b"new"
+assert msgpack.unpackb(delta.encode(old + b"new", [old])) == [[0, len(old)], 3]
+assert delta.decode(msgpack.packb([[0, len(old)], b"new"]), [(0, old)], 2051) == old + b"new"
 print(json.dumps([delta.ENCODER, delta.__file__]))
 """
 

@@ -161,7 +161,7 @@ def test_repetitive_megabytes_are_encoded(name):
 def test_more_pieces_than_a_16_bit_count_are_written(noise):
     source = noise(MIN_COPY)
     target = (source + b"\xff") * 33_000
-    assert native.encode(target, [source]) == msgpack.packb([[0, MIN_COPY], b"\xff"] * 33_000)
+    assert native.encode(target, [source]) == msgpack.packb([[0, MIN_COPY], 1] * 33_000)
 
 
 def test_a_wrong_copy_is_caught_before_it_is_written(monkeypatch, noise):

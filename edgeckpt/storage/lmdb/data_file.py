@@ -13,7 +13,7 @@ from edgeckpt.storage.lmdb import header, links
 from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.locks import DirectoryLock
 from edgeckpt.storage.tables import TABLES, Table
-from edgeckpt.system import files
+from edgeckpt.system import files, process
 
 DRAFT_FILE = "data.mdb.draft"
 _COMMIT_BYTES = 8 << 20  # bounds the memory that a copy needs
@@ -32,7 +32,7 @@ def require_memory(values: Sequence[bytes | None], pages: int) -> None:
     in_pages = sum([size + min(size + 100, header.PAGE_SIZE) for size in sizes])
     needed = in_pages + min(len(sizes), pages) * header.PAGE_SIZE + 2 * max(sizes, default=0)
     if needed > _MEMORY_MARGIN // 4:
-        bytes(needed + _MEMORY_MARGIN)  # a trial allocation
+        process.require_memory(needed + _MEMORY_MARGIN)
 
 
 def exists(directory: str) -> bool:

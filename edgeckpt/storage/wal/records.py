@@ -16,6 +16,7 @@ from edgeckpt.system import native
 
 _FIELDS = Struct("<8sIII")
 HEAD_BYTES = _FIELDS.size + 4
+LARGEST_RECORD = 32 << 10  # a commit writes about this much besides its rows
 _HALF_A_PAGE = 2048
 
 # What a record does to a row: delete it (None), put it (bytes), put it already encoded

@@ -16,11 +16,12 @@ from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import TOP
 from edgeckpt.storage.overlay import Changes
 from edgeckpt.storage.tables import BY_TAG, TABLES
+from edgeckpt.storage.wal.records import LARGEST_RECORD
 from edgeckpt.storage.wal.tail import Tail
 from edgeckpt.system import native
 
 LARGEST_CLAIM = 4 << 20  # it also bounds the overlay, however well its rows compress
-_LARGEST_CHANGES = 512 << 10  # more is not even compressed, to see whether it fits in a record
+_BEST_RATIO = 16  # that compressing a record is expected to reach
 _LINKED_TAGS = b"".join(table.tag for table in TABLES if table.linked)
 _SMALL_WAL = 256 << 10
 _WAL_BYTES_PER_PLACE = 2 * PAGE_SIZE  # a fold writes about a page for each
@@ -56,7 +57,7 @@ class Room:
         """
         recent, settled, _ = tail.overlay
         added, size, longest, new_keys = growth(changes, recent, settled, _LINKED_TAGS)
-        if size > _LARGEST_CHANGES or not self.wal_bytes:
+        if size > LARGEST_RECORD or not self.wal_bytes:
             return None
         snapshot.require_writable(new_keys)
         claim, has_long_row, places = tail.claim + added, longest > PART_BYTES, self._places
@@ -98,7 +99,7 @@ class Room:
 def growth(
     changes: Changes, recent: Changes, settled: Changes, linked_tags: bytes
 ) -> tuple[int, int, int, list[bytes]]:
-    """What `changes` add to the claim of an overlay's rows, and how many bytes their values have.
+    """What `changes` add to the claim of an overlay's rows, and the least that their record takes.
 
     Then the length of their longest value in a linked table, and the keys new to the overlay.
     """
@@ -111,7 +112,7 @@ def growth(
             added -= _most_bytes(key, old)
         if value is not None:
             added += _most_bytes(key, value)
-            size += len(value)
+            size += len(value) // _BEST_RATIO if type(value) is bytes else len(value)
             if len(value) > longest and key[0] in linked_tags:
                 longest = len(value)
     return added, size, longest, new_keys

@@ -1,8 +1,9 @@
 """Deltas between byte strings, by the C module where it is built and else by its Python twin.
 
 A delta is one msgpack array of pieces. A piece is a `bin` (literal bytes) or an array
-`[address, length]` of unsigned integers (a copy). Either twin reads what the other wrote, though
-they may choose different copies. `EDGECKPT_PURE=1` selects the Python twin.
+`[address, length]` of unsigned integers (a copy). `encode` gives only the length of each literal,
+since its caller has the bytes. The twins may choose different copies.
+`EDGECKPT_PURE=1` selects the Python twin.
 """
 
 import os

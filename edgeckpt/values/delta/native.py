@@ -30,17 +30,16 @@ ENCODER = f"C ({next(iter(PATHS))})"
 
 
 def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
-    """Describe `target` by literals and by copies out of `sources`, laid end to end."""
+    """Describe `target` by copies out of `sources`, laid end to end, and the lengths between."""
     return encode_on(0, target, sources)
 
 
 def encode_on(path: int, target: bytes, sources: Sequence[bytes]) -> bytes:
     """Encode on one of PATHS. All of them give the same delta."""
-    buffers = list(map(_ffi.from_buffer, sources))  # Keeps the memory alive during the call.
-    spans = [(buffer, len(buffer)) for buffer in buffers]
-    delta = _uncleared(_BYTES, len(target) + _lib.DELTA_OVERHEAD)
-    size = _ffi.new(_SIZE)
-    _check(_lib.delta_encode(path, target, len(target), spans, len(spans), delta, size))
+    spans = [(_ffi.from_buffer(source), len(source)) for source in sources]
+    delta, size = _uncleared(_BYTES, len(target) // 4 + _lib.DELTA_OVERHEAD), _ffi.new(_SIZE)
+    if status := _lib.delta_encode(path, target, len(target), spans, len(spans), delta, size):
+        _check(status)
     encoded: bytes = _ffi.unpack(delta, size[0])
     return encoded
 

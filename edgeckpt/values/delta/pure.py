@@ -15,10 +15,10 @@ _ADDRESS_LIMIT = 2**64 - 1
 
 
 def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
-    """Describe `target` by literals and by copies out of `sources`, laid end to end."""
+    """Describe `target` by copies out of `sources`, laid end to end, and the lengths between."""
     bases = [0, *accumulate(map(len, sources))]
     view = memoryview(target)
-    parts: list[memoryview | tuple[int, int]] = []
+    parts: list[int | tuple[int, int]] = []
     done = 0
     for start, end, number, shift in find_copies(target, sources):
         if not done <= start < end <= len(target) or start + shift < 0:
@@ -26,11 +26,11 @@ def encode(target: bytes, sources: Sequence[bytes]) -> bytes:
         if not sources[number].startswith(view[start:end], start + shift):
             raise RuntimeError(pieces.NOT_RECONSTRUCTED)
         if start > done:
-            parts.append(view[done:start])
+            parts.append(start - done)
         parts.append((bases[number] + start + shift, end - start))
         done = end
     if done < len(target):
-        parts.append(view[done:])
+        parts.append(len(target) - done)
     delta: bytes = msgpack.packb(parts)
     return delta
 

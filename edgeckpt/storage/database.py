@@ -75,7 +75,9 @@ class Database:
         return self._engine
 
     def read(self, function: Callable[[Transaction], T]) -> T:
-        return self.engine.read(function)
+        if self.closed:
+            raise closed(self.path)
+        return self._engine.read(function)
 
     def write(
         self,

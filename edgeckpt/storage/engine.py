@@ -107,13 +107,13 @@ class Engine:
 
         return self._view(measure)
 
-    def _view(self, use: Callable[[Snapshot, Tail], T], *, in_place: bool = True) -> T:
-        def view() -> T:
-            if in_place:
-                self.env.require_in_place()
-            return self._follower.read(use)
+    def _view(self, use: Callable[[Snapshot, Tail], T]) -> T:
+        result: T = self.callers.run(self._view_in_place, use)
+        return result
 
-        return self.callers.run(view)
+    def _view_in_place(self, use: Callable[[Snapshot, Tail], T]) -> T:
+        self.env.require_in_place()
+        return self._follower.read(use)
 
     def _new_transaction(self) -> Transaction:
         return Transaction(self.codec, self.cache, self._run_positions, self.env.opened_at)
@@ -245,7 +245,7 @@ class Engine:
 
     def backup(self, destination: str) -> None:
         def draft() -> None:
-            self._view(partial(self._write_draft, destination), in_place=False)
+            self.callers.run(self._follower.read, partial(self._write_draft, destination))
 
         with translate_os_errors(destination):
             files.make_directory(destination)

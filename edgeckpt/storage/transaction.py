@@ -96,7 +96,7 @@ class Transaction:
                 return value if value is None or type(value) is bytes else self._plain(table, value)
         if self._stored and tagged in self._stored:
             return self._stored[tagged]
-        if (stored := self._snapshot.rows(table).get(key)) is None:
+        if (stored := self._snapshot.get(table, key)) is None:
             value = None
         else:
             value = self.codec.decode(stored) if table.encoded else bytes(stored)
@@ -111,7 +111,7 @@ class Transaction:
         tagged = table.tag + key
         value: bytes | memoryview | None = self.changes.get(tagged, UNCHANGED)
         if value is UNCHANGED and (value := self._overlay.get(tagged)) is UNCHANGED:
-            value = self._snapshot.rows(table).get(key)
+            value = self._snapshot.get(table, key)
         if value is None:
             return None
         return self.codec.encode(value) if type(value) is bytes else Encoded(value)

@@ -166,7 +166,7 @@ class Writer:
             self._marker, self._stamp = marker, stamp
             if self._txn:
                 self._txn.cache_stored_rows()
-        elif tail.seal and tail.file and tail.file.holds(tail.end, tail.seal):
+        elif tail.file and tail.is_current(self._marker):
             return  # nobody else has written
         self._upgrade.note_use(self._marker.version)
         self._stamp = None  # if this fails, the next call must not take the seal for enough

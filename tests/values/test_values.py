@@ -1,6 +1,7 @@
 """Disk use follows new information, and reading follows a value's size, whatever the state."""
 
 import random
+import tracemalloc
 
 import pytest
 from langgraph.checkpoint.memory import InMemorySaver
@@ -145,3 +146,20 @@ def test_with_more_live_threads_than_fit_in_the_cache_puts_stay_deltas(open_save
         put(saver, parent, {"text": text + "more"})
     assert stored_bytes(saver) - before < threads * 500
     assert BUDGET / 2 < engine_of(saver).cache.size <= BUDGET
+
+
+@pytest.mark.parametrize("change", ["replaced", "edited"])
+def test_a_large_value_takes_little_more_memory_than_its_own_size(saver, change):
+    size, rng = 12_000_000, random.Random(0)
+    old = rng.randbytes(size)
+    new = rng.randbytes(size) if change == "replaced" else old[size // 2 :] + b"!" + old[:999_999]
+    engine_of(saver).cache.budget = 0
+    first = put(saver, "t", {"v": old})
+    tracemalloc.start()
+    try:
+        second = put(saver, first, {"v": new})
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.3 * size + 7_000_000  # the rest is a stream's decompressed blocks
+    assert state_of(saver, first) == {"v": old} and state_of(saver, second) == {"v": new}

@@ -223,11 +223,12 @@ class Environment:
         """Raise if the path no longer leads to our file, or an older one was copied over that."""
         with self._map_lock:
             try:
-                self._identity.require()
+                if self._env is None:
+                    self._identity.require()
+                else:
+                    self.stamp()
             except OSError as error:
                 raise files.explain(self.path, error) from error
-            if self._env is not None:
-                self._require_no_rewind(self.last_commit())
 
     @contextmanager
     def alone(self, timeout: float) -> Iterator[bool]:

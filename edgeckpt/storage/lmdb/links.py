@@ -15,6 +15,7 @@ BROKEN = 0xFFFFFFFF  # a link that proves nothing, so that every read across it 
 TRAILER = Struct("<II")
 
 _WORD = Struct("<I")
+_RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-32
 
 
 def shared(a: bytes, b: bytes) -> int:
@@ -43,8 +44,8 @@ def exits_prefix(link: int, key: bytes, prefix: bytes) -> bool:
 
 def seal(table: Table, key: bytes, payload: bytes, link: int) -> bytes:
     """The row as it is stored: the payload, the link and the checksum."""
-    body = payload + _WORD.pack(link)
-    return body + _WORD.pack(crc32(body, crc32(table.tag + key)))
+    checksum = crc32(_WORD.pack(link), crc32(payload, crc32(table.tag + key)))
+    return payload + TRAILER.pack(link, checksum)
 
 
 def empty_sentinel(table: Table) -> bytes:
@@ -54,7 +55,5 @@ def empty_sentinel(table: Table) -> bytes:
 
 def checked_link(table: Table, key: bytes, row: bytes | memoryview) -> int | None:
     """The row's link, or None if it fails its checksum."""
-    if len(row) < 8:
-        return None
-    link, checksum = TRAILER.unpack_from(row, len(row) - 8)
-    return link if crc32(row[:-4], crc32(table.tag + key)) == checksum else None
+    is_sound = len(row) >= 8 and crc32(row, crc32(table.tag + key)) == _RESIDUE
+    return _WORD.unpack_from(row, -8)[0] if is_sound else None

@@ -8,6 +8,7 @@ from edgeckpt.errors import damaged
 from edgeckpt.storage import encoding
 from edgeckpt.storage.lmdb import marker
 from edgeckpt.storage.lmdb.guard import Guard, GuardedTable, tree_of
+from edgeckpt.storage.lmdb.links import checked_link
 from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.rows import Rows
 from edgeckpt.storage.lmdb.walker import Walker
@@ -50,6 +51,17 @@ class Snapshot:
         if self._txn is not None:
             self._txn.abort()
 
+    def get(self, table: Table, key: bytes) -> memoryview | None:
+        """`rows(table).get(key)`, by a short way for a sound row among verified keys."""
+        edges = self._guard.partly_verified.get(table.tag) if self._guard else None
+        if table.linked and (edges is None or bisect_right(edges, key) % 2):
+            row: memoryview | None = (self._txn or self.txn).get(
+                key, None, self._handles[table.tag]
+            )
+            if row is not None and checked_link(table, key, row) is not None:
+                return row[:-8]
+        return self.rows(table).get(key)
+
     def rows(self, table: Table) -> Rows:
         txn, guard = self.txn, self._guard
         if guard and (edges := guard.partly_verified.get(table.tag)) is not None:
@@ -76,7 +88,7 @@ class Snapshot:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 
     def marker(self) -> Marker:
-        return marker.parse(self._path, bytes(self.txn.get(MARKER_KEY, b"")))
+        return marker.parse(self._path, bytes((self._txn or self.txn).get(MARKER_KEY, b"")))
 
     def cap(self) -> int | None:
         row = self.rows(CATALOG).get(CAP_KEY)

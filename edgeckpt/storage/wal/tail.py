@@ -30,6 +30,15 @@ class Tail(NamedTuple):
     def is_empty(self) -> bool:
         return self.end == START
 
+    def is_current(self, marker: Marker) -> bool:
+        """Whether this is the whole log of `marker`. Any later record overwrites the seal."""
+        salt, writes, file, _, end, _, _, seal = self
+        if salt != marker.salt:
+            return False
+        if file is None:
+            return not marker.flushed and writes == marker.writes
+        return bool(seal) and end >= marker.flushed > 0 and file.holds(end, seal)
+
     def flushed_end(self) -> int:
         """How far the file is known to be on disk."""
         salt, end = self.file.last_flush if self.file else (None, 0)

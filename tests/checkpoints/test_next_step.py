@@ -54,7 +54,7 @@ def rows_of(txn):
     return rows | {("catalog", b"!growth"): None}  # it counts pages
 
 
-@pytest.mark.parametrize(("keep_last", "calls"), [(3, 300), slow(3, 3000), slow(None, 3000)])
+@pytest.mark.parametrize(("keep_last", "calls"), [(3, 300), *slow((3, 3000), (None, 3000))])
 def test_the_rows_are_those_of_a_writer_that_keeps_nothing(
     open_saver, clocks, monkeypatch, keep_last, calls
 ):

@@ -11,7 +11,7 @@ from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from edgeckpt import EdgeError, EdgeSaver, Retention
-from edgeckpt.checkpoints import catalog
+from edgeckpt.checkpoints import catalog, latest_rows
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.storage import Transaction
@@ -69,7 +69,8 @@ def test_the_rows_are_those_of_a_writer_that_keeps_nothing(
                 act(saver, rng, stored)
         return database_of(saver).read(rows_of)
 
-    monkeypatch.setattr(catalog, "_THREADS_KEPT", 2)
+    monkeypatch.setattr(catalog, "_NAMESPACES_KEPT", 4)
+    monkeypatch.setattr(latest_rows, "_MOST_TASKS", 2)
     with_kept = run("kept")
     monkeypatch.setattr(Thread, "keep", lambda self: None)
     assert run("afresh") == with_kept

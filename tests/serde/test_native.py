@@ -119,9 +119,9 @@ def test_a_constructor_runs_once_for_each_object(monkeypatch, last):
 
 
 def test_a_loaded_message_in_a_cycle_is_collected():
-    (message,) = serializer().loads(STOCK.dumps_typed([AIMessage("a", id="1")]))
+    (message,) = serializer().loads(STOCK.dumps_typed([AIMessage(["a"], id="1")]))
     witness = Box(message)
-    message.tool_calls.append(witness)
+    message.content.append(witness)
     alive = weakref.ref(witness)
     del message, witness
     gc.collect()

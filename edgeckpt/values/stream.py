@@ -7,6 +7,7 @@ Each closed block and each fragment is one row, known by its first address.
 
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
 from operator import itemgetter
 
 from edgeckpt.storage import Encoded, Transaction, encoding
@@ -97,12 +98,19 @@ class Stream:
         rows = (self._txn.get_encoded(BLOCKS, key) for key in self.fragment_keys())
         return self.closed_bytes + sum(len(row or b"") for row in rows)
 
-    def drop_all_but(self, live: list[Span], *, thorough: bool, budget: int) -> tuple[int, bool]:
+    def block_after(self, start: int, count: int) -> int:
+        """The address of the stored block that is `count` blocks on from `start`, or the end."""
+        return next(islice(self._closed_blocks(start), count, None), (self.end, 0))[0]
+
+    def drop_all_but(
+        self, live: list[Span], *, thorough: bool, budget: int, within: range | None = None
+    ) -> tuple[int, bool]:
         """Drop the bytes outside `live`. Returns the budget left, and whether it was enough.
 
         Rewriting stops once it has written `budget` bytes. `thorough` drops every dead byte.
         Otherwise only rows with many dead bytes are rewritten, and no row is added or grows,
-        since that could take more pages than the dead bytes did.
+        since that could take more pages than the dead bytes did. `within` limits it to the blocks
+        that start at those addresses.
         """
         just_closed = None
         if thorough and self.end % BLOCK_SPAN and budget > 0:  # only a closed block can have holes
@@ -110,8 +118,12 @@ class Stream:
             self._close_block(memoryview(b""))
         by_block, enough = _by_block(live), not (thorough and self.end % BLOCK_SPAN)
         share = 1 if thorough else 1 - _MAX_DEAD
-        self.closed_bytes = 0
-        for start, size in self._closed_blocks():
+        if within is None:
+            within, blocks, self.closed_bytes = range(self.end), list(self._closed_blocks()), 0
+        else:
+            blocks = list(takewhile(lambda b: b[0] in within, self._closed_blocks(within.start)))
+            self.closed_bytes -= sum(size for _, size in blocks)
+        for start, size in blocks:
             wanted = by_block.get(start)
             if wanted is None:
                 self._txn.delete(BLOCKS, self._key(start))
@@ -130,7 +142,7 @@ class Stream:
                 else:
                     enough = False
             self.closed_bytes += size
-        for start in self._open_fragments():
+        for start in self._open_fragments() if self.end - self.end % BLOCK_SPAN in within else ():
             if zeroed := self._zero_dead_bytes(start, by_block.get(start - start % BLOCK_SPAN, ())):
                 if budget > 0:
                     self._txn.put(BLOCKS, self._key(start), zeroed)
@@ -182,13 +194,14 @@ class Stream:
     def _open_fragments(self) -> range:
         return range(self.end - self.end % BLOCK_SPAN, self.end, FRAGMENT)
 
-    def _closed_blocks(self) -> list[Span]:
-        """The first address of each, and its size on disk."""
+    def _closed_blocks(self, start: int = 0) -> Iterator[Span]:
+        """The first address of each from `start` on, and its size on disk."""
         prefix = self._owner + self._name
-        return [
+        first = prefix + encoding.number(start // BLOCK_SPAN)
+        return (
             (encoding.split_number(key[len(prefix) :])[0] * BLOCK_SPAN, len(row or b""))
-            for key, row in self._txn.scan_unverified(BLOCKS, prefix)
-        ]
+            for key, row in self._txn.scan_unverified(BLOCKS, prefix, start=first)
+        )
 
     def _is_open(self, address: int) -> bool:
         return address >= self.end - self.end % BLOCK_SPAN

@@ -1,6 +1,6 @@
 """Deleting a thread. It vanishes in one commit, and its rows then go a few at a time.
 
-A marker in the catalog lists the rows as trash. An import marks its unfinished thread too, so that
+A marker in the catalog lists the rows as trash. `staging` marks an unfinished thread too, so that
 a crash leaks nothing. Its marker has a *lease*: a time until which the rows are left alone.
 """
 
@@ -25,11 +25,6 @@ def discard(thread: Thread) -> None:
     txn.put(CATALOG, TRASH + thread.prefix, encoding.pack((thread.key, 0)))
 
 
-def lease(txn: Transaction, number: int, name: str) -> None:
-    """Mark the rows of a thread that is still being imported."""
-    renew_lease(txn, encoding.number(number), catalog.thread_key(name))
-
-
 def renew_lease(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
     """Mark the rows with `prefix` as trash, with a new lease."""
     txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, timeline.now(txn).age + _LEASE)))
@@ -42,9 +37,10 @@ def _markers(txn: Transaction) -> list[tuple[Any, ...]]:
     return [(key[len(TRASH) :], *encoding.unpack(row)) for key, row in rows if row is not None]
 
 
-def end_leases(txn: Transaction) -> None:
+def end_leases(txn: Transaction, only: bytes | None = None) -> None:
+    """All of them, or that of the rows with prefix `only`."""
     for prefix, thread_key, until in _markers(txn):
-        if until:
+        if until and only in (None, prefix):
             txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, 0)))
 
 

@@ -293,7 +293,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         """Refuses a target that exists. A source that does not is no error."""
         source, target = map(translate.thread_name, (source_thread_id, target_thread_id))
         with name_in_errors(source):
-            self._db.write(lambda txn: copying.copy_thread(txn, source, target))
+            self._db.require_writable()
+            copying.copy_thread(self._db, source, target, partial(removal.empty_trash, self._db))
 
     def delete_thread(self, thread_id: str) -> None:
         ancestor_walk.forget_last_read()

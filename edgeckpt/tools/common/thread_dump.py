@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from edgeckpt.checkpoints import catalog, copying, records, trash
+from edgeckpt.checkpoints import catalog, records, staging, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
-from edgeckpt.errors import BusyError
 from edgeckpt.storage import Codec, Transaction, encoding, timeline
-from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.storage.tables import CATALOG, CHECKPOINTS, WRITES
 
 COMMIT_BYTES = 4_000_000
 
-Row = tuple[bytes, bytes, bytes]  # the table's tag, the key after the thread's prefix, the value
+Row = staging.Row
 Write = Callable[[Callable[[Transaction], Any]], Any]
 
-_TABLES = {table.tag: table for table in (*trash.THREAD_TABLES, CATALOG)}
 _ROW_OVERHEAD = 200
 
 
@@ -32,31 +30,23 @@ class StagedThread:
 
 
 def rows_of(thread: Thread) -> Iterator[Row]:
-    txn = thread.txn
-    for tag, table in _TABLES.items():
-        if table is TRANSCRIPTS and not thread.record.has_transcripts:
-            continue  # to verify an empty range reads other threads' rows, which may be damaged
-        prefix = thread.catalog_prefix if table is CATALOG else thread.prefix
-        for key, row in copying.rows_under(txn, table, prefix):
-            yield tag, key, txn.codec.decode(row) if table.encoded else row
+    for tag, key, row in staging.rows_of(thread):
+        yield tag, key, thread.txn.codec.decode(row) if staging.TABLES[tag].encoded else row
 
 
 def stage(write: Write, codec: Codec, record: ThreadRecord, rows: Iterable[Row]) -> StagedThread:
-    """Store all but the last commit's worth of `rows`, invisibly.
-
-    They are marked as trash until they are published. So no reader, sweep or eviction takes them
-    for a thread, and after an interruption they are deleted with the rest of the trash.
-    """
+    """Store all but the last commit's worth of `rows`, invisibly."""
     staged = StagedThread(record, [])
     stored: Counter[bytes] = Counter()  # bytes by stream; they vary with the cipher and with zstd
     for tag, key, value in rows:
-        if _TABLES[tag].encoded:
+        if staging.TABLES[tag].encoded:
             value = codec.encode(value)
             stored[key[:1]] += len(value)
         staged.rows.append((tag, key, value))
         staged.size += len(key) + len(value) + _ROW_OVERHEAD
         if staged.size >= COMMIT_BYTES:
-            staged = StagedThread(record, [], number=write(partial(_store_as_trash, staged=staged)))
+            number = write(partial(_store, staged=staged, last=False))
+            staged = StagedThread(record, [], number=number)
     log, data = (record.log[0], stored[b"L"]), (record.data[0], stored[b"D"])
     return replace(staged, record=replace(record, log=log, data=data))
 
@@ -65,10 +55,7 @@ def publish(txn: Transaction, staged: StagedThread) -> None:
     """Make it the most recent thread, with its own dates, in place of any with the same id."""
     if earlier := Thread.find(txn, staged.record.name):
         trash.discard(earlier)
-    number = _store(txn, staged)
-    if staged.number is not None:
-        txn.delete(BLOCKS, encoding.number(number))
-        txn.delete(CATALOG, trash.TRASH + encoding.number(number))
+    number = _store(txn, staged, last=True)
     # Sweeps rely on order and age rising together, so neither can be backdated.
     moment = timeline.now(txn)
     order = max(int(staged.record.updated * 1e6), moment.order + 1)
@@ -79,31 +66,10 @@ def publish(txn: Transaction, staged: StagedThread) -> None:
     thread.save()
 
 
-def _store_as_trash(txn: Transaction, staged: StagedThread) -> int:
-    number = _store(txn, staged)
-    trash.lease(txn, number, staged.record.name)
-    # A sentinel: emptying the trash deletes this row first, so `_store` can tell if that began.
-    txn.put(BLOCKS, encoding.number(number), b"")
-    return number
-
-
-def _store(txn: Transaction, staged: StagedThread) -> int:
-    record, number = staged.record, staged.number
-    if number is None:
-        number = catalog.new_number(txn)
-    elif txn.get(BLOCKS, encoding.number(number)) is None:
-        raise BusyError(
-            f"{txn.codec.path}: thread {record.name!r} was cleared away while it was arriving, "
-            "by a compaction or after a long pause. Import again."
-        )
-    prefix = encoding.number(number)
-    catalog_prefix = catalog.thread_key(record.name) + prefix
-    shift = int((timeline.now(txn).age - record.age) * 1000)
-    for tag, key, value in staged.rows:
-        table = _TABLES[tag]
-        start = catalog_prefix if table is CATALOG else prefix
-        txn.put(table, start + key, _shift_age(tag, value, shift))
-    return number
+def _store(txn: Transaction, staged: StagedThread, *, last: bool) -> int:
+    shift = int((timeline.now(txn).age - staged.record.age) * 1000)
+    rows = ((tag, key, _shift_age(tag, value, shift)) for tag, key, value in staged.rows)
+    return staging.store(txn, staged.record.name, staged.number, rows, last=last, verb="Import")
 
 
 def _shift_age(tag: bytes, value: bytes, shift: int) -> bytes:

@@ -126,29 +126,23 @@ def extend(
         thread.txn.put(TRANSCRIPTS, key, encoding.pack(transcript._replace(last=last)))
 
 
-def keep_only(
+def heads_needed(
     thread: Thread, namespace: Namespace, needed: Iterable[tuple[str, int]]
-) -> list[Batch]:
-    """Remove what none of the `needed` pointers reaches, and return the batches that stay."""
+) -> dict[str, int]:
+    """How far these pointers reach into each transcript, directly or through its forks."""
     heads: dict[str, int] = {}
-    for transcript_id, head in set(needed):
+    for transcript_id, head in dict(sorted(needed)).items():
         for transcript, limit in lineage(thread, namespace, transcript_id, head):
             heads[transcript.id] = max(limit, heads.get(transcript.id, 0))
-    kept = []
-    for transcript in every(thread, namespace):
-        key = _key(thread, namespace, transcript.id)
-        last = transcript.fork_seq
-        for batch in batches(thread, namespace, transcript):
-            if batch.first <= heads.get(transcript.id, 0):
-                kept.append(batch)
-                last = batch.last
-            else:
-                thread.txn.delete(TRANSCRIPTS, batch.key)
-        if transcript.id not in heads:
-            thread.txn.delete(TRANSCRIPTS, key)
-        elif last != transcript.last:
-            thread.txn.put(TRANSCRIPTS, key, encoding.pack(transcript._replace(last=last)))
-    return kept
+    return heads
+
+
+def cut(thread: Thread, namespace: Namespace, transcript: Transcript, batch: Batch | None) -> None:
+    """Remove the transcript's last batch, or with None the transcript, which has none left."""
+    key = _key(thread, namespace, transcript.id)
+    thread.txn.delete(TRANSCRIPTS, batch.key if batch else key)
+    if batch:
+        thread.txn.put(TRANSCRIPTS, key, encoding.pack(transcript._replace(last=batch.first - 1)))
 
 
 def every(thread: Thread, namespace: Namespace) -> list[Transcript]:

@@ -120,7 +120,7 @@ def _collect(
         if chosen(record):
             # A thread that is damaged, or too large for GC just now, must not stop all writes.
             with suppress(*removal.DAMAGED_OR_FULL):
-                progress |= removal.remove(engine, record.name, thorough=thorough) > 0
+                progress |= removal.remove(engine, record.name, thorough=thorough).bytes > 0
     return progress
 
 
@@ -149,7 +149,7 @@ def _evict_oldest(engine: Engine, share: float, skipped: set[str]) -> int | None
         counts[thread][namespace] += 1
     for thread, chosen in counts.items():
         try:
-            removal.remove(engine, thread, partial(_mark_oldest, counts=chosen))
+            removal.remove(engine, thread, partial(_oldest, counts=chosen))
         except removal.DAMAGED_OR_FULL:
             skipped.add(thread)
     return len(counts.keys() - skipped) if every else None
@@ -178,7 +178,7 @@ def _ages(engine: Engine, history: _History) -> Iterator[tuple[int, str, str]]:
             return
 
 
-def _mark_oldest(thread: Thread, counts: Counter[str]) -> None:
+def _oldest(thread: Thread, counts: Counter[str]) -> Iterator[tombstones.Chosen]:
     for name, count in counts.items():
         if namespace := thread.namespace(name):
-            tombstones.mark_oldest(thread, namespace, count)
+            yield from tombstones.oldest(thread, namespace, count)

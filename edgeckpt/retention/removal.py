@@ -1,6 +1,6 @@
 """Deleting threads and checkpoints, in commits small enough to work on a full disk."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
@@ -8,10 +8,11 @@ from typing import TypeVar
 
 from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, name_in_errors
-from edgeckpt.checkpoints.records import IndexEntry
 from edgeckpt.checkpoints.thread_scan import Damage, each_thread, skip_if_damaged
 from edgeckpt.errors import CorruptionError, StorageFullError
-from edgeckpt.retention import garbage, tombstones
+from edgeckpt.retention import garbage, steps, tombstones
+from edgeckpt.retention.incremental import Collector, Removed
+from edgeckpt.retention.tombstones import Chosen
 from edgeckpt.storage import Purpose, Transaction, Writable
 
 T = TypeVar("T")
@@ -72,29 +73,26 @@ def retry_smaller(delete: Callable[[int], T], step: int) -> tuple[T, int]:
     return delete(1), 1
 
 
-def keep_last(db: Writable, name: str, count: int) -> None:
-    remove(db, name, lambda thread: tombstones.keep_last(thread, count))
+def keep_last(db: Writable, name: str, count: int) -> Removed:
+    return remove(db, name, partial(tombstones.all_but_last, count=count))
 
 
 def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
     """A damaged thread is skipped, and raises once the others are done."""
 
-    def of_runs(thread: Thread, entries: Iterable[IndexEntry]) -> list[IndexEntry]:
-        return [entry for entry in entries if index.header(thread, entry).run_id in run_ids]
+    def of_runs(thread: Thread) -> Iterator[Chosen]:
+        for namespace in thread.namespaces():
+            for entry in index.oldest_first(thread, namespace):
+                if index.header(thread, entry).run_id in run_ids:
+                    yield namespace.name, entry
 
     def name_if_affected(thread: Thread) -> list[str]:
-        affected = any(of_runs(thread, index.oldest_first(thread, n)) for n in thread.namespaces())
-        return [thread.record.name] if affected else []
-
-    def mark(thread: Thread) -> None:
-        for namespace in thread.namespaces():
-            visible = tombstones.visible(thread, namespace, namespace.count)
-            tombstones.mark(thread, namespace, of_runs(thread, visible))
+        return [thread.record.name] if any(of_runs(thread)) else []
 
     damage: list[Damage] = []
     for name in chain.from_iterable(each_thread(db, name_if_affected, damage=damage)):
         with skip_if_damaged(name, damage):
-            remove(db, name, mark, protect_runs=False)
+            remove(db, name, of_runs, protect_runs=False)
     if damage:
         raise damage[0].error
 
@@ -102,42 +100,81 @@ def delete_runs(db: Writable, run_ids: Collection[str]) -> None:
 def remove(
     db: Writable,
     name: str,
-    mark: Callable[[Thread], None] | None = None,
+    choose: Callable[[Thread], Iterable[Chosen]] = lambda thread: (),
     *,
     protect_runs: bool = True,
     thorough: bool = False,
-) -> int:
-    """Let `mark` tombstone checkpoints of a thread, and run GC on it. Returns the bytes freed.
+    collect: bool = True,
+) -> Removed:
+    """Tombstone the checkpoints of a thread that `choose` picks, and `collect` its garbage.
 
-    The first commit removes the checkpoints, and later ones may be needed to free all their space.
-    `garbage.collect` explains the options.
+    A short thread loses them in one commit, and a long one in the order given. Later commits may
+    be needed to free all their space. `garbage.collect` explains the other options.
     """
 
-    def step(txn: Transaction, first: bool = False, low_space: bool = False) -> tuple[bool, int]:
+    def plan(txn: Transaction) -> tuple[Collector, list[Chosen], bool] | None:
+        thread = Thread.find(txn, name)
+        if thread is None or steps.is_short(thread):
+            return None
+        chosen = list(tombstones.with_subgraph_runs(thread, choose(thread)))
+        return Collector(db, thread), chosen, bool(chosen) or thread.record.needs_collection
+
+    with name_in_errors(name):
+        if (planned := db.read(plan)) is None:
+            removed = _remove_at_once(db, name, choose, protect_runs, thorough)
+        else:
+            collector, chosen, has_garbage = planned
+            done = False
+            # One transaction frees room as it takes some, and need not read the dead checkpoints.
+            with suppress(*DAMAGED_OR_FULL):
+                collector.tombstone(chosen)
+                done = not thorough and (
+                    not (collect and has_garbage) or collector.collect(protect_runs)
+                )
+            removed = collector.removed
+            if not done:
+                rest = _remove_at_once(
+                    db, name, partial(collector.if_same_thread, chosen), protect_runs, thorough
+                )
+                removed = removed.plus(rest)
+    empty_trash(db)
+    return removed
+
+
+def _remove_at_once(
+    db: Writable,
+    name: str,
+    choose: Callable[[Thread], Iterable[Chosen]],
+    protect_runs: bool,
+    thorough: bool,
+) -> Removed:
+    def step(
+        txn: Transaction, first: bool = False, low_space: bool = False
+    ) -> tuple[bool, Removed]:
         thread = Thread.find(txn, name)
         if thread is None:
-            return True, 0
-        before = thread.disk_bytes_if_readable()
-        if first and mark:
-            mark(thread)
-        if not (thread.record.needs_collection or (thorough and thread.record.has_garbage)):
-            return True, 0
+            return True, Removed()
+        record = thread.record
+        checkpoints, size = record.checkpoints, thread.disk_bytes_if_readable()
+        if first:
+            tombstones.mark_chosen(thread, list(choose(thread)))
+        if not (record.needs_collection or (thorough and record.has_garbage)):
+            return True, Removed()
         # Later commits meet only the tombstones of other writers.
         protect = protect_runs or not first
         done = garbage.collect(thread, thorough=thorough, protect_runs=protect, low_space=low_space)
-        return done, before - thread.disk_bytes_if_readable()
+        freed = size - thread.disk_bytes_if_readable()
+        return done, Removed(checkpoints - record.checkpoints, freed)
 
-    with name_in_errors(name):
-        try:
-            done, freed = db.write(partial(step, first=True), Purpose.UPKEEP)
-        except StorageFullError:
-            done, freed = db.write(partial(step, first=True, low_space=True), Purpose.UPKEEP)
-        try:
-            while not done:
-                done, more = db.write(step, Purpose.UPKEEP)
-                freed += more
-        except StorageFullError:
-            if thorough:  # otherwise the removal stands, and only some of its space is not back
-                raise
-    empty_trash(db)
-    return freed
+    try:
+        done, removed = db.write(partial(step, first=True), Purpose.UPKEEP)
+    except StorageFullError:
+        done, removed = db.write(partial(step, first=True, low_space=True), Purpose.UPKEEP)
+    try:
+        while not done:
+            done, more = db.write(step, Purpose.UPKEEP)
+            removed = removed.plus(more)
+    except StorageFullError:
+        if thorough:  # otherwise the removal stands, and only some of its space is not back
+            raise
+    return removed

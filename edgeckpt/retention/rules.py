@@ -8,7 +8,7 @@ from edgeckpt.checkpoints import index, listing
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.records import POINTER
 from edgeckpt.checkpoints.status import status_at
-from edgeckpt.retention.garbage import GRACE_PERIOD
+from edgeckpt.retention.dead_rows import GRACE_PERIOD
 from edgeckpt.retention.policy import Retention
 
 

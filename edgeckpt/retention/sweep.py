@@ -10,7 +10,7 @@ from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord, name_in_errors
 from edgeckpt.checkpoints.thread_scan import PAGE, Damage, scan
 from edgeckpt.errors import EdgeError, StorageFullError
-from edgeckpt.retention import garbage, removal, timekeeping, tombstones
+from edgeckpt.retention import dead_rows, garbage, removal, steps, timekeeping, tombstones
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.rules import Rule, rules_of
 from edgeckpt.storage import Database, Purpose, Transaction, timeline
@@ -37,6 +37,7 @@ class _Outcome:
     checkpoints: int
     bytes: int
     gc_done: bool = True  # False if freeing its space takes more commits
+    is_long: bool = False  # too long to share a commit, so it is still to be pruned
 
 
 class Sweeper:
@@ -146,7 +147,7 @@ class Sweeper:
                 continue
             record, selected = result
             # GC may keep tombstones during the grace period, so such a thread is visited again.
-            advancing = advancing and now.age - record.age >= garbage.GRACE_PERIOD
+            advancing = advancing and now.age - record.age >= dead_rows.GRACE_PERIOD
             if advancing:
                 cursors[rule] = order
             if selected:
@@ -160,15 +161,23 @@ class Sweeper:
     ) -> list[_Outcome]:
         """With `low_space`, GC rewrites no block, and a deletion may use the whole reserve."""
 
+        def is_selected(thread: Thread) -> bool:
+            """Asked again, since it may have been written to meanwhile."""
+            unused = self._unused_seconds(thread)
+            return unused >= rule.min_unused and rule.selects(thread, unused)
+
+        def choose(thread: Thread) -> list[tombstones.Chosen]:
+            return tombstones.all_but_last(thread, rule.keep) if is_selected(thread) else []
+
         def apply(txn: Transaction) -> list[_Outcome]:
             outcomes = []
             for name in names:
                 with name_in_errors(name):
-                    if thread := Thread.find(txn, name):
-                        # It may have been written to meanwhile.
-                        unused = self._unused_seconds(thread)
-                        if unused >= rule.min_unused and rule.selects(thread, unused):
-                            outcomes.append(_prune_or_delete(thread, rule.keep, dry_run, low_space))
+                    thread = Thread.find(txn, name)
+                    if thread and rule.keep and not dry_run and not steps.is_short(thread):
+                        outcomes.append(_Outcome(name, False, 0, 0, is_long=True))
+                    elif thread and is_selected(thread):
+                        outcomes.append(_prune_or_delete(thread, rule.keep, dry_run, low_space))
             return outcomes
 
         if dry_run:
@@ -176,9 +185,12 @@ class Sweeper:
         purpose = Purpose.DELETION if low_space and not rule.keep else Purpose.UPKEEP
         outcomes = removal.write_and_empty_trash(self._db, apply, purpose)
         for outcome in outcomes:
-            if not outcome.gc_done:
+            if outcome.is_long:
+                outcome.checkpoints, freed = removal.remove(self._db, outcome.thread, choose)
+                outcome.bytes = max(0, freed)
+            elif not outcome.gc_done:
                 with suppress(StorageFullError):  # only some of the space is not back yet
-                    outcome.bytes += max(0, removal.remove(self._db, outcome.thread))
+                    outcome.bytes += max(0, removal.remove(self._db, outcome.thread).bytes)
         return outcomes
 
 

@@ -3,7 +3,7 @@
 from edgeckpt.checkpoints import index, transcripts, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import IndexEntry
-from edgeckpt.retention.garbage import Roots
+from edgeckpt.retention.roots import Roots
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.values import rope
 from edgeckpt.values.heap import in_stream

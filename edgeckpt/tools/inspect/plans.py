@@ -89,9 +89,11 @@ class RemovalPlan:
         guarded = _Guarded(db, partial(self._run_if_chosen, planned))
         if self.keep_last is None:
             removal.delete_thread(guarded, name)
-        else:
-            removal.keep_last(guarded, name, self.keep_last)
-        return guarded.removed or []
+            return guarded.removed or []
+        checkpoints, size = removal.keep_last(guarded, name, self.keep_last)
+        return (
+            [replace(planned, checkpoints=checkpoints, bytes=max(0, size))] if checkpoints else []
+        )
 
     def _run_if_chosen(
         self, planned: Loss, remove: _Function, txn: Transaction
@@ -100,11 +102,10 @@ class RemovalPlan:
         thread = Thread.find(txn, planned.thread_id)
         if thread and not self._is_still_chosen(thread):
             raise _Changed
-        before, result = _size(thread), remove(txn)
-        checkpoints, size = _lost_since(before, Thread.find(txn, planned.thread_id))
-        if thread is None or (self.keep_last is not None and not checkpoints):
-            return result, []
-        return result, [replace(planned, checkpoints=checkpoints, bytes=size)]
+        checkpoints, size = _size(thread)
+        return remove(txn), [
+            replace(planned, checkpoints=checkpoints, bytes=size)
+        ] if thread else []
 
     def _is_still_chosen(self, thread: Thread) -> bool:
         statuses, older_than, metadata = self._criteria
@@ -130,7 +131,7 @@ class _Guarded:
 
     def __init__(self, db: Database, guard: Callable[..., tuple[Any, list[Loss]]]) -> None:
         self._db, self._guard, self.read = db, guard, db.read
-        self.removed: list[Loss] | None = None  # set once the first write has succeeded
+        self.removed: list[Loss] | None = None  # all that it held, once the first write is done
 
     def write(self, function: _Function, purpose: Purpose = Purpose.WRITE) -> Any:
         if self.removed is not None:

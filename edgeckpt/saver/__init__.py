@@ -115,10 +115,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         # Storage runs `put_and_prune` in a transaction, and then stores the rows that it changed.
         try:
-            self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+            rest = self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         except Exception as error:
             self._after_failed_put(new, error)
             raise
+        if rest:
+            rest(self._db)
         return self._after_put(new, started)
 
     async def aput(
@@ -131,10 +133,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         try:
-            await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+            rest = await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
         except Exception as error:
             self._after_failed_put(new, error)
             raise
+        if rest:
+            await asyncio.to_thread(rest, self._db)
         return self._after_put(new, started)
 
     def put_writes(

@@ -98,15 +98,15 @@ class Sweeper:
         seen: set[str] = set()
         for rule in self._rules:
             selected = self._select(rule, cursors, failures)
-            for names in _batches(islice(selected, None if unlimited else rule.limit), seen):
+            for batch in _batches(islice(selected, None if unlimited else rule.limit), seen):
                 if stopping and stopping():
                     return SweepReport()
                 try:
-                    outcomes += self._apply(rule, names, dry_run)
+                    outcomes += self._apply(rule, batch, dry_run)
                 except removal.DAMAGED_OR_FULL:
-                    for name in names:
+                    for record in batch:
                         try:
-                            outcomes += self._apply(rule, [name], dry_run, low_space=True)
+                            outcomes += self._apply(rule, [record], dry_run, low_space=True)
                         except removal.DAMAGED_OR_FULL as error:
                             failures.append(error)
         if self._rules and not dry_run:
@@ -157,12 +157,14 @@ class Sweeper:
         return timeline.stopwatch(thread.txn, self.policy.clock).since(thread.record.age)
 
     def _apply(
-        self, rule: Rule, names: list[str], dry_run: bool, *, low_space: bool = False
+        self, rule: Rule, batch: list[ThreadRecord], dry_run: bool, *, low_space: bool = False
     ) -> list[_Outcome]:
         """With `low_space`, GC rewrites no block, and a deletion may use the whole reserve."""
 
         def is_selected(thread: Thread) -> bool:
-            """Asked again, since it may have been written to meanwhile."""
+            """Every write changes its record, so only then must the rule be asked again."""
+            if thread.record in batch:
+                return True
             unused = self._unused_seconds(thread)
             return unused >= rule.min_unused and rule.selects(thread, unused)
 
@@ -171,7 +173,7 @@ class Sweeper:
 
         def apply(txn: Transaction) -> list[_Outcome]:
             outcomes = []
-            for name in names:
+            for name in (record.name for record in batch):
                 with name_in_errors(name):
                     thread = Thread.find(txn, name)
                     if thread and rule.keep and not dry_run and not steps.is_short(thread):
@@ -208,17 +210,17 @@ def _prune_or_delete(thread: Thread, keep: int, dry_run: bool, low_space: bool) 
     return _Outcome(record.name, False, checkpoints - record.checkpoints, freed, done)
 
 
-def _batches(records: Iterator[ThreadRecord], seen: set[str]) -> Iterator[list[str]]:
-    """The names of the threads that are not yet `seen`, in one list for each commit."""
-    names: list[str] = []
+def _batches(records: Iterator[ThreadRecord], seen: set[str]) -> Iterator[list[ThreadRecord]]:
+    """The threads whose names are not yet `seen`, in one list for each commit."""
+    batch: list[ThreadRecord] = []
     checkpoints = 0
     for record in records:
         if record.name not in seen:
             seen.add(record.name)
-            names.append(record.name)
+            batch.append(record)
             checkpoints += max(1, record.checkpoints + record.tombstones)
         if checkpoints >= _CHECKPOINTS_PER_COMMIT:
-            yield names
-            names, checkpoints = [], 0
-    if names:
-        yield names
+            yield batch
+            batch, checkpoints = [], 0
+    if batch:
+        yield batch

@@ -111,7 +111,7 @@ def remove(steps: Steps, protect_runs: bool) -> list[Rows]:
         for group in (*groups, *([owner] for owner in tasks if owner not in dead)):
             if owners := [(owner, dead.get(owner), tasks.get(owner, [])) for owner in group]:
                 count = sum(1 + len(some) for _, _, some in owners)
-                removals.append(Change(partial(_remove, rows, owners), count))
+                removals.append(Change(partial(_remove, rows, owners, steps.is_atomic), count))
         dead_ids.update(dead)
 
     _store_replay_bases(steps, heirs)
@@ -219,11 +219,14 @@ def _store_replay_bases(steps: Steps, heirs: Sequence[_Heir]) -> None:
 
 
 def _remove(
-    rows: Rows, owners: list[tuple[str, IndexEntry | None, list[writes.Task]]], thread: Thread
+    rows: Rows,
+    owners: list[tuple[str, IndexEntry | None, list[writes.Task]]],
+    is_atomic: bool,
+    thread: Thread,
 ) -> None:
     namespace = rows.namespace_in(thread)
     for checkpoint_id, entry, tasks in owners:
-        if index.find(thread, namespace, checkpoint_id) != entry:
+        if not is_atomic and index.find(thread, namespace, checkpoint_id) != entry:
             raise ConflictError
         if entry:
             index.remove(thread, namespace, entry)

@@ -13,7 +13,7 @@ What to remove is decided in reads. These invariants keep that decision valid:
 
 import time
 from bisect import bisect_left
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
@@ -62,11 +62,17 @@ class Collector:
         self.new_pointers: dict[str, int] = {}
         self.removed = Removed()
 
-    def tombstone(self, chosen: list[tombstones.Chosen]) -> None:
+    def tombstone(self, chosen: list[tombstones.Chosen], *, will_collect: bool = True) -> None:
         """`chosen` is from `with_subgraph_runs`."""
+
+        def mark(thread: Thread, page: Sequence[tombstones.Chosen]) -> None:
+            tombstones.mark_chosen(thread, page)
+            if will_collect:
+                garbage.postpone(thread)
+
         with suppress(_OvertakenError):
             for page in pages(chosen):
-                self._commit(partial(tombstones.mark_chosen, chosen=page))
+                self._commit(partial(mark, page=page))
 
     def collect(self, protect_runs: bool) -> bool:
         """False if it is left to one transaction: the thread is short, or conflicts recur."""

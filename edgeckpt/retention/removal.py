@@ -127,7 +127,7 @@ def remove(
             done = False
             # One transaction frees room as it takes some, and need not read the dead checkpoints.
             with suppress(*DAMAGED_OR_FULL):
-                collector.tombstone(chosen)
+                collector.tombstone(chosen, will_collect=collect)
                 done = not thorough and (
                     not (collect and has_garbage) or collector.collect(protect_runs)
                 )

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from edgeckpt import EdgeError, EdgeSaver, Inspector, Retention
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
-from edgeckpt.retention import incremental, steps
+from edgeckpt.retention import garbage, incremental, steps
 from edgeckpt.storage.tables import TRANSCRIPTS
 from tests.support.children import Died, in_child
 from tests.support.graphs import (
@@ -96,6 +96,19 @@ def test_no_commit_grows_with_the_history(open_saver, other, monkeypatch, tmp_pa
     assert other.threads()[0].bytes < (before if way == "most" else before / 10)
 
 
+def test_a_put_leaves_the_collection_to_the_call_that_has_begun_it(saver, other, monkeypatch):
+    head, after_put = line(other, 40)[-1], []
+
+    def go_on(changes):
+        if changes and not after_put:
+            put(other, head, {})
+            after_put.append(record_of(other))
+
+    between_transactions(monkeypatch, saver, go_on)
+    saver.prune(["t"])
+    assert (after_put[0].generation, after_put[0].tombstones) == (0, ROWS)
+
+
 def test_a_put_removes_a_long_subgraph_run_in_steps(open_saver, other, monkeypatch):
     caller = put(other, "t", {})
     parents = {"": caller["configurable"]["checkpoint_id"]}
@@ -150,6 +163,34 @@ def test_it_finishes_beside_a_run_on_the_same_thread(saver, other, monkeypatch, 
     saver.prune(["t"])
     assert max(sizes) <= 3 * ROWS and record_of(other).tombstones == 0
     assert messages(graph) == messages(talk(chat(InMemorySaver(), kind, window=6), next(turns)))
+
+
+def test_blocks_that_fill_meanwhile_are_kept(saver, other, monkeypatch):
+    monkeypatch.setattr(garbage, "is_due", lambda thread: False)
+    configs, frames = line(other, 10)[-1:], []
+
+    def grow(changes):
+        if changes:
+            frames.append({"v": noise(len(frames), 70_000)})
+            configs.append(put(other, configs[-1], frames[-1]))
+
+    between_transactions(monkeypatch, saver, grow)
+    saver.prune(["t"])
+    verify_all(other)
+    assert [state_of(other, each) for each in configs[1:]] == frames
+
+
+@pytest.mark.parametrize("after", [10, *slow(*range(1, 10), *range(11, 30, 2))])
+def test_two_collectors_do_not_both_remove_a_row(saver, other, monkeypatch, clocks, after):
+    head = put(other, line(other, 3)[-1], {})
+    for number in range(20):
+        other.put_writes(config(checkpoint_ns="", checkpoint_id=f"0{number}"), [("v", 1)], "lost")
+    clocks.wait(hours=2)
+    count = itertools.count(1)
+    between_transactions(monkeypatch, saver, lambda _: next(count) == after and other.prune(["t"]))
+    saver.prune(["t"])
+    verify_all(other)
+    assert (record_of(other).tasks, state_of(other, head)) == (0, {})
 
 
 def test_a_fork_from_a_checkpoint_that_is_about_to_go_keeps_its_history(saver, other, monkeypatch):
@@ -248,13 +289,14 @@ def test_any_calls_may_come_between_its_steps(saver, other, monkeypatch, seed):
 
 
 def test_a_thread_that_replaces_it_meanwhile_is_left_alone(saver, other, monkeypatch):
-    ids = [each["configurable"]["checkpoint_id"] for each in line(other, 20, size=10)]
+    line(other, 20, size=10)
+    other.copy_thread("t", "twin")
     replaced = []
 
     def replace(changes):
         if changes and not replaced:
             other.delete_thread("t")
-            replaced.extend(put(other, "t", {}, id=id_) for id_ in ids)
+            replaced.append(other.copy_thread("twin", "t"))
 
     between_transactions(monkeypatch, saver, replace)
     saver.prune(["t"])

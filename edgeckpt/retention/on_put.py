@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
-from edgeckpt.checkpoints.catalog import Namespace, Thread, name_in_errors
+from edgeckpt.checkpoints.catalog import Namespace, Thread, require_thread
 from edgeckpt.checkpoints.put import put_checkpoint
 from edgeckpt.checkpoints.records import NewCheckpoint
 from edgeckpt.errors import EdgeError
@@ -26,21 +26,21 @@ def put_and_prune(
     On a long thread that may take many transactions. It then returns a function that runs them,
     to be called once the checkpoint is stored.
     """
-    with name_in_errors(new.thread):
-        thread, namespace = put_checkpoint(txn, new)
-        is_marked = True
-        if policy.keep_last is not None and (excess := namespace.count - policy.keep_last) > 0:
-            is_marked = _mark_oldest(thread, namespace, min(excess, _MAX_TOMBSTONES))
-        is_due = garbage.is_due(thread)
-        if is_marked and not is_due:
-            return None
-        if is_marked and steps.is_short(thread):
-            garbage.collect(thread)
-            return None
-        if is_due:
-            garbage.postpone(thread)
-            thread.save()
-        return partial(_prune_in_steps, name=new.thread, keep=policy.keep_last, collect=is_due)
+    thread, namespace = put_checkpoint(txn, new)
+    is_marked = True
+    if policy.keep_last is not None and (excess := namespace.count - policy.keep_last) > 0:
+        is_marked = _mark_oldest(thread, namespace, min(excess, _MAX_TOMBSTONES))
+    is_due = garbage.is_due(thread)
+    if is_marked and not is_due:
+        thread.keep()
+        return None
+    if is_marked and steps.is_short(thread):
+        garbage.collect(require_thread(txn, new.thread))  # one that remembers no rows
+        return None
+    if is_due:
+        garbage.postpone(thread)
+        thread.save()
+    return partial(_prune_in_steps, name=new.thread, keep=policy.keep_last, collect=is_due)
 
 
 def _mark_oldest(thread: Thread, namespace: Namespace, count: int) -> bool:

@@ -133,7 +133,9 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         try:
-            rest = await self._db.awrite(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+            rest = await self._db.awrite(
+                partial(put_and_prune, new=new, policy=self._sweeper.policy)
+            )
         except Exception as error:
             self._after_failed_put(new, error)
             raise

@@ -15,8 +15,9 @@ LIMITED_API = "0x030B0000"
 
 # Module name -> C sources, as patterns under native/. `edgeckpt.system.native.load` imports one.
 EXTENSIONS: dict[str, list[str]] = {
+    "edgeckpt.checkpoints._next_step": ["next_step/*.c", "common/*.c"],
     "edgeckpt.serde._native": ["serde/*.c"],
-    "edgeckpt.storage._rows": ["rows/*.c"],
+    "edgeckpt.storage._rows": ["rows/*.c", "common/*.c"],
     "edgeckpt.system._syscalls": ["syscalls/*.c"],
     "edgeckpt.values._rope": ["rope/*.c"],
 }

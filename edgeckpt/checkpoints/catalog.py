@@ -77,8 +77,8 @@ class Namespace:
         return self.head[1] if self.head else None
 
 
-_thread_fields = attrgetter(*(each.name for each in fields(ThreadRecord)))
-_namespace_fields = attrgetter(*(each.name for each in fields(Namespace) if each.compare))
+thread_fields = attrgetter(*(each.name for each in fields(ThreadRecord)))
+namespace_fields = attrgetter(*(each.name for each in fields(Namespace) if each.compare))
 
 
 class Thread:
@@ -241,10 +241,10 @@ class Thread:
         record, log, data = self.record, self.log, self.heap.stream
         record.new_bytes += log.end - record.log[0] + data.end - record.data[0]
         record.log, record.data = (log.end, log.closed_bytes), (data.end, data.closed_bytes)
-        self._saved = encoding.pack(_thread_fields(record))
+        self._saved = encoding.pack(thread_fields(record))
         self.txn.put(CATALOG, self.key, self._saved)
         for name, (namespace, key, stored) in self._loaded.items():
-            if (row := encoding.pack(_namespace_fields(namespace))) != stored:
+            if (row := encoding.pack(namespace_fields(namespace))) != stored:
                 self.txn.put(CATALOG, key, row)
                 self._loaded[name] = namespace, key, row
 

@@ -33,7 +33,7 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
         sources = delta_sources.ForCheckpoint(thread, namespace, new, parent, {})
         transcripts.extend(thread, namespace, new, parent, sources)
     thread.touch()
-    values, snapshots, size = _store_values(thread, namespace, new, parent)
+    values, snapshots, size = store_values(thread, namespace, new, parent)
     extras = new.extras and thread.store_metadata(new.extras, parent.extras if parent else None)
     metadata = thread.store_metadata(new.metadata, parent.metadata if parent else None)
 
@@ -55,7 +55,7 @@ def put_checkpoint(txn: Transaction, new: NewCheckpoint) -> tuple[Thread, Namesp
     return thread, namespace
 
 
-def _store_values(
+def store_values(
     thread: Thread, namespace: Namespace, new: NewCheckpoint, parent: Header | None
 ) -> tuple[dict[str, Ref], Sequence[str], int]:
     """Returns each channel's Ref, the channels that hold a snapshot, and the values' size."""

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import islice
 
 from edgeckpt.checkpoints.catalog import Namespace, Thread, require_thread
-from edgeckpt.checkpoints.put import put_checkpoint
+from edgeckpt.checkpoints.next_step import put_checkpoint
 from edgeckpt.checkpoints.records import NewCheckpoint
 from edgeckpt.errors import EdgeError
 from edgeckpt.retention import garbage, removal, steps, tombstones

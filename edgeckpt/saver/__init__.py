@@ -29,7 +29,15 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from edgeckpt.admin import maintenance, stats
 from edgeckpt.admin.opening import open_database
 from edgeckpt.admin.resource import Resource
-from edgeckpt.checkpoints import copying, get, history, listing, put, removed_parent, transcripts
+from edgeckpt.checkpoints import (
+    copying,
+    get,
+    history,
+    listing,
+    next_step,
+    removed_parent,
+    transcripts,
+)
 from edgeckpt.checkpoints.catalog import add_name, name_in_errors
 from edgeckpt.checkpoints.listing import ThreadInfo
 from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
@@ -153,7 +161,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         try:
-            self._db.write(partial(put.put_writes, new=new), share_flush=True)
+            self._db.write(partial(next_step.put_writes, new=new), share_flush=True)
         except CorruptionError as error:
             add_name(error, new.thread)
             raise
@@ -169,7 +177,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         try:
-            await self._db.awrite(partial(put.put_writes, new=new), share_flush=True)
+            await self._db.awrite(partial(next_step.put_writes, new=new), share_flush=True)
         except CorruptionError as error:
             add_name(error, new.thread)
             raise

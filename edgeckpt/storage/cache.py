@@ -58,35 +58,34 @@ class CacheView:
     stay private until `publish`, so they vanish with a transaction that fails or only reads.
     """
 
-    __slots__ = ("_changes", "_private", "_private_size", "_shared")
+    __slots__ = ("_changes", "_shared", "_size", "private")
 
     def __init__(self, shared: Cache, changes: Sized) -> None:
         self._shared, self._changes = shared, changes
-        self._private: dict[Hashable, tuple[Any, int]] = {}
-        self._private_size = 0
+        self.private: dict[Hashable, tuple[Any, int]] = {}
+        self._size = 0
 
     def get(self, key: Hashable) -> Any:
-        return self._private[key][0] if key in self._private else self._shared.get(key)
+        return self.private[key][0] if key in self.private else self._shared.get(key)
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         if not self._changes:
             self._shared.put(key, value, size)
             return
-        private = self._private
-        self._private_size += size - private.pop(key, _ABSENT)[1]
+        private = self.private
+        self._size += size - private.pop(key, _ABSENT)[1]
         private[key] = value, size
-        while self._private_size + len(private) * _ENTRY_OVERHEAD > self._shared.budget:
-            self._private_size -= private.pop(next(iter(private)))[1]
+        while self._size + len(private) * _ENTRY_OVERHEAD > self._shared.budget:
+            self._size -= private.pop(next(iter(private)))[1]
 
     def discard(self, key: Hashable) -> None:
         self._shared.discard(key)
-        self._private_size -= self._private.pop(key, _ABSENT)[1]
+        self._size -= self.private.pop(key, _ABSENT)[1]
 
     def publish(self) -> None:
-        if self._private:
-            for key, (value, size) in self._private.items():
-                self._shared.put(key, value, size)
-            self._private, self._private_size = {}, 0
+        for key, (value, size) in self.private.items():
+            self._shared.put(key, value, size)
+        self.private, self._size = {}, 0
 
     def rollback(self) -> None:
-        self._private, self._private_size = {}, 0
+        self.private, self._size = {}, 0

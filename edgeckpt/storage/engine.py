@@ -94,7 +94,7 @@ class Engine:
 
         def run(snapshot: Snapshot, tail: Tail) -> T:
             txn = self._new_transaction()
-            txn.begin(snapshot, tail.overlay)
+            txn.begun, txn.overlay = snapshot, tail.overlay
             return function(txn)
 
         return self._view(run)
@@ -116,7 +116,9 @@ class Engine:
         return self._follower.read(use)
 
     def _new_transaction(self) -> Transaction:
-        return Transaction(self.codec, self.cache, self._run_positions, self.env.opened_at)
+        return Transaction(
+            self.codec, self.cache, self._run_positions, self.env.opened_at, self.env.begin
+        )
 
     # Writing.
 

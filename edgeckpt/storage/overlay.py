@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 Changes = dict[bytes, bytes | None]  # table tag + key -> value, or None for a deletion
 
 UNCHANGED: Any = object()
-_MOST_RECENT = 64
+MOST_RECENT = 32
 
 
 class Overlay(NamedTuple):
@@ -26,7 +26,7 @@ class Overlay(NamedTuple):
 
     def with_changes(self, changes: Changes) -> "Overlay":
         recent, settled = self.recent | changes, self.settled
-        if len(recent) <= _MOST_RECENT:
+        if len(recent) <= MOST_RECENT:
             return Overlay(recent, settled, self.settled_keys)
         keys = self.settled_keys + [key for key in recent if key not in settled]
         keys.sort()

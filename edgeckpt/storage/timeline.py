@@ -21,7 +21,7 @@ from edgeckpt.system import clock
 
 ClockName = Literal["uptime", "calendar"]
 
-_KEY, _DOWNTIME_KEY = b"!time", b"!downtime"
+TIME_KEY, _DOWNTIME_KEY = b"!time", b"!downtime"
 _EARLIEST_DATE = 1_735_689_600  # 2025. A clock that shows less has not been set
 _DRIFT = 60.0  # seconds by which the date may wander from the uptime without having jumped
 _SHORTEST_BOOT = 0.1  # so that what comes before a reboot is older than what comes after
@@ -87,12 +87,12 @@ def stopwatch(txn: Transaction, name: ClockName) -> Stopwatch:
 
 
 def recorded(txn: Transaction) -> Moment | None:
-    row = txn.get(CATALOG, _KEY)
-    return None if row is None else _parse(row)
+    row = txn.get(CATALOG, TIME_KEY)
+    return None if row is None else parse_moment(row)
 
 
 @lru_cache(4)  # every write reads it
-def _parse(row: bytes) -> Moment:
+def parse_moment(row: bytes) -> Moment:
     return Moment(*encoding.unpack(row))
 
 
@@ -103,7 +103,7 @@ def record(txn: Transaction, moment: Moment) -> None:
         downtime = _downtime(txn, last, moment)
         if downtime != _stored_downtime(txn):
             txn.put(CATALOG, _DOWNTIME_KEY, encoding.pack(downtime))
-    txn.put(CATALOG, _KEY, encoding.pack(moment))
+    txn.put(CATALOG, TIME_KEY, encoding.pack(moment))
 
 
 def has_jumped(last: Moment, moment: Moment) -> bool:

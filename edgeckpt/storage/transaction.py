@@ -10,7 +10,7 @@ from edgeckpt.storage.codec import Codec, Encoded
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import FIRST_KEY
 from edgeckpt.storage.lmdb.snapshot import Snapshot
-from edgeckpt.storage.overlay import UNCHANGED, Changes, Overlay
+from edgeckpt.storage.overlay import EMPTY, UNCHANGED, Changes
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import Table
 from edgeckpt.system.clock import Reading
@@ -48,19 +48,25 @@ class Transaction:
     """
 
     __slots__ = (
-        "_overlay",
-        "_snapshot",
-        "_stored",
+        "_begin",
+        "begun",
         "cache",
         "changes",
         "codec",
         "kept",
         "opened_at",
+        "overlay",
         "run_positions",
+        "stored_rows",
     )
 
     def __init__(
-        self, codec: Codec, cache: Cache, run_positions: Cache, opened_at: Reading
+        self,
+        codec: Codec,
+        cache: Cache,
+        run_positions: Cache,
+        opened_at: Reading,
+        begin: Callable[[], Snapshot],
     ) -> None:
         self.codec = codec
         self.changes: Changes = {}
@@ -69,49 +75,50 @@ class Transaction:
         self.run_positions = CacheView(run_positions, self.changes)
         self.opened_at = opened_at  # the clocks when this process opened the database
         self.kept: dict[Hashable, Any] = {}
-        self._stored: Changes | None = None  # short rows of LMDB's last commit; only for writes
+        self.overlay = EMPTY
+        self.begun: Snapshot | None = None  # most writes need none
+        self._begin = begin
+        self.stored_rows: Changes | None = None  # the writer's cache of LMDB's last commit
 
-    def begin(self, snapshot: Snapshot, overlay: Overlay) -> None:
-        if self.changes:  # the function is being run again
-            self.rollback()
-        self._snapshot, self._overlay = snapshot, overlay
+    @property
+    def snapshot(self) -> Snapshot:
+        self.begun = self.begun or self._begin()
+        return self.begun
 
     def finish(self) -> None:
-        """For the writer, once it has stored the changes. It can then `begin` the next call."""
-        self.cache.publish()
-        self.run_positions.publish()
+        """For the writer, once it has stored the changes. It can then make the next call."""
+        if self.cache.private:
+            self.cache.publish()
+        if self.run_positions.private:
+            self.run_positions.publish()
         self.changes.clear()
-        del self._snapshot, self._overlay
-
-    def cache_stored_rows(self) -> None:
-        """For the writer, which must call it again whenever LMDB has committed."""
-        self._stored = {}
+        self.overlay = EMPTY
 
     def get(self, table: Table, key: bytes) -> bytes | None:
         tagged = table.tag + key
-        recent, settled, _ = self._overlay
+        recent, settled, _ = self.overlay
         for rows in (self.changes, recent, settled):
             if tagged in rows:
                 value = rows[tagged]
                 return value if value is None or type(value) is bytes else self._plain(table, value)
-        if self._stored and tagged in self._stored:
-            return self._stored[tagged]
-        if (stored := self._snapshot.get(table, key)) is None:
+        if self.stored_rows and tagged in self.stored_rows:
+            return self.stored_rows[tagged]
+        if (stored := (self.begun or self.snapshot).get(table, key)) is None:
             value = None
         else:
             value = self.codec.decode(stored) if table.encoded else bytes(stored)
-        if self._stored is not None and len(value or b"") <= _SHORT_ROW:
-            if len(self._stored) >= _MOST_STORED_ROWS:
-                self._stored.clear()
-            self._stored[tagged] = value
+        if self.stored_rows is not None and len(value or b"") <= _SHORT_ROW:
+            if len(self.stored_rows) >= _MOST_STORED_ROWS:
+                self.stored_rows.clear()
+            self.stored_rows[tagged] = value
         return value
 
     def get_encoded(self, table: Table, key: bytes) -> Encoded | None:
         """A value of an encoded table in its stored form, for copying or measuring."""
         tagged = table.tag + key
         value: bytes | memoryview | None = self.changes.get(tagged, UNCHANGED)
-        if value is UNCHANGED and (value := self._overlay.get(tagged)) is UNCHANGED:
-            value = self._snapshot.get(table, key)
+        if value is UNCHANGED and (value := self.overlay.get(tagged)) is UNCHANGED:
+            value = self.snapshot.get(table, key)
         if value is None:
             return None
         return self.codec.encode(value) if type(value) is bytes else Encoded(value)
@@ -128,7 +135,7 @@ class Transaction:
     ) -> Iterator[tuple[bytes, bytes]]:
         """The rows of a linked table with `prefix`, from `start` up, with none missing."""
         low = max(start or prefix, prefix, FIRST_KEY)
-        stored = self._snapshot.rows(table).forward(prefix, low)
+        stored = self.snapshot.rows(table).forward(prefix, low)
         for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
             yield key, self._plain(table, value)
 
@@ -138,7 +145,7 @@ class Transaction:
         """Like `scan`, from the highest key under `below` down."""
         high = encoding.after(prefix) if below is None else min(below, encoding.after(prefix))
         if high > max(prefix, FIRST_KEY):
-            stored = self._snapshot.rows(table).backward(prefix, high)
+            stored = self.snapshot.rows(table).backward(prefix, high)
             for key, value in self._merge(table, stored, prefix, high, reverse=True):
                 yield key, self._plain(table, value)
 
@@ -150,7 +157,7 @@ class Transaction:
         Unlike `scan` it goes on past damage, and may miss rows. For deleting, checking, salvaging.
         """
         low = max(start or prefix, prefix, FIRST_KEY)
-        stored = self._snapshot.rows(table).unverified(prefix, low)
+        stored = self.snapshot.rows(table).unverified(prefix, low)
         for key, value in self._merge(table, stored, low, encoding.after(prefix), reverse=False):
             if value is None or not table.encoded:
                 yield key, None if value is None else bytes(value)
@@ -168,16 +175,12 @@ class Transaction:
         """For a check, which must read the file and not what was cached of it earlier."""
         self.cache = CacheView(Cache(budget), self.changes)
 
-    def use_overlay(self, overlay: Overlay) -> None:
-        """For salvage, which makes its own reading of a damaged log."""
-        self._overlay = overlay
-
     def live_bytes(self) -> int:
         """The size of LMDB's pages that hold rows. It lags by what is in the log."""
-        return self._snapshot.live_pages() * PAGE_SIZE
+        return self.snapshot.live_pages() * PAGE_SIZE
 
     def table_bytes(self, table: Table) -> int:
-        return self._snapshot.pages(table) * PAGE_SIZE
+        return self.snapshot.pages(table) * PAGE_SIZE
 
     def damage(self, what: str) -> CorruptionError:
         """The error to raise when records contradict each other."""
@@ -198,7 +201,7 @@ class Transaction:
         reverse: bool,
     ) -> Iterator[tuple[bytes, bytes | _Stored]]:
         low, high = table.tag + low, table.tag + high
-        overlay, queue = self._overlay, self._overlay.between(low, high)
+        overlay, queue = self.overlay, self.overlay.between(low, high)
         if own := {key: value for key, value in self.changes.items() if low <= key < high}:
             queue = sorted(own.keys() | queue)
         if not reverse:

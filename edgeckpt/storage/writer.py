@@ -27,7 +27,7 @@ from edgeckpt.errors import EdgeError, StorageFullError, closed
 from edgeckpt.storage.codec import Codec
 from edgeckpt.storage.group_flush import GroupFlush
 from edgeckpt.storage.lmdb import commit
-from edgeckpt.storage.lmdb.environment import Environment
+from edgeckpt.storage.lmdb.environment import Environment, LmdbError, Stamp
 from edgeckpt.storage.lmdb.marker import FORMAT_VERSION, Marker
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.locks import WriterLock
@@ -43,6 +43,7 @@ from edgeckpt.storage.wal.follower import Follower
 from edgeckpt.storage.wal.records import HEAD_BYTES, LARGEST_RECORD
 from edgeckpt.storage.wal.room import LARGEST_CLAIM, Room
 from edgeckpt.storage.wal.tail import Tail, follow
+from edgeckpt.storage.wal.usual_record import usual_record
 from edgeckpt.system import files, process
 from edgeckpt.system.background import Alarm
 
@@ -81,7 +82,7 @@ class Writer:
         self.commits = 0
         self._closed = False
         self._may_append = False  # invariant 5
-        self._stamp: tuple[int, int] | None = None  # of the LMDB file that the next four describe
+        self._stamp: Stamp | None = None  # of the LMDB file that the next four describe
         self._marker = Marker.new(None)
         self._tail = Tail()
         self._room: Room | None = None
@@ -96,8 +97,8 @@ class Writer:
     ) -> Receipt:
         """Store the changes of `function`. Every process sees them when this returns."""
         result, ticket = self.locked(self._write, function, purpose, flush_within > 0)
-        may_defer = ticket and flush_within and process.ensure_exit_hooks()
-        if may_defer and self._flush_alarm.within(flush_within):
+        may_defer = flush_within and ticket and process.ensure_exit_hooks()
+        if may_defer and self._flush_alarm.at(time.monotonic() + flush_within):
             self._deferred = max(self._deferred, ticket)
             return result, 0, False
         return result, ticket, may_delay and result is not False
@@ -165,8 +166,8 @@ class Writer:
                 self._room = None
             self._marker, self._stamp = marker, stamp
             if self._txn:
-                self._txn.cache_stored_rows()
-        elif tail.file and tail.is_current(self._marker):
+                self._txn.stored_rows = {}
+        elif tail.seal and tail.file and tail.file.holds(tail.end, tail.seal):
             return  # nobody else has written
         self._upgrade.note_use(self._marker.version)
         self._stamp = None  # if this fails, the next call must not take the seal for enough
@@ -179,56 +180,78 @@ class Writer:
         self, function: Callable[[Transaction], T], purpose: Purpose, deferred: bool
     ) -> tuple[T, int]:
         """Returns the result, and the ticket of a flush if one is needed."""
-        txn, tail, self._txn = self._txn, self._tail, None
+        txn, tail, room, self._txn = self._txn, self._tail, self._room, None
         if txn is None:
             txn = self._new_transaction()
-            txn.cache_stored_rows()
+            txn.stored_rows = {}
+        txn.overlay, changes, record, claim = tail.overlay, txn.changes, None, None
+        try:
+            result = function(txn)
+            if changes and purpose is Purpose.WRITE and room and self._may_append:
+                record = usual_record(tail, changes, room, self._codec, deferred)
+            if changes and not record:
+                claim = self._claim(txn.snapshot, changes, purpose)
+        except LmdbError as error:
+            raise self._env.explain(error) from error
+        finally:
+            if snapshot := txn.begun:
+                txn.begun = None
+                self._env.end(snapshot)
 
-        def run(snapshot: Snapshot) -> tuple[T, int | None]:
-            txn.begin(snapshot, tail.overlay)
-            result, claim = function(txn), None
-            # A removal goes straight to LMDB, so that it frees its room at once.
-            if txn.changes and purpose is Purpose.WRITE:
-                self._room = self._room or Room(self._env, snapshot)
-                claim = self._room.add_claim(snapshot, tail, txn.changes)
-            if txn.changes and claim is None:
-                snapshot.require_writable(txn.changes)
-            return result, claim
-
-        result, claim = self._env.read(run, lazily=True)
-        if changes := txn.changes:
-            body = b""
-            if claim is not None:
-                body = records.encode(self._codec, tail.overlay, changes, claim, deferred)
-            is_small = 0 < len(body) <= LARGEST_RECORD
-            needs_flush = is_small and claim is not None and self._append(body, changes, claim)
-            if not needs_flush:
-                self._commit(changes, purpose, start_log=is_small)
-                txn.cache_stored_rows()
-        else:  # it may still rely on records that are not on disk yet
+        is_small = bool(record)
+        if claim is not None:
+            body = records.encode(self._codec, tail.overlay, changes, claim, deferred)
+            if is_small := len(body) <= LARGEST_RECORD:
+                record = self._make_room(body, changes, claim)
+        if not changes:  # it may still rely on records that are not on disk yet
             needs_flush = tail.end > tail.flushed_end()
+        elif not (needs_flush := record is not None and self._append(*record)):
+            self._commit(changes, purpose, start_log=is_small)
+            txn.stored_rows = {}
         txn.finish()
         self._txn = txn
         return result, self.flusher.take_ticket() if needs_flush else 0
 
-    def _append(self, body: bytes, changes: Changes, claim: int) -> bool:
-        """False if the log cannot take the record. The commit made instead reports any failure."""
+    def _claim(self, snapshot: Snapshot, changes: Changes, purpose: Purpose) -> int | None:
+        """None for changes that go straight to LMDB.
+
+        A removal does, so that it frees its room at once. So does one whose commit may fail.
+        """
+        snapshot.require_writable(changes)
+        if purpose is not Purpose.WRITE:
+            return None
+        self._room = self._room or Room(self._env, snapshot)
+        return self._room.add_claim(snapshot, self._tail, changes)
+
+    def _make_room(self, body: bytes, changes: Changes, claim: int) -> tuple[bytes, Tail] | None:
+        """None if the log cannot take the record. The commit made instead reports any failure."""
         tail, file, room = self._tail, self._tail.file, self._room
         needed = tail.end + len(body) + 2 * HEAD_BYTES
         is_sound = self._may_append and tail.seal
         if not (is_sound and file and not file.failed and room and needed <= room.wal_bytes):
-            return False
+            return None
         try:
-            if claim > room.allocated:
-                room.allocate(claim)
+            room.allocate(claim)
             if needed > file.flushed_size:
                 file.extend(needed, room.wal_bytes)
-            self._tail = self._follower.latest = tail = tail.append(body, changes, claim)
+        except OSError:
+            return None
+        return tail.next_record(body, changes, claim)
+
+    def _append(self, record: bytes, after: Tail) -> bool:
+        """False if the write fails. That is left to a commit too."""
+        assert after.file
+        try:
+            after.file.write(self._tail.end, record)
         except OSError:
             return False
-        self._env.note_writes(tail.writes, 0)
-        self._idle_at = time.monotonic() + _IDLE
-        self._idle_alarm.at(self._idle_at)
+        self._tail = self._follower.latest = after
+        self._env.note_writes(after.writes, 0)
+        before, self._idle_at = self._idle_at, time.monotonic() + _IDLE
+        if (
+            self._idle_at - before > _IDLE / 2
+        ):  # or the alarm is still set, and will set itself anew
+            self._idle_alarm.at(self._idle_at)
         return True
 
     def _commit(
@@ -237,7 +260,7 @@ class Writer:
         """Fold the log, and store `changes` in the fold's last commit."""
         self._may_append = False
         if self._txn:
-            self._txn.cache_stored_rows()
+            self._txn.stored_rows = {}
         if not self.commits:  # its creator may have been killed before the file's name was synced
             files.sync_directory(self._env.path)
         # A new cap sets the log's size, and holds only for the commit that stores it.

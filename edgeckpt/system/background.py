@@ -75,8 +75,12 @@ class Alarm:
 
     def at(self, due: float) -> bool:
         """False if it will not be called, since the alarm is stopped or can have no thread."""
+        if self._stopped or sys.is_finalizing():
+            return False
+        if self._due <= due and self._thread:  # the call that is due has not begun
+            return True
         with self._lock:
-            if self._stopped or sys.is_finalizing():
+            if self._stopped:
                 return False
             self._thread = self._thread or start(self._run, self._name)
             if due < self._due:

@@ -12,9 +12,9 @@ import pytest
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore
 from edgeckpt.storage import Database
+from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.tables import ITEMS
 from edgeckpt.system import files
-from edgeckpt.system.background import Alarm
 from tests.faults import script
 from tests.faults.conftest import both_modes, count
 from tests.support import disk
@@ -122,7 +122,7 @@ def test_an_exception_just_after_a_record_is_written_leaves_no_stale_cache(saver
     for n in range(3):
         put(saver, "t", {"n": n})
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Alarm, "at", lambda *_: 1 / 0)
+        patch.setattr(Environment, "note_writes", lambda *_: 1 / 0)
         put(saver, "t", {"n": 3})
     put(saver, "t", {"n": 4})
     assert [values["n"] for _, values, _ in script.history_of(saver, "t")] == [0, 1, 2, 3, 4]

@@ -112,7 +112,7 @@ def test_reads_beside_a_live_writer(tmp_path, view_of, lock_file):
         def slow_read(txn):
             """On its first attempt, outlasts the commits for which a writer spares its pages."""
             if not attempts:
-                wait_until(lambda: env._env.info()["last_txnid"] > txn._snapshot.txn.id() + 5)
+                wait_until(lambda: env._env.info()["last_txnid"] > txn.snapshot.txn.id() + 5)
             attempts.append(None)
             return get.get_checkpoint(txn, Address("t", "", None))
 

@@ -113,7 +113,7 @@ def stored_rows(saver, prefix):
     """Each part of a split row counts."""
 
     def count_rows(txn):
-        return sum(key.startswith(prefix) for key, _ in txn._snapshot.rows(BLOCKS).copy())
+        return sum(key.startswith(prefix) for key, _ in txn.snapshot.rows(BLOCKS).copy())
 
     return database_of(saver).read(count_rows)
 

@@ -159,7 +159,7 @@ def test_deep_trees_read_alike_through_lmdb_and_our_own_cursor(tmp_path, monkeyp
             assert txn.get(ITEMS, key) == model.get(key)
 
     def all_leaves_are_sound(txn):
-        walker = GuardedTable(db.engine.env._guard, ITEMS, txn._snapshot.txn, []).walker()
+        walker = GuardedTable(db.engine.env._guard, ITEMS, txn.snapshot.txn, []).walker()
         leaf = walker.leaf(b"")
         while leaf and leaf.sound:
             leaf = walker.after(leaf)

@@ -18,10 +18,12 @@ from edgeckpt.storage.lmdb.pages import PageFile
 from edgeckpt.storage.lmdb.snapshot import Snapshot, Totals
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.storage.tables import TABLES
-from edgeckpt.system import clock, files
+from edgeckpt.system import clock, files, syscalls
 from edgeckpt.system.files import translate_os_errors
 
 T = TypeVar("T")
+LmdbError = lmdb.Error
+Stamp = tuple[tuple[int, int], syscalls.Status]
 
 _EXTRA_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
 _BUSY_TIMEOUT = 30.0  # seconds
@@ -45,6 +47,8 @@ class Environment:
         self._identity = Identity(path)
         self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
         self.known_writes = 0  # likewise, but it counts logged calls too, and outlasts compaction
+        self._data_path = os.fsencode(os.path.join(path, header.DATA_FILE))
+        self._checked: Stamp | None = None  # the last that `stamp` has found in order
         self.opened_at = clock.read()
         self.descriptor = -1  # of data.mdb, while the environment is open
         self._env: Any = None
@@ -61,11 +65,11 @@ class Environment:
         self._map_lock = threading.RLock()
         self._active: set[object] = set()
 
-    def read(self, use: Callable[[Snapshot], T], *, lazily: bool = False) -> T:
-        """Call `use` in a read transaction, which may begin `lazily`. It must not start another."""
+    def read(self, use: Callable[[Snapshot], T]) -> T:
+        """Call `use` in a read transaction. It must not start another."""
         try:
             try:
-                return self._transact(use, write=False, lazily=lazily)
+                return self._transact(use, write=False)
             except _PagesReused:
                 with translate_os_errors(self.path), writers_paused(self.path):
                     return self._transact(use, write=False)
@@ -77,6 +81,16 @@ class Environment:
         except lmdb.Error as error:
             raise self.explain(error) from error
 
+    def begin(self) -> Snapshot:
+        """A read transaction that lasts until `end`, for the writer. Raises LMDB's own errors."""
+        return self._transact(lambda snapshot: snapshot, write=False, hold=True)
+
+    def end(self, snapshot: Snapshot) -> None:
+        try:
+            snapshot.txn.abort()
+        finally:
+            self._active.discard(snapshot)
+
     def write(self, use: Callable[[Snapshot], None]) -> None:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
         self._transact(use, write=True)
@@ -84,7 +98,7 @@ class Environment:
             self.own_commit = self.last_commit() if self._env else -1
             self._known_commit = max(self._known_commit, self.own_commit)
 
-    def _transact(self, use: Callable[[Snapshot], T], *, write: bool, lazily: bool = False) -> T:
+    def _transact(self, use: Callable[[Snapshot], T], *, write: bool, hold: bool = False) -> T:
         token = object()
         deadline = None
         while True:
@@ -93,16 +107,14 @@ class Environment:
                     env = self._env or self._open()
                     self._active.add(token)
                 guard = self._guard
-                if lazily:
-                    snapshot = Snapshot(self.path, env, None, self._handles, guard)
-                    try:
-                        return use(snapshot)
-                    finally:
-                        snapshot.end()
+                if hold:
+                    snapshot = Snapshot(self.path, env.begin(buffers=True), self._handles, guard)
+                    self._active.add(snapshot)
+                    return use(snapshot)
                 if write:
                     return self._commit(env, use)
                 with env.begin(buffers=True) as txn:
-                    snapshot = Snapshot(self.path, env, txn, self._handles, guard)
+                    snapshot = Snapshot(self.path, txn, self._handles, guard)
                     return (
                         _use_unlocked(env, use, snapshot) if self._no_lock_file else use(snapshot)
                     )
@@ -124,7 +136,7 @@ class Environment:
         txn = env.begin(write=True, buffers=True)
         try:
             with txn:
-                return use(Snapshot(self.path, env, txn, self._handles, None))
+                return use(Snapshot(self.path, txn, self._handles, None))
         except lmdb.Error:
             header.forget_failed_commit(self.descriptor)  # before a reader can reopen the file
             raise
@@ -140,19 +152,28 @@ class Environment:
         except lmdb.Error as error:
             raise self.explain(error) from error
 
-    def stamp(self) -> tuple[int, int]:
-        """The last commit, and the mtime, which alone reveals an overwrite with as many commits.
+    def stamp(self) -> Stamp:
+        """The last two commits, and the file's status, whose mtime reveals a like overwrite.
 
         It raises as `require_in_place` does.
         """
+        try:
+            stamp = header.COMMITS.unpack_from(self._metas), syscalls.status_of(self._data_path)
+            if stamp == self._checked and self._known_commit < math.inf:
+                return stamp
+        except (OSError, TypeError, ValueError):  # it has gone, or is not open
+            pass
         while True:
             with self._map_lock:
                 if self._env is not None:
-                    mtime, commit = self._identity.modified_at(), header.last_commit(self._metas)
-                    if commit < self._known_commit:
-                        raise self._rewound()
-                    return commit, mtime
-            self.read(lambda snapshot: None, lazily=True)
+                    status, commits = (
+                        self._identity.status(),
+                        header.COMMITS.unpack_from(self._metas),
+                    )
+                    self._require_no_rewind(max(commits))
+                    self._checked = stamp = commits, status
+                    return stamp
+            self.read(lambda snapshot: None)
 
     def last_commit(self) -> int:
         """The number of the newest commit in the file. Call it inside `read`."""
@@ -317,7 +338,7 @@ class Environment:
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiesce`."""
-        self._env = self.totals = None
+        self._env = self.totals = self._checked = None
         self.own_commit = -1  # a compacted file numbers its commits anew
         self._opened.close()
 

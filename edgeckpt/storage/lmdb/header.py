@@ -26,7 +26,7 @@ LOCK_FILE = "writer.lock"  # made only beside a database of ours
 _SIGNATURE = 0xBEEFC0DE, 3  # LMDB's magic number and format version
 _TREE = "IHHNNNNN"
 _META = Struct(f"@NNHHHH IIPN {_TREE} {_TREE} NN")
-_COMMITS = Struct(f"@{_META.size - WORD.size}xN{PAGE_SIZE - WORD.size}xN")
+COMMITS = Struct(f"@{_META.size - WORD.size}xN{PAGE_SIZE - WORD.size}xN")
 _MAX_UNWRITTEN = 1 << 18  # pages past the end of the file; a commit leaves a few at most
 
 
@@ -60,7 +60,7 @@ def read_metas(file: PageFile) -> list[Meta]:
 
 def last_commit(metas: Any) -> int:
     """The higher number in a buffer that has the two meta pages."""
-    return int(max(_COMMITS.unpack_from(metas)))
+    return int(max(COMMITS.unpack_from(metas)))
 
 
 def meta_of(file: PageFile, txn_id: int) -> Meta | None:

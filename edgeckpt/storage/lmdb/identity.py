@@ -61,10 +61,10 @@ class Identity:
         ):
             raise self._replaced()
 
-    def modified_at(self) -> int:
-        """The data file's mtime. Raises like `require`."""
+    def status(self) -> syscalls.Status:
+        """Of the data file. Raises like `require`."""
         if status := self._file and self._file.status_in_place():
-            return status[2]
+            return status
         raise self._replaced()
 
     def forget_file(self) -> None:

@@ -32,32 +32,16 @@ class Snapshot:
     A write transaction needs no guard, since its keys have passed `require_writable`.
     """
 
-    __slots__ = ("_env", "_guard", "_handles", "_path", "_txn")
+    __slots__ = ("_guard", "_handles", "_path", "txn")
 
-    def __init__(
-        self, path: str, env: Any, txn: Any, handles: dict[bytes, Any], guard: Guard | None
-    ) -> None:
-        """Without `txn`, a read transaction begins when one is first needed, and `end` ends it."""
-        self._path, self._env, self._txn = path, env, txn
-        self._handles, self._guard = handles, guard
-
-    @property
-    def txn(self) -> Any:
-        if self._txn is None:
-            self._txn = self._env.begin(buffers=True)
-        return self._txn
-
-    def end(self) -> None:
-        if self._txn is not None:
-            self._txn.abort()
+    def __init__(self, path: str, txn: Any, handles: dict[bytes, Any], guard: Guard | None) -> None:
+        self._path, self.txn, self._handles, self._guard = path, txn, handles, guard
 
     def get(self, table: Table, key: bytes) -> memoryview | None:
         """`rows(table).get(key)`, by a short way for a sound row among verified keys."""
         edges = self._guard.partly_verified.get(table.tag) if self._guard else None
         if table.linked and (edges is None or bisect_right(edges, key) % 2):
-            row: memoryview | None = (self._txn or self.txn).get(
-                key, None, self._handles[table.tag]
-            )
+            row: memoryview | None = self.txn.get(key, None, self._handles[table.tag])
             if row is not None and checked_link(table, key, row) is not None:
                 return row[:-8]
         return self.rows(table).get(key)
@@ -87,8 +71,16 @@ class Snapshot:
             if edges is not None and not bisect_right(edges, key[1:]) % 2:
                 GuardedTable(guard, BY_TAG[key[:1]], self.txn, edges).require_verified(key[1:])
 
+    def is_writable(self, tagged_key: bytes) -> bool:
+        assert self._guard
+        tag, key = tagged_key[:1], tagged_key[1:]
+        edges = self._guard.partly_verified.get(tag)
+        return edges is None or GuardedTable(self._guard, BY_TAG[tag], self.txn, edges).is_verified(
+            key
+        )
+
     def marker(self) -> Marker:
-        return marker.parse(self._path, bytes((self._txn or self.txn).get(MARKER_KEY, b"")))
+        return marker.parse(self._path, bytes(self.txn.get(MARKER_KEY, b"")))
 
     def cap(self) -> int | None:
         row = self.rows(CATALOG).get(CAP_KEY)

@@ -12,7 +12,6 @@ from zlib import crc32
 from edgeckpt.storage import encoding
 from edgeckpt.storage.codec import QUICK, Codec, Encoded
 from edgeckpt.storage.overlay import Changes, Overlay
-from edgeckpt.system import native
 
 _FIELDS = Struct("<8sIII")
 HEAD_BYTES = _FIELDS.size + 4
@@ -57,26 +56,19 @@ def find_heads(data: bytes, offset: int, salt: bytes) -> Iterator[tuple[int, Hea
 
 
 def encode(codec: Codec, overlay: Overlay, changes: Changes, claim: int, deferred: bool) -> bytes:
-    """A record's body."""
-    plain = pack_record(changes, overlay.recent, overlay.settled, claim)
-    # A record that is flushed on its own costs the card a page, however short it is.
-    return codec.encode(plain, QUICK if deferred or len(plain) > _HALF_A_PAGE else None)
-
-
-def pack_record(changes: Changes, recent: Changes, settled: Changes, claim: int) -> bytes:
-    """Only rows that are in the overlay are appended to, so the log can be read alone."""
+    """A body. Only rows that are in `overlay` are appended to, so the log can be read alone."""
     operations: Operations = dict(changes)
     for key, value in changes.items():
-        old = recent[key] if key in recent else settled.get(key)
         if type(value) is Encoded:
             operations[key] = (value,)
-        elif value and type(old) is bytes and value.startswith(old):
+        elif value and type(old := overlay.get(key)) is bytes and value.startswith(old):
             operations[key] = len(old), value[len(old) :]
-    return encoding.pack((claim, operations))
+    return encode_body(codec, encoding.pack((claim, operations)), deferred)
 
 
-if _c := native.load("edgeckpt.storage._rows"):
-    pack_record = _c.pack_record
+def encode_body(codec: Codec, plain: bytes, deferred: bool) -> bytes:
+    # A record that is flushed on its own costs the card a page, however short it is.
+    return codec.encode(plain, QUICK if deferred or len(plain) > _HALF_A_PAGE else None)
 
 
 def decode(codec: Codec, body: bytes) -> tuple[int, Operations]:

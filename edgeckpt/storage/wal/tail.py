@@ -44,15 +44,15 @@ class Tail(NamedTuple):
         salt, end = self.file.last_flush if self.file else (None, 0)
         return end if end > self.flushed and salt == self.salt else self.flushed
 
-    def append(self, body: bytes, changes: Changes, claim: int) -> "Tail":
-        """Write a record and the seal after it. Hold the writer's lock."""
+    def next_record(self, body: bytes, changes: Changes, claim: int) -> tuple[bytes, "Tail"]:
+        """A record and its seal, to be written at `end`, and the tail after that."""
         salt, writes, file, overlay, start, _, _, _ = self
-        assert file
         end, flushed = start + HEAD_BYTES + len(body), self.flushed_end()
         seal = records.frame(salt, end, flushed)
-        file.write(start, records.frame(salt, start, flushed, body) + seal)
-        overlay = overlay.with_changes(changes)
-        return Tail(salt, writes + 1, file, overlay, end, flushed, claim, seal)
+        after = Tail(
+            salt, writes + 1, file, overlay.with_changes(changes), end, flushed, claim, seal
+        )
+        return records.frame(salt, start, flushed, body) + seal, after
 
     def write_seal(self) -> None:
         """Write down how far the file is flushed. Hold the writer's lock."""

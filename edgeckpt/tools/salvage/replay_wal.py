@@ -52,7 +52,7 @@ class Replayed:
 
     def read(self, function: Callable[[Transaction], T]) -> T:
         def with_overlay(txn: Transaction) -> T:
-            txn.use_overlay(self._overlay)
+            txn.overlay = self._overlay
             return function(txn)
 
         return self._rows.read(with_overlay)

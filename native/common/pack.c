@@ -48,6 +48,11 @@ static inline void put(buffer *out, const void *bytes, size_t count)
     }
 }
 
+void pack_raw(buffer *out, const void *bytes, size_t count)
+{
+    put(out, bytes, count);
+}
+
 static void put_tagged(buffer *out, unsigned tag, uint64_t value, unsigned width)
 {
     unsigned char bytes[9] = {(unsigned char)tag};
@@ -194,4 +199,13 @@ void pack_object(buffer *out, PyObject *object, int depth)
         pack_items(out, object, PyTuple_Size(object), PyTuple_GetItem, depth);
     else
         out->failed = true;
+}
+
+PyObject *pack_or_call(PyObject *record, PyObject *twin)
+{
+    buffer out;
+    buffer_open(&out);
+    pack_object(&out, record, 0);
+    PyObject *packed = buffer_close(&out);
+    return packed || PyErr_Occurred() ? packed : PyObject_CallFunctionObjArgs(twin, record, NULL);
 }

@@ -19,6 +19,7 @@ void buffer_open(buffer *out);
 /* The bytes. NULL after a failure, with an exception set unless an object was declined. */
 PyObject *buffer_close(buffer *out);
 
+void pack_raw(buffer *out, const void *bytes, size_t count);
 void pack_nil(buffer *out);
 void pack_unsigned(buffer *out, uint64_t value);
 void pack_bin(buffer *out, const char *data, size_t size);
@@ -26,5 +27,8 @@ void pack_array(buffer *out, size_t count);
 void pack_map(buffer *out, size_t count);
 /* Runs no Python code, so nothing changes under it. */
 void pack_object(buffer *out, PyObject *object, int depth);
+
+/* The packed record. One that is declined goes to `twin`, a Python function. */
+PyObject *pack_or_call(PyObject *record, PyObject *twin);
 
 #endif

@@ -17,9 +17,9 @@ LIMITED_API = "0x030B0000"
 EXTENSIONS: dict[str, list[str]] = {
     "edgeckpt.checkpoints._next_step": ["next_step/*.c", "common/*.c"],
     "edgeckpt.serde._native": ["serde/*.c"],
-    "edgeckpt.storage._rows": ["rows/*.c", "common/*.c"],
+    "edgeckpt.storage._rows": ["rows/*.c", "common/pack.c", "common/scope.c"],
     "edgeckpt.system._syscalls": ["syscalls/*.c"],
-    "edgeckpt.values._rope": ["rope/*.c"],
+    "edgeckpt.values._rope": ["rope/*.c", "common/*.c", "*.c"],
 }
 
 # This one is bound by cffi: see binding.py.

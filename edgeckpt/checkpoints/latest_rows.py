@@ -4,6 +4,8 @@ Only `put` and `put_writes` fill it in, and they remove no row. Garbage collecti
 works on a `Thread` of its own.
 """
 
+from bisect import bisect_left
+
 from edgeckpt.checkpoints.records import Header, TaskRecord
 
 _MOST_TASKS = 16
@@ -19,6 +21,14 @@ class LatestRows:
         self.header: Header | None = None  # of that checkpoint
         self.tasks: dict[bytes, TaskRecord] = {}
         self.tasks_above: bytes | None = None
+
+    def tasks_with(self, prefix: bytes) -> list[TaskRecord] | None:
+        """None unless it has all the rows with this prefix."""
+        if self.tasks_above is None or prefix <= self.tasks_above:
+            return None
+        keys = sorted(self.tasks)
+        keys = keys[bisect_left(keys, prefix) :]
+        return [self.tasks[key] for key in keys if key.startswith(prefix)]
 
     def add_task(self, key: bytes, record: TaskRecord) -> None:
         if self.tasks_above is not None and key > self.tasks_above:

@@ -77,7 +77,7 @@ def store_values(
                     snapshots = [*snapshots, channel]
         # No later put will build on the values that this one replaces, so free their cache.
         for channel, ref in parent.values.items():
-            if in_stream(ref) and ref != values.get(channel) and ref not in values.values():
+            if ref != values.get(channel) and in_stream(ref) and ref not in values.values():
                 thread.heap.forget(ref)
     return values, snapshots, size
 

@@ -23,10 +23,8 @@ class Task(NamedTuple):
 
 def of_checkpoint(thread: Thread, namespace: Namespace, checkpoint_id: str) -> list[Write]:
     """In the order in which LangGraph applies them."""
-    prefix, latest = _prefix(thread, namespace, checkpoint_id), namespace.latest
-    if latest.tasks_above is not None and prefix > latest.tasks_above:
-        records = [record for key, record in latest.tasks.items() if key.startswith(prefix)]
-    else:
+    prefix = _prefix(thread, namespace, checkpoint_id)
+    if (records := namespace.latest.tasks_with(prefix)) is None:
         rows = thread.txn.scan(WRITES, prefix)
         records = [thread.read_from_log(encoding.unpack(row)[0]) for _, row in rows]
     return sorted(

@@ -24,6 +24,8 @@ class Hints(NamedTuple):
     @classmethod
     def of(cls, namespace: str, metadata: Mapping[str, Any]) -> "Hints":
         run_id, parents = metadata.get("run_id"), metadata.get(PARENTS)
+        if run_id is None and type(parents) is dict and not parents and COUNTERS not in metadata:
+            return _NO_HINTS
         return cls(
             None if run_id is None else str(run_id),
             _innermost(parents, namespace) if isinstance(parents, _MAPPING) and parents else None,
@@ -34,6 +36,9 @@ class Hints(NamedTuple):
     def delta_channels_in(metadata: Mapping[str, Any]) -> tuple[str, ...]:
         counters = metadata.get(COUNTERS)
         return tuple(counters) if isinstance(counters, _MAPPING) else ()
+
+
+_NO_HINTS = Hints()
 
 
 def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | None:

@@ -30,7 +30,8 @@ from edgeckpt.errors import InputError
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Value, encoding
 
-_TRANSCRIPT = TranscriptWrite, TranscriptRef
+_NOT_PLAIN = DeltaSnapshot, TranscriptWrite, TranscriptRef
+_SURELY_SHORT = records.MAX_ID_BYTES // 4  # characters
 
 
 def thread_name(thread_id: object) -> str:
@@ -42,10 +43,14 @@ def thread_name(thread_id: object) -> str:
 
 
 def address(config: RunnableConfig | None) -> Address:
-    settings = _configurable(config)
-    checkpoint_id = settings.get("checkpoint_id")
-    return Address(
-        thread_name(settings.get("thread_id")),
+    return Address._make(_address(config))
+
+
+def _address(config: RunnableConfig | None) -> tuple[str, str, str | None]:
+    settings = (config.get("configurable") if config else None) or {}
+    thread, checkpoint_id = settings.get("thread_id"), settings.get("checkpoint_id")
+    return (
+        thread if type(thread) is str else thread_name(thread),
         str(settings.get("checkpoint_ns") or ""),
         str(checkpoint_id) if checkpoint_id else None,
     )
@@ -75,32 +80,32 @@ def new_checkpoint(
     new_versions: ChannelVersions,
 ) -> NewCheckpoint:
     """Serializes every value, since one may have changed in place under the same version."""
-    thread, namespace, parent = address(config)
-    plain, extras = {}, {}
-    for key, field in checkpoint.items():
-        if key in PLAIN_FIELDS:
-            plain[key] = field
-        elif key not in ("id", "channel_values"):
-            extras[key] = field
+    thread, namespace, parent = _address(config)
+    plain: dict[str, Any] = {**checkpoint}
+    checkpoint_id, channel_values = plain.pop("id", None), plain.pop("channel_values", {})
+    extras = None
+    if not PLAIN_FIELDS.issuperset(plain):
+        extras = {key: plain.pop(key) for key in list(plain) if key not in PLAIN_FIELDS}
     try:
         fields = encoding.pack(plain)
     except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"a checkpoint's versions must be strings or numbers: {error}") from error
 
     values, snapshots, transcripts = {}, [], {}
-    for channel, value in checkpoint.get("channel_values", {}).items():
-        if isinstance(value, _TRANSCRIPT):
+    for channel, value in channel_values.items():
+        if not isinstance(value, _NOT_PLAIN):
+            values[channel] = serializer.dumps(value, channel)
+        elif isinstance(value, DeltaSnapshot):
+            values[channel] = serializer.dumps(value, channel)
+            snapshots.append(channel)
+        else:
             transcripts[channel] = _transcript_update(serializer, value)
             values[channel] = records.pointer(value.transcript_id, value.head)
-        else:
-            values[channel] = serializer.dumps(value, channel)
-            if isinstance(value, DeltaSnapshot):
-                snapshots.append(channel)
     metadata = get_checkpoint_metadata(config, metadata)
     return NewCheckpoint(
         thread,
         namespace,
-        _checked_id(checkpoint.get("id")),
+        _checked_id(checkpoint_id),
         parent,
         fields,
         serializer.dumps(extras, "checkpoint") if extras else None,
@@ -120,7 +125,7 @@ def new_writes(
     task_id: str,
     task_path: str,
 ) -> NewWrites:
-    thread, namespace, checkpoint_id = address(config)
+    thread, namespace, checkpoint_id = _address(config)
     serialized = [
         (WRITES_IDX_MAP.get(channel, slot), str(channel), serializer.dumps(value, channel))
         for slot, (channel, value) in enumerate(writes)
@@ -185,7 +190,8 @@ def _configurable(config: RunnableConfig | None) -> Mapping[str, Any]:
 
 def _checked_id(checkpoint_id: object) -> str:
     if not isinstance(checkpoint_id, str) or not (
-        0 < len(encoding.text(checkpoint_id)) <= records.MAX_ID_BYTES
+        0 < len(checkpoint_id) <= _SURELY_SHORT
+        or 0 < len(encoding.text(checkpoint_id)) <= records.MAX_ID_BYTES
     ):
         raise InputError(
             f"{checkpoint_id!r:.60} is no checkpoint id. "

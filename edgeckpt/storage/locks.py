@@ -69,9 +69,9 @@ class WriterLock:
             self._queue.release()
 
     def release(self) -> None:
-        if self.held:
+        if self.held and self._lock.descriptor is not None:
             self.held = False
-            self._lock.release()
+            syscalls.unlock(self._lock.descriptor)
 
     def is_held_elsewhere(self) -> bool:
         probe = FileLock(self._lock.path, os.O_RDONLY)

@@ -36,8 +36,9 @@ class Overlay(NamedTuple):
         """A new list of the keys from `low` to below `high`, in order."""
         keys, settled = self.settled_keys, self.settled
         found = keys[bisect_left(keys, low) : bisect_left(keys, high)]
-        if added := [key for key in self.recent if low <= key < high and key not in settled]:
-            found += added
+        recent = sorted(self.recent)
+        if added := recent[bisect_left(recent, low) : bisect_left(recent, high)]:
+            found += [key for key in added if key not in settled]
             found.sort()
         return found
 

@@ -7,9 +7,10 @@ from typing import Any
 
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.storage import Transaction, Value, encoding
-from edgeckpt.values import delta, rope
+from edgeckpt.values import rope, splicing
+from edgeckpt.values.delta import decode
 from edgeckpt.values.rope import Loaded
-from edgeckpt.values.stream import BLOCK_CLOSE_SIZE, BLOCK_SPAN, Span, Stream
+from edgeckpt.values.stream import BLOCK_SPAN, Span, Stream
 
 # How a record holds a value. A small one is inline: the Ref is the Value itself. For one that is
 # in the stream, it is (type name, size, the root of its rope as msgpack).
@@ -20,10 +21,6 @@ _SEARCH_PER_BYTE = 256  # bytes of source worth searching for each byte that mig
 _EXTRA_SOURCE_BYTES = 8_000_000  # sources are held in memory: four times the value, and this
 _MIN_UNMATCHED = 512  # bytes that make it worth searching the `fallback` values too
 
-# A value is written afresh once reading it would decompress eight times its size, or join more
-# than one piece for 64 bytes. Getting there takes so many changes that the cost stays linear.
-_BASE_BLOCKS, _READ_AMPLIFICATION = 4, 8
-_BASE_PIECES, _BYTES_PER_PIECE = 32, 64
 _LARGE_VALUE = 8_000_000
 _PIECE_MEMORY = 150  # bytes that the cache counts for one piece
 
@@ -62,31 +59,18 @@ class Heap:
         kind, data = value
         if len(data) < INLINE:
             return value
-        sources: dict[bytes, Loaded] = {}
-        if root := self._add_sources(sources, likely, data, len(data)):
+        roots: set[bytes] = set()
+        sources: list[Loaded] = []
+        if root := self._add_sources(roots, sources, likely, data, len(data)):
             return kind, len(data), root
-        steps = _encode(data, sources)
-        unmatched = sum([step for step in steps if type(step) is int and step >= delta.MIN_COPY])
+        delta, unmatched = splicing.compare(data, sources)
         if unmatched >= _MIN_UNMATCHED:
             known = len(sources)
-            if root := self._add_sources(sources, fallback(), data, unmatched):
+            if root := self._add_sources(roots, sources, fallback(), data, unmatched):
                 return kind, len(data), root
             if len(sources) > known:
-                steps = _encode(data, sources)
-        pieces, new_parts = rope.splice(data, steps, list(sources.values()), self.stream.end)
-        sources.clear()  # they may be large
-        leaves, blocks = rope.extent(pieces)
-        if (
-            leaves > _BASE_PIECES + len(data) // _BYTES_PER_PIECE
-            or blocks > _BASE_BLOCKS + _READ_AMPLIFICATION * len(data) // BLOCK_CLOSE_SIZE
-        ):
-            pieces, leaves = [self.stream.append(data)], 1
-        else:
-            parts = list(map(memoryview(data).__getitem__, new_parts))
-            if parts:
-                self.stream.append(parts[0] if len(parts) == 1 else b"".join(parts))
-            pieces = rope.fold(pieces, self.stream)
-        root = rope.pack(pieces)
+                delta, _ = splicing.compare(data, sources)
+        root, pieces, leaves = splicing.store(data, delta, sources, self.stream)
         self._remember(root, (data, pieces), leaves)
         return kind, len(data), root
 
@@ -102,7 +86,7 @@ class Heap:
             yield from rope.spans(root, self.stream, seen)
 
     def _add_sources(
-        self, sources: dict[bytes, Loaded], refs: Iterable[Ref], data: bytes, gain: int
+        self, roots: set[bytes], sources: list[Loaded], refs: Iterable[Ref], data: bytes, gain: int
     ) -> bytes | None:
         """Load those of `refs` that are worth searching in order to save up to `gain` bytes.
 
@@ -110,9 +94,10 @@ class Heap:
         """
         budget = min(gain * _SEARCH_PER_BYTE, 4 * len(data) + _EXTRA_SOURCE_BYTES)
         for ref in refs:
-            if len(ref) == 3 and ref[1] <= budget and ref[2] not in sources:
+            if len(ref) == 3 and ref[1] <= budget and ref[2] not in roots:
                 budget -= ref[1]
-                sources[ref[2]] = source = self._load(ref, True)
+                roots.add(ref[2])
+                sources.append(source := self._load(ref, True))
                 if source[0] == data:
                     return ref[2]  # type: ignore[no-any-return]
         return None
@@ -136,7 +121,7 @@ class Heap:
             return self._join_block_by_block(leaves, size)
         segments = self.stream.segments([leaf for leaf in leaves if type(leaf) is tuple])
         try:
-            return delta.decode(encoding.pack(leaves), segments, size)
+            return decode(encoding.pack(leaves), segments, size)
         except ValueError as error:
             raise self._txn.damage(f"a value cannot be put together ({error})") from error
 
@@ -161,10 +146,3 @@ class Heap:
     def _remember(self, root: bytes, loaded: Loaded, leaves: int) -> None:
         memory = len(loaded[0]) + len(root) + _PIECE_MEMORY * leaves
         self._txn.cache.put(self.owner + root, loaded, memory)
-
-
-def _encode(data: bytes, sources: dict[bytes, Loaded]) -> tuple[int | Span, ...]:
-    if not sources:
-        return (len(data),)
-    encoded = delta.encode(data, [source[0] for source in sources.values()])
-    return encoding.unpack(encoded)  # type: ignore[no-any-return]

@@ -230,5 +230,5 @@ static PyModuleDef module = {PyModuleDef_HEAD_INIT, .m_name = "_next_step", .m_s
 
 PyMODINIT_FUNC PyInit__next_step(void)
 {
-    return NAMES(INTERN_NAME) true ? PyModule_Create(&module) : NULL;
+    return stream_init() && NAMES(INTERN_NAME) true ? PyModule_Create(&module) : NULL;
 }

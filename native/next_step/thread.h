@@ -3,16 +3,16 @@
 #ifndef THREAD_H
 #define THREAD_H
 
-#include "../common/scope.h"
+#include "../common/stream.h"
 
 #define NAMES(X)                                                                                   \
-    X(ForWrites) X(Header) X(_fragment_prefix) X(_loaded) X(_saved) X(add_task) X(age) X(append)   \
-    X(caller) X(changes) X(checkpoint_id) X(checkpoints) X(clock) X(closed_bytes) X(count)         \
-    X(created) X(data) X(digest) X(end) X(epoch) X(find) X(head) X(header) X(heap) X(keep) X(kept) \
-    X(key) X(largest) X(latest) X(log) X(logical_bytes) X(namespace_fields) X(new_bytes)           \
-    X(number) X(order) X(overlay) X(pack) X(parse_moment) X(prefix) X(put) X(record) X(rows)       \
-    X(run_positions) X(store) X(store_values) X(stored_rows) X(stream) X(tasks) X(tasks_above)     \
-    X(thread_fields) X(time_key) X(tombstones) X(touch) X(updated) X(uptime) X(wall)
+    X(ForWrites) X(Header) X(_loaded) X(_saved) X(add_task) X(age) X(caller) X(changes)            \
+    X(checkpoint_id) X(checkpoints) X(clock) X(closed_bytes) X(count) X(created) X(data) X(digest) \
+    X(end) X(epoch) X(find) X(head) X(header) X(heap) X(keep) X(kept) X(key) X(largest) X(latest)  \
+    X(log) X(logical_bytes) X(namespace_fields) X(new_bytes) X(number) X(order) X(pack)            \
+    X(parse_moment) X(prefix) X(put) X(record) X(run_positions) X(store) X(store_values) X(stream) \
+    X(tasks) X(tasks_above) X(thread_fields) X(time_key) X(tombstones) X(touch) X(updated)         \
+    X(uptime) X(wall)
 typedef struct { NAMES(DECLARE_NAME) } name_table;
 extern name_table name;
 

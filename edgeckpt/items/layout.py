@@ -89,8 +89,7 @@ def split_address(address: bytes) -> tuple[bytes, int]:
 
 
 def _clip(name: bytes) -> bytes:
-    if len(name) <= CLIP:
-        return name
+    """For a name of more than `CLIP` bytes."""
     return name[:CLIP] + _CLIPPED + blake2b(name, digest_size=16).digest()
 
 
@@ -100,7 +99,8 @@ def _joined(namespace: Namespace) -> bytes:
 
 def stem_of(namespace: Namespace) -> bytes:
     """Labels are neither empty nor hold NUL, so no stem is the start of another."""
-    return _clip(_joined(namespace)) + b"\0"
+    joined = _joined(namespace)
+    return (joined if len(joined) <= CLIP else _clip(joined)) + b"\0"
 
 
 def stem_prefix(prefix: Namespace) -> bytes:
@@ -122,7 +122,8 @@ def labels_of(stem: bytes) -> Namespace:
 
 def name_key(stem: bytes, key: str) -> bytes:
     """The key of the index row that maps an item's name to its order."""
-    return KEY + stem + _clip(encoding.text(key))
+    text = encoding.text(key)
+    return KEY + stem + (text if len(text) <= CLIP else _clip(text))
 
 
 def stem_in(name: bytes) -> bytes:

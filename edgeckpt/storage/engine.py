@@ -97,7 +97,8 @@ class Engine:
             txn.begun, txn.overlay = snapshot, tail.overlay
             return function(txn)
 
-        return self._view(run)
+        result: T = self.callers.run(self._view_in_place, run)
+        return result
 
     def usage(self) -> space.Usage:
         def measure(snapshot: Snapshot, tail: Tail) -> space.Usage:

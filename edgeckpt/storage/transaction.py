@@ -10,7 +10,7 @@ from edgeckpt.storage.codec import Codec, Encoded
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.rows import FIRST_KEY
 from edgeckpt.storage.lmdb.snapshot import Snapshot
-from edgeckpt.storage.overlay import EMPTY, UNCHANGED, Changes
+from edgeckpt.storage.overlay import EMPTY, MOST_RECENT, UNCHANGED, Changes
 from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import Table
 from edgeckpt.system.clock import Reading
@@ -18,6 +18,7 @@ from edgeckpt.system.clock import Reading
 T = TypeVar("T")
 _Stored = TypeVar("_Stored", memoryview, memoryview | None)
 _SHORT_ROW, _MOST_STORED_ROWS = 512, 512
+_FRAGMENT_ROW = 8200  # the next call appends to such a row
 
 
 class Readable(Protocol):
@@ -93,6 +94,15 @@ class Transaction:
             self.run_positions.publish()
         self.changes.clear()
         self.overlay = EMPTY
+
+    def note_commit(self) -> None:
+        """For the writer, once LMDB has the overlay and the changes. The latest stay cached."""
+        latest = self.overlay.recent | self.changes if len(self.changes) <= MOST_RECENT else {}
+        self.stored_rows = {
+            key: row
+            for key, row in latest.items()
+            if type(row) is bytes and len(row) <= _FRAGMENT_ROW
+        }
 
     def get(self, table: Table, key: bytes) -> bytes | None:
         tagged = table.tag + key

@@ -207,7 +207,7 @@ class Writer:
             needs_flush = tail.end > tail.flushed_end()
         elif not (needs_flush := record is not None and self._append(*record)):
             self._commit(changes, purpose, start_log=is_small)
-            txn.stored_rows = {}
+            txn.note_commit()
         txn.finish()
         self._txn = txn
         return result, self.flusher.take_ticket() if needs_flush else 0
@@ -248,9 +248,7 @@ class Writer:
         self._tail = self._follower.latest = after
         self._env.note_writes(after.writes, 0)
         before, self._idle_at = self._idle_at, time.monotonic() + _IDLE
-        if (
-            self._idle_at - before > _IDLE / 2
-        ):  # or the alarm is still set, and will set itself anew
+        if self._idle_at - before > _IDLE / 2:  # or the alarm is still set, and sets itself anew
             self._idle_alarm.at(self._idle_at)
         return True
 

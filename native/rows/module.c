@@ -13,7 +13,7 @@ static struct { NAMES(DECLARE_NAME) } name;
 enum { SALT, WRITES, FILE_, OVERLAY, END, FLUSHED, CLAIM, SEAL }; /* the fields of a Tail */
 enum { RECENT, SETTLED, SETTLED_KEYS };                           /* and those of an Overlay */
 enum { PAGE_BYTES = 4096, ROW_BYTES = 20, PART_BYTES = 4056, BEST_RATIO = 16 }; /* see room.py */
-enum { SALT_BYTES = 8, HEAD_BYTES = 24, HALF_A_PAGE = 2048 };                   /* see records.py */
+enum { SALT_BYTES = 8, HEAD_BYTES = 24, SHORT_RECORD = 600, HALF_A_PAGE = 2048 }; /* records.py */
 
 /* The overlay's value, borrowed. NULL if it has none, or a deletion. */
 static PyObject *logged(PyObject *recent, PyObject *settled, PyObject *key)
@@ -92,7 +92,7 @@ static void pack_operation(buffer *out, PyObject *value, PyObject *old)
 static PyObject *encode(scope *s, PyObject *names, PyObject *codec, bool deferred,
                         PyObject *changes, PyObject *recent, PyObject *settled, long long claim)
 {
-    bool is_plain = attr(s, codec, name.cipher) == Py_None && !deferred;
+    bool is_plain = attr(s, codec, name.cipher) == Py_None;
     PyObject *key, *value;
     buffer out;
     buffer_open(&out);
@@ -109,7 +109,7 @@ static PyObject *encode(scope *s, PyObject *names, PyObject *codec, bool deferre
     }
     Py_ssize_t size = (Py_ssize_t)out.size;
     PyObject *raw = hold(s, buffer_close(&out));
-    if (s->failed || (is_plain && size - 1 <= HALF_A_PAGE))
+    if (s->failed || (is_plain && size - 1 <= (deferred ? SHORT_RECORD : HALF_A_PAGE)))
         return raw;
     PyObject *plain = hold(s, PySequence_GetSlice(raw, 1, size));
     return CALL(s, entry(s, names, name.encode_body), codec, plain, deferred ? Py_True : Py_False);

@@ -13,10 +13,10 @@ from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import space
 from edgeckpt.storage.lmdb.guard import tree_of
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
-from edgeckpt.storage.lmdb.rows import needs_consecutive_pages
+from edgeckpt.storage.lmdb.rows import PART_BYTES, needs_consecutive_pages
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.overlay import Changes
-from edgeckpt.storage.tables import BY_TAG, TABLES, Table
+from edgeckpt.storage.tables import BY_TAG, Table
 
 
 def steps(snapshot: Snapshot, changes: Changes) -> list[Changes]:
@@ -24,7 +24,11 @@ def steps(snapshot: Snapshot, changes: Changes) -> list[Changes]:
     snapshot.require_writable(changes)
     budget = space.fold_step(snapshot.live_pages() * PAGE_SIZE) / PAGE_SIZE
     # A table with long rows goes first and whole, while the pages that `room` kept are unused.
-    tags = {table.tag for table in TABLES if _has_long_rows(snapshot, table, changes)}
+    changed = {key[:1] for key in changes}
+    long = {key[:1] for key, row in changes.items() if row and len(row) > PART_BYTES}
+    tags = {tag for tag in changed if _has_long_rows(snapshot, BY_TAG[tag], tag in long)}
+    if not tags and 2 * len(changes) <= budget:  # no row changes more than two stored pages
+        return [changes]
     first = {key: row for key, row in changes.items() if key[:1] in tags}
     found: list[Changes] = [{}]
     used = 0.0
@@ -38,12 +42,8 @@ def steps(snapshot: Snapshot, changes: Changes) -> list[Changes]:
     return [first, *found] if first else found
 
 
-def _has_long_rows(snapshot: Snapshot, table: Table, changes: Changes) -> bool:
-    if not table.linked:
-        return False
-    sizes = (len(row) for key, row in changes.items() if row and key[:1] == table.tag)
-    stored = tree_of(snapshot.txn, table).overflow_pages
-    return stored > 1 or needs_consecutive_pages(table, max(sizes, default=0))
+def _has_long_rows(snapshot: Snapshot, table: Table, gets_one: bool) -> bool:
+    return table.linked and (gets_one or tree_of(snapshot.txn, table).overflow_pages > 1)
 
 
 def _is_stored(snapshot: Snapshot, key: bytes, row: bytes | None) -> bool:

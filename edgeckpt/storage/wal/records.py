@@ -16,7 +16,7 @@ from edgeckpt.storage.overlay import Changes, Overlay
 _FIELDS = Struct("<8sIII")
 HEAD_BYTES = _FIELDS.size + 4
 LARGEST_RECORD = 32 << 10  # a commit writes about this much besides its rows
-_HALF_A_PAGE = 2048
+_SHORT_RECORD, _HALF_A_PAGE = 600, 2048
 
 # What a record does to a row: delete it (None), put it (bytes), put it already encoded
 # ((bytes,)), or append to it ((its length so far, bytes)).
@@ -68,7 +68,8 @@ def encode(codec: Codec, overlay: Overlay, changes: Changes, claim: int, deferre
 
 def encode_body(codec: Codec, plain: bytes, deferred: bool) -> bytes:
     # A record that is flushed on its own costs the card a page, however short it is.
-    return codec.encode(plain, QUICK if deferred or len(plain) > _HALF_A_PAGE else None)
+    is_worthwhile = len(plain) > (_SHORT_RECORD if deferred else _HALF_A_PAGE)
+    return codec.encode(plain, QUICK if is_worthwhile else None)
 
 
 def decode(codec: Codec, body: bytes) -> tuple[int, Operations]:

@@ -44,18 +44,22 @@ class GroupFlush:
         """With `may_delay`, first give another call a moment to come and make the flush."""
         if not may_delay:
             self._prompt_calls += 1  # a lost update only misjudges one delay
-        elif self._flushed < ticket and (hold := self.delay.hold()):
-            prompt = self._prompt_calls
-            self._sleep(ticket, hold)
-            self.delay.note_wait(hold, joined=self._prompt_calls > prompt)
-        while True:
+        else:
+            self._sleep(ticket, 0)  # a flush that is under way may cover it, with no delay
+            if self._flushed < ticket and (hold := self.delay.hold()):
+                prompt = self._prompt_calls
+                self._sleep(ticket, hold)
+                self.delay.note_wait(hold, joined=self._prompt_calls > prompt)
+        while self._flushed < ticket:
             with self._lock:
-                if self._flushed >= ticket:
-                    return
-                if not self._flushing:
+                if is_mine := self._flushed < ticket and not self._flushing:
                     self._flushing = True
-                    break
-            self._sleep(ticket, 0)
+            if is_mine:
+                self._flush_all()
+            else:
+                self._sleep(ticket, 0)
+
+    def _flush_all(self) -> None:
         flushed = 0
         try:
             covered, started = self.last_ticket, time.monotonic()

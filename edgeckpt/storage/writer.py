@@ -135,6 +135,8 @@ class Writer:
         with self._mutex:
             self._closed = True
             self.lock.close()
+            if self._txn:
+                self._txn.rollback()
             self._tail, self._txn = Tail(), None
 
     def locked(self, work: Callable[..., T], *arguments: Any) -> T:
@@ -180,10 +182,27 @@ class Writer:
         self, function: Callable[[Transaction], T], purpose: Purpose, deferred: bool
     ) -> tuple[T, int]:
         """Returns the result, and the ticket of a flush if one is needed."""
-        txn, tail, room, self._txn = self._txn, self._tail, self._room, None
+        txn, self._txn = self._txn, None
         if txn is None:
             txn = self._new_transaction()
             txn.stored_rows = {}
+        try:
+            result, needs_flush = self._run_and_store(txn, function, purpose, deferred)
+        except BaseException:
+            txn.rollback()  # or what it keeps, which refers back to it, would hold its rows
+            raise
+        txn.finish()
+        self._txn = txn
+        return result, self.flusher.take_ticket() if needs_flush else 0
+
+    def _run_and_store(
+        self,
+        txn: Transaction,
+        function: Callable[[Transaction], T],
+        purpose: Purpose,
+        deferred: bool,
+    ) -> tuple[T, bool]:
+        tail, room = self._tail, self._room
         txn.overlay, changes, record, claim = tail.overlay, txn.changes, None, None
         try:
             result = function(txn)
@@ -197,6 +216,7 @@ class Writer:
             if snapshot := txn.begun:
                 txn.begun = None
                 self._env.end(snapshot)
+                self._upgrade.note_use(self._marker.version)
 
         is_small = bool(record)
         if claim is not None:
@@ -208,9 +228,7 @@ class Writer:
         elif not (needs_flush := record is not None and self._append(*record)):
             self._commit(changes, purpose, start_log=is_small)
             txn.note_commit()
-        txn.finish()
-        self._txn = txn
-        return result, self.flusher.take_ticket() if needs_flush else 0
+        return result, needs_flush
 
     def _claim(self, snapshot: Snapshot, changes: Changes, purpose: Purpose) -> int | None:
         """None for changes that go straight to LMDB.

@@ -38,9 +38,10 @@ def explain(path: str, error: OSError) -> EdgeError:
     )
 
 
-def write_all_at(descriptor: int, data: bytes, offset: int) -> None:
+def write_all_at(descriptor: int, data: bytes, offset: int, may_block: bool = True) -> None:
     """For a few pages. A short write is continued, so that its cause is raised."""
-    while (written := syscalls.write_at(descriptor, data, offset)) < len(data):
+    write = write_at if may_block else syscalls.write_at
+    while (written := write(descriptor, data, offset)) < len(data):
         data, offset = data[written:], offset + written
 
 

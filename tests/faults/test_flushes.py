@@ -15,9 +15,11 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, StorageFullError
 from edgeckpt.storage import Database, commit_delay, writer
+from edgeckpt.storage.group_flush import GroupFlush
 from edgeckpt.storage.locks import WriterLock
 from edgeckpt.storage.tables import BLOBS
-from edgeckpt.system import files
+from edgeckpt.storage.wal.file import WalFile
+from edgeckpt.system import files, syscalls
 from tests.faults import shim
 from tests.support import disk
 from tests.support.children import PATIENCE, Child, in_child, wait_until
@@ -214,6 +216,34 @@ def test_the_delay_stops_while_it_is_useless_and_returns_when_it_pays():
         if hold:
             delay.note_wait(hold, joined=joined)
     assert sum(holds[:80]) < 4 * holds[0] and holds[-10:] == 10 * [holds[0]]
+
+
+def test_a_call_that_the_flush_under_way_covers_is_not_counted_as_delayed(monkeypatch):
+    def flush():
+        waiters.append(pool.submit(flusher.wait, ticket, may_delay=True))
+        wait_until(lambda: flusher._sleepers)
+
+    monkeypatch.setattr(commit_delay.CommitDelay, "note_wait", lambda *_, **__: pytest.fail())
+    flusher, waiters = GroupFlush(flush), []
+    with ThreadPoolExecutor() as pool:
+        flusher.wait(ticket := flusher.take_ticket())
+    assert [waiter.result() for waiter in waiters] == [None]
+
+
+def test_a_write_that_may_wait_for_the_disk_lets_go_of_the_gil(tmp_path, monkeypatch):
+    def write_at(descriptor, data, offset):
+        with_gil.append(data)
+        return len(data)
+
+    with_gil = []
+    monkeypatch.setattr(syscalls, "write_at", write_at)
+    (tmp_path / "data.mdb").touch()
+    file = WalFile.create(str(tmp_path))
+    file.write(1000, b"usual")
+    file.write(file.size(), b"growing")
+    monkeypatch.setattr(files, "sync_data", lambda _: file.write(1000, b"during a flush"))
+    file.flush()
+    assert with_gil == [b"usual"]
 
 
 def test_a_graphs_step_costs_one_flush(saver, card, monkeypatch):

@@ -12,6 +12,7 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, Inspector, check, export_to, salvage
 from edgeckpt.storage.locks import DirectoryLock
+from edgeckpt.storage.tables import CATALOG
 from tests.support import disk
 from tests.support.children import Child, in_child, wait_until
 from tests.support.graphs import put, state_of
@@ -97,6 +98,19 @@ def test_another_process_of_this_release_does_not_keep_it_from_upgrading(old):
         assert ours.recv() == {"n": 2}
     ours.send(None)
     child.result()
+
+
+def test_it_steps_aside_after_a_slow_call_that_stores_nothing(old):
+    def slow_call(txn):
+        wait_until(has_stepped_aside)
+        txn.get(CATALOG, b"absent")
+
+    def has_stepped_aside():
+        return engine_of(saver).env.directory_lock.descriptor is None
+
+    with EdgeSaver(old) as saver:
+        engine_of(saver).write(slow_call)
+        wait_until(has_stepped_aside)
 
 
 def test_a_file_that_is_replaced_between_calls_is_not_mixed_with_the_caches(old, tmp_path):

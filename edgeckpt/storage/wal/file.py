@@ -34,6 +34,7 @@ class WalFile:
         self.last_flush = b"", 0  # the log's salt and end at this process's last flush
         # The kernel reports a failure to only one flush. A signal handler may flush within one.
         self._flush_lock = threading.RLock()
+        self._is_flushing = False
         self.failed = False  # a write or a flush has failed, so no later flush proves anything
 
     @classmethod
@@ -77,8 +78,10 @@ class WalFile:
         return syscalls.holds(self._descriptor, data, offset)
 
     def write(self, offset: int, data: bytes) -> None:
+        # A write may wait for the disk if it adds a page, or if its page is being flushed.
+        may_block = self._is_flushing or offset + len(data) > self.flushed_size
         try:
-            files.write_all_at(self._descriptor, data, offset)
+            files.write_all_at(self._descriptor, data, offset, may_block)
         except OSError:
             self.failed = True
             raise
@@ -100,10 +103,13 @@ class WalFile:
             if self.failed:
                 raise OSError(errno.EIO, os.strerror(errno.EIO))
             try:
+                self._is_flushing = True
                 files.sync_data(self._descriptor)
             except OSError:
                 self.failed = True
                 raise
+            finally:
+                self._is_flushing = False
 
 
 def remove(directory: str) -> None:

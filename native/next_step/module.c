@@ -9,7 +9,8 @@ enum { INLINE = 128, INLINE_METADATA = 2048, MAX_ID_BYTES = 400, TASK_DIGEST = 1
 
 /* The fields of the named tuples in records.py and compat/schema.py. */
 enum { THREAD, NAMESPACE, ID };
-enum { PARENT = ID + 1, FIELDS, EXTRAS, METADATA, HINTS, VALUES, NEW_VERSIONS, SNAPSHOTS, TRANSCRIPTS };
+enum { PARENT = ID + 1, FIELDS, EXTRAS, METADATA, HINTS, VALUES };
+enum { NEW_VERSIONS = VALUES + 1, SNAPSHOTS, TRANSCRIPTS };
 enum { TASK_ID = ID + 1, TASK_PATH, TASK_WRITES };
 enum { RUN_ID, CALLER, DELTA_CHANNELS };
 enum { HEADER_VALUES = 5, HEADER_SNAPSHOTS };
@@ -59,7 +60,8 @@ static PyObject *store_values(step *at, PyObject *new, PyObject *parent, long lo
     PyObject *hints = item(s, new, HINTS), *metadata = item(s, new, METADATA);
     long long ignored = 0;
     if (!are_inline(s, values, size) || !are_inline(s, item(s, parent, HEADER_VALUES), &ignored) ||
-        is_true(s, item(s, parent, HEADER_SNAPSHOTS)) || is_true(s, item(s, hints, DELTA_CHANNELS))) {
+        is_true(s, item(s, parent, HEADER_SNAPSHOTS)) ||
+        is_true(s, item(s, hints, DELTA_CHANNELS))) {
         PyObject *stored =
             CALL(s, python(at, name.store_values), at->thread, at->namespace, new, parent);
         values = item(s, stored, 0);
@@ -93,7 +95,8 @@ static PyObject *put_checkpoint(step *at, PyObject *new)
         length(s, item(s, item(s, new, METADATA), 1)) >= INLINE_METADATA ||
         !find_kept(at, item(s, new, THREAD), item(s, new, NAMESPACE)))
         return Py_None;
-    PyObject *head = attr(s, at->namespace, name.head), *latest = attr(s, at->namespace, name.latest);
+    PyObject *head = attr(s, at->namespace, name.head);
+    PyObject *latest = attr(s, at->namespace, name.latest);
     PyObject *parent = attr(s, latest, name.header), *parent_id = item(s, new, PARENT);
     if (head == Py_None || parent == Py_None || !compare(s, parent_id, Py_EQ, item(s, head, 1)) ||
         !compare(s, parent_id, Py_EQ, attr(s, latest, name.checkpoint_id)) ||
@@ -106,8 +109,10 @@ static PyObject *put_checkpoint(step *at, PyObject *new)
     long long size = 0, epoch = attr_int(s, at->record, name.epoch);
     PyObject *header = store_values(at, new, parent, &size);
     PyObject *span = append_to_log(at, header);
-    PyObject *row = TUPLE(s, NULL, span, new_int(s, size), age_in_milliseconds(at), Py_False, Py_None);
-    set_entry(s, at->changes, namespace_key(at, CHECKPOINTS, epoch, text, id_size, NULL), pack(at, row));
+    PyObject *row =
+        TUPLE(s, NULL, span, new_int(s, size), age_in_milliseconds(at), Py_False, Py_None);
+    set_entry(s, at->changes, namespace_key(at, CHECKPOINTS, epoch, text, id_size, NULL),
+              pack(at, row));
     if (epoch)
         set_entry(s, at->changes, namespace_key(at, CHECKPOINTS, -1, text, id_size, NULL),
                   pack(at, new_int(s, epoch)));
@@ -149,13 +154,15 @@ static PyObject *store_writes(step *at, PyObject *new)
         PyObject *channel = item(s, write, 1), *ref = item(s, write, 2);
         bool is_inline = length(s, item(s, ref, 1)) < INLINE;
         if (!is_inline && !sources)
-            sources = CALL(s, python(at, name.ForWrites), at->thread, at->namespace, item(s, new, ID));
+            sources =
+                CALL(s, python(at, name.ForWrites), at->thread, at->namespace, item(s, new, ID));
         if (s->failed)
             break;
         enter(&each);
         if (!is_inline)
             ref = METHOD(&each, sources, name.store, channel, ref);
-        PyObject *one = TUPLE(&each, NULL, item(&each, new, TASK_PATH), item(&each, write, 0), channel, ref);
+        PyObject *one =
+            TUPLE(&each, NULL, item(&each, new, TASK_PATH), item(&each, write, 0), channel, ref);
         one = leave(&each, one);
         s->failed = !one || PyList_Append(entries, one);
         Py_XDECREF(one);
@@ -175,7 +182,8 @@ static PyObject *put_writes(step *at, PyObject *new)
         !are_ordinary(s, item(s, new, TASK_WRITES)) ||
         !find_kept(at, item(s, new, THREAD), item(s, new, NAMESPACE)))
         return Py_None;
-    PyObject *head = attr(s, at->namespace, name.head), *latest = attr(s, at->namespace, name.latest);
+    PyObject *head = attr(s, at->namespace, name.head);
+    PyObject *latest = attr(s, at->namespace, name.latest);
     PyObject *above = attr(s, latest, name.tasks_above);
     PyObject *digest = CALL(s, python(at, name.digest), task_id, new_int(s, TASK_DIGEST));
     PyObject *tagged = namespace_key(at, WRITES, (long long)id_size, text, id_size, digest);

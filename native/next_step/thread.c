@@ -46,14 +46,15 @@ bool find_kept(step *at, PyObject *thread_name, PyObject *namespace_name)
     at->record = attr(s, at->thread, name.record);
     at->thread_key = tagged(s, CATALOG, attr(s, at->thread, name.key), NULL);
     at->loaded = entry(s, attr(s, at->thread, name._loaded), namespace_name);
+    PyObject *saved = attr(s, at->thread, name._saved);
     if (at->loaded == Py_None ||
-        !compare(s, row_in_memory(s, at->txn, at->thread_key), Py_EQ, attr(s, at->thread, name._saved)))
+        !compare(s, row_in_memory(s, at->txn, at->thread_key), Py_EQ, saved))
         return false;
     at->namespace = item(s, at->loaded, 0);
     return !s->failed;
 }
 
-/* The usual case is a thread that was written last, and has just been moved to the end of RECENT. */
+/* The usual thread was written last, and has just been moved to the end of RECENT. */
 void touch(step *at)
 {
     scope *s = at->s;

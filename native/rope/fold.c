@@ -38,7 +38,8 @@ static bool add_node(PyObject *folded, PyObject *children, PyObject *stream, PyO
         size += part.size;
         height = part.height > height ? part.height : height;
     }
-    PyObject *span = stream_append(&s, stream, s.failed ? Py_None : hold(&s, pack_pieces(children)));
+    PyObject *span =
+        stream_append(&s, stream, s.failed ? Py_None : hold(&s, pack_pieces(children)));
     PyObject *node = leave(&s, TUPLE(&s, node_type, item(&s, span, 0), item(&s, span, 1),
                                      new_int(&s, size), children, new_int(&s, height + 1)));
     bool done = node && !PyList_Append(folded, node);

@@ -49,7 +49,8 @@ static bool add(PyObject *pieces, PyObject *object)
     Py_ssize_t count = PyList_Size(pieces);
     PyObject *joined = NULL;
     piece last, next;
-    if (count && read_piece(PyList_GetItem(pieces, count - 1), &last) && read_piece(object, &next)) {
+    if (count && read_piece(PyList_GetItem(pieces, count - 1), &last) &&
+        read_piece(object, &next)) {
         if (last.literal && next.literal && last.size + next.size <= MAX_LITERAL)
             joined = PyNumber_Add(last.literal, object);
         else if (!last.literal && !last.children && !next.literal && !next.children &&
@@ -62,7 +63,8 @@ static bool add(PyObject *pieces, PyObject *object)
     return done;
 }
 
-static bool add_slice(PyObject *pieces, PyObject *source, long long start, long long stop, int depth)
+static bool add_slice(PyObject *pieces, PyObject *source, long long start, long long stop,
+                      int depth)
 {
     if (!PyList_CheckExact(source) || depth > MAX_HEIGHT)
         return malformed();

@@ -138,7 +138,8 @@ static long long flushed_end(scope *s, PyObject *tail)
 {
     PyObject *last = attr(s, item(s, tail, FILE_), name.last_flush);
     long long end = as_int(s, item(s, last, 1)), flushed = as_int(s, item(s, tail, FLUSHED));
-    return end > flushed && compare(s, item(s, last, 0), Py_EQ, item(s, tail, SALT)) ? end : flushed;
+    bool is_further = end > flushed && compare(s, item(s, last, 0), Py_EQ, item(s, tail, SALT));
+    return is_further ? end : flushed;
 }
 
 /* As Overlay.with_changes. */

@@ -207,7 +207,7 @@ static bool skip_item(Span *input, int depth)
     return true;
 }
 
-/* The hook runs users' constructors, so a sound value is declined before its first call or never. */
+/* The hook runs users' constructors, so a sound value is declined before any call or never. */
 static bool prepare_hook(Unpacker *unpacker)
 {
     Span input = unpacker->whole;

@@ -1,19 +1,21 @@
 """A write goes on from what the last one kept of its thread, and still stores exactly the same."""
 
 import operator
-from contextlib import suppress
+from contextlib import nullcontext
 from random import Random
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.graph import START, StateGraph
 from langgraph.types import Send
 
 from edgeckpt import EdgeError, EdgeSaver, Retention
-from edgeckpt.checkpoints import catalog, latest_rows
+from edgeckpt.checkpoints import catalog, latest_rows, next_step
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.trash import THREAD_TABLES
+from edgeckpt.compat.private import DeltaSnapshot
+from edgeckpt.saver import translate
+from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Transaction
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.tables import CATALOG
@@ -21,6 +23,15 @@ from tests.support.children import in_child
 from tests.support.graphs import config, noise, put, state_of
 from tests.support.internals import database_of, empty_the_wal, refusing_disk
 from tests.support.marks import slow
+from tests.support.twins import assert_no_leak, needs
+
+METADATA = [
+    {"run_id": "run"},
+    {"note": noise(0, 3000)},
+    {"parents": {"": "a0001"}},
+    {"parents": {"": "a0002"}},
+    {"counters_since_delta_snapshot": {"v": (1, 1)}},
+]
 
 
 def act(saver, rng, stored):
@@ -28,13 +39,16 @@ def act(saver, rng, stored):
     thread, namespace = rng.choice("aab"), rng.choice(["", "", "", f"sub:{rng.randrange(12)}"])
     ids = stored.setdefault((thread, namespace), [None])
     near = rng.choice([ids[-1]] * 4 + ids[-3:] + [rng.choice(ids)])
-    following = f"{len(ids):04}"
+    following = f"a{len(ids):04}"
     value = rng.choice([1, noise(rng.randrange(5), 300), noise(rng.randrange(50), 3000)])
     kind = rng.randrange(100)
     if kind < 40:
-        id_ = rng.choice([following] * 20 + [near or following, f"0000{len(ids)}"])
-        checkpoint = empty_checkpoint() | {"id": id_, "ts": "", "channel_values": {"v": value}}
-        saver.put(config(thread, checkpoint_ns=namespace, checkpoint_id=near), checkpoint, {}, {})
+        id_ = rng.choice([following] * 20 + [near or following, f"a0000{len(ids)}"])
+        values = rng.choice([{"v": value}] * 8 + [{}, {"v": DeltaSnapshot(value)}])
+        checkpoint = {"id": id_, "channel_values": values, "channel_versions": {"v": 1}}
+        checkpoint |= rng.choice([{}] * 19 + [{"pending_sends": []}])
+        at = config(thread, checkpoint_ns=namespace, checkpoint_id=near)
+        saver.put(at, checkpoint, rng.choice([{}] * 9 + METADATA), {})
         ids.append(id_)
     elif kind < 96:
         at = config(thread, checkpoint_ns=namespace, checkpoint_id=near or following)
@@ -59,19 +73,31 @@ def test_the_rows_are_those_of_a_writer_that_keeps_nothing(
     open_saver, clocks, monkeypatch, keep_last, calls
 ):
     def run(name):
+        vars(clocks).update(start)
         retention = Retention(keep_last=keep_last)
         saver, rng, stored = open_saver(name, flush_interval=99, retention=retention), Random(1), {}
-        for _ in range(calls):
-            if rng.random() < 0.03:
-                with refusing_disk(), suppress(EdgeError):
+        refused = []
+        for call in range(calls):
+            clocks.wait(seconds=rng.choice([0, 0.01, 0.01, 0.01, 2]))
+            clocks.set_date_by(seconds=rng.choice([0] * 40 + [-9, 9]))
+            if rng.random() < 0.01:
+                clocks.reboot()
+            try:
+                with refusing_disk() if rng.random() < 0.03 else nullcontext():
                     act(saver, rng, stored)
-            else:
-                act(saver, rng, stored)
-        return database_of(saver).read(rows_of)
+            except EdgeError:  # also for a checkpoint that needs a removed parent's history
+                refused.append(call)
+        assert 0 < len(refused) < calls / 5
+        with saver:
+            return database_of(saver).read(rows_of), refused
 
+    start = vars(clocks).copy()
     monkeypatch.setattr(catalog, "_NAMESPACES_KEPT", 4)
     monkeypatch.setattr(latest_rows, "_MOST_TASKS", 2)
     with_kept = run("kept")
+    for name in "_usual_checkpoint", "_usual_writes":
+        monkeypatch.setattr(next_step, name, lambda txn, new: None)
+    assert run("in Python") == with_kept
     monkeypatch.setattr(Thread, "keep", lambda self: None)
     assert run("afresh") == with_kept
 
@@ -113,6 +139,37 @@ def test_the_usual_step_reads_nothing_from_lmdb(saver, clocks, monkeypatch):
         for number in range(3, 9):
             at = step(at, number)
     assert state_of(saver, "t") == {"v": noise(8, 200)}
+
+
+def test_a_failed_call_s_rows_are_freed_at_once(saver):
+    at, transactions = put(saver, "t", {}), []
+    database_of(saver).write(transactions.append)
+    with refusing_disk(), pytest.raises(EdgeError):
+        put(saver, at, {"v": noise(0, 300)})
+    assert not transactions[0].changes and not transactions[0].kept
+
+
+@needs("edgeckpt.checkpoints._next_step")
+@pytest.mark.parametrize("value", [1, noise(0, 300)], ids=["inline", "in the stream"])
+def test_the_c_code_takes_the_usual_step_and_leaks_nothing(saver, value):
+    serializer, taken = Serializer(saver.serde, "", None), 0
+    first = put(saver, put(saver, "t", {}, id="a"), {"v": value}, id="b")
+    checkpoint = {"id": "c", "channel_values": {"v": value}}
+    new = translate.new_checkpoint(serializer, first, checkpoint, {}, {})
+    writes = translate.new_writes(serializer, first, [("v", value)], "task", "")
+
+    def step(txn):
+        nonlocal taken
+        next_step.put_checkpoint(txn, new._replace(id="bb"))[0].keep()
+        next_step.put_writes(txn, writes)
+        taken += bool(next_step._usual_writes(txn, writes._replace(checkpoint_id="bb")))
+        taken += bool(next_step._usual_checkpoint(txn, new._replace(parent="bb")))
+        txn.rollback()
+
+    watched = new.thread, new.id, new.fields, new.metadata, new.values, *writes.writes[0][1:]
+    database_of(saver).read(step)
+    assert taken == 2
+    assert_no_leak(database_of(saver).read, step, watched=watched)
 
 
 class Parts(TypedDict):

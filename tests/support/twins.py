@@ -32,7 +32,7 @@ def assert_no_leak(function, *arguments, watched=()):
                 function(*arguments)
             except Exception:
                 continue
-        gc.collect(0)
+        gc.collect()
         return [sys.getallocatedblocks(), *map(sys.getrefcount, (None, *arguments, *watched))]
 
     call(5)

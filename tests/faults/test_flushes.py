@@ -236,8 +236,8 @@ def test_a_write_that_may_wait_for_the_disk_lets_go_of_the_gil(tmp_path, monkeyp
         return len(data)
 
     with_gil = []
+    EdgeSaver(tmp_path).close()
     monkeypatch.setattr(syscalls, "write_at", write_at)
-    (tmp_path / "data.mdb").touch()
     file = WalFile.create(str(tmp_path))
     file.write(1000, b"usual")
     file.write(file.size(), b"growing")

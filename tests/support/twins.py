@@ -35,6 +35,10 @@ def assert_no_leak(function, *arguments, watched=()):
         gc.collect()
         return [sys.getallocatedblocks(), *map(sys.getrefcount, (None, *arguments, *watched))]
 
-    call(5)
-    before, after = call(5), call(500)
+    gc.freeze()  # or each collection walks all that has been imported
+    try:
+        call(5)
+        before, after = call(5), call(500)
+    finally:
+        gc.unfreeze()
     assert all(abs(late - early) < 200 for early, late in zip(before, after, strict=True))

@@ -48,7 +48,7 @@ class ThreadRecord:
     has_calls: bool = False  # some namespace has a `caller`
     has_transcripts: bool = False
     has_garbage: bool = False  # the streams may hold bytes that nothing needs
-    live_bytes: int = 0  # in the streams, at the last GC
+    live_bytes: int = 0  # in the streams, at the last GC; negated while one is unfinished
     new_bytes: int = 0  # appended since
     log: tuple[int, int] = (0, 0)  # each stream's end, and the size of its closed blocks
     data: tuple[int, int] = (0, 0)
@@ -57,6 +57,15 @@ class ThreadRecord:
     def needs_collection(self) -> bool:
         """Whether GC may free something."""
         return self.tombstones > 0 or (self.has_garbage and self.new_bytes > 0)
+
+    @property
+    def holds_removed_history(self) -> bool:
+        return self.tombstones > 0 or self.live_bytes < 0
+
+    def mark_collection_unfinished(self) -> None:
+        """No put then starts another GC, but a sweep or the size cap does."""
+        self.live_bytes = -max(1, abs(self.live_bytes) + self.new_bytes)
+        self.has_garbage, self.new_bytes = True, 1
 
 
 @dataclass(slots=True)

@@ -36,11 +36,17 @@ class _Rest(NamedTuple):
     rows: list[Encoded]  # compressed, in one list for each commit
 
 
-def copy_thread(db: Writable, source: str, target: str, empty_trash: Callable[[], None]) -> None:
-    """A large copy starts again if its source is deleted or evicted from, or its rows cleared."""
-    for attempts_left in reversed(range(_ATTEMPTS)):
+def copy_thread(db: Writable, source: str, target: str, empty_trash: Callable[[], None]) -> bool:
+    """Returns whether the copy holds bytes that GC has dropped from the source, or is dropping.
+
+    A large copy starts again if its source is deleted or evicted from, or its rows cleared.
+    """
+    for attempt in range(1, _ATTEMPTS + 1):
         if source == target or not (record := db.write(partial(_copy_if_small, source, target))):
-            return
+            break
+        if attempt == 1:  # what a killed copy has left must not make this one evict history
+            db.write(partial(trash.end_leases, only=catalog.thread_key(target)), Purpose.DELETION)
+            empty_trash()
         copy = _LargeCopy(db, record, target)
         try:
             return copy.run()
@@ -50,8 +56,9 @@ def copy_thread(db: Writable, source: str, target: str, empty_trash: Callable[[]
                 empty_trash()
             # The blocks that were staged first may hold history that has been evicted since.
             may_fit = isinstance(error, StorageFullError) and db.read(copy.source_was_collected)
-            if not (attempts_left and (may_fit or isinstance(error, BusyError))):
+            if attempt == _ATTEMPTS or not (may_fit or isinstance(error, BusyError)):
                 raise
+    return False
 
 
 def _copy_if_small(source: str, target: str, txn: Transaction) -> ThreadRecord | None:
@@ -80,7 +87,7 @@ class _LargeCopy:
         self._next_keys = {_LOG: _LOG, _DATA: _DATA}  # of the closed blocks still to be read
         self._closed_bytes: Counter[bytes] = Counter()
 
-    def run(self) -> None:
+    def run(self) -> bool:
         rest = None
         while rest is None:
             blocks, rest = self._db.read(self._read)
@@ -94,9 +101,10 @@ class _LargeCopy:
         if record.generation != self._source.generation:  # the copy has bytes that GC has dropped
             log = record.log[0], self._closed_bytes[_LOG]
             data = record.data[0], self._closed_bytes[_DATA]
-            new_bytes = max(1, record.new_bytes)
-            record = replace(record, log=log, data=data, has_garbage=True, new_bytes=new_bytes)
+            record = replace(record, log=log, data=data)
+            record.mark_collection_unfinished()
         self._db.write(partial(_publish, record, self._target, self._number, rest.fragments))
+        return record.live_bytes < 0
 
     def end_lease(self) -> None:
         if self._number is not None:

@@ -15,7 +15,7 @@ from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, W
 TRASH = b"x"
 THREAD_TABLES = (BLOCKS, CHECKPOINTS, WRITES, TRANSCRIPTS)
 ROWS_PER_COMMIT = 256
-_LEASE = 600  # seconds
+_LEASE, _ROUNDING = 600, 0.001  # seconds
 
 
 def discard(thread: Thread) -> None:
@@ -27,7 +27,8 @@ def discard(thread: Thread) -> None:
 
 def renew_lease(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
     """Mark the rows with `prefix` as trash, with a new lease."""
-    txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, timeline.now(txn).age + _LEASE)))
+    timeline.record(txn, now := timeline.now(txn))
+    txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, now.age + _LEASE)))
 
 
 def _markers(txn: Transaction) -> list[tuple[Any, ...]]:
@@ -38,16 +39,21 @@ def _markers(txn: Transaction) -> list[tuple[Any, ...]]:
 
 
 def end_leases(txn: Transaction, only: bytes | None = None) -> None:
-    """All of them, or that of the rows with prefix `only`."""
+    """All of them, or only those with this prefix or this thread's key."""
     for prefix, thread_key, until in _markers(txn):
-        if until and only in (None, prefix):
+        if until and only in (None, prefix, thread_key):
             txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, 0)))
 
 
 def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
     """The prefix and the catalog key of each thread whose rows may be deleted now."""
-    found = _markers(txn)
-    return [(p, key) for p, key, until in found if not until or until < timeline.now(txn).age]
+    return [(p, key) for p, key, until in _markers(txn) if not (until and _lasts(txn, until))]
+
+
+def _lasts(txn: Transaction, until: float) -> bool:
+    """A lease from before this boot has no holder."""
+    now = timeline.now(txn)
+    return now.age <= until and until - _LEASE > now.age - now.uptime + _ROUNDING
 
 
 def delete_rows(

@@ -74,7 +74,7 @@ def _steps(engine: Engine, goal: int) -> Iterator[bool]:
         except removal.DAMAGED_OR_FULL:  # it has done what it could; sweeps report the rest
             freed = engine.usage().live_bytes < before
         yield freed
-    yield _collect(engine, lambda record: record.tombstones > 0)
+    yield _collect(engine, lambda record: record.holds_removed_history)
     skipped: set[str] = set()
     share = _FIRST_SHARE
     while True:

@@ -18,14 +18,7 @@ _REWRITE_BYTES = 4_000_000  # in one commit
 
 def is_due(thread: Thread) -> bool:
     record = thread.record
-    return record.tombstones > 0 and record.new_bytes >= max(_MIN_NEW_BYTES, record.live_bytes)
-
-
-def postpone(thread: Thread) -> None:
-    """GC is under way, so no put should start another. Sweeps still find it to be unfinished."""
-    record = thread.record
-    record.live_bytes, record.new_bytes = record.live_bytes + record.new_bytes, 1
-    record.has_garbage = True
+    return record.tombstones > 0 and record.new_bytes >= max(_MIN_NEW_BYTES, abs(record.live_bytes))
 
 
 def collect(

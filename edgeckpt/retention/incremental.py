@@ -68,7 +68,7 @@ class Collector:
         def mark(thread: Thread, page: Sequence[tombstones.Chosen]) -> None:
             tombstones.mark_chosen(thread, page)
             if will_collect:
-                garbage.postpone(thread)
+                thread.record.mark_collection_unfinished()
 
         with suppress(_OvertakenError):
             for page in pages(chosen):
@@ -107,7 +107,7 @@ class Collector:
             result, record = function(thread), thread.record
             record.generation += 1
             record.revision += 1
-            garbage.postpone(thread)
+            record.mark_collection_unfinished()
             return result, record.generation
 
         result, self._generation = self._commit(step)

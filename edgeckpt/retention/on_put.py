@@ -38,7 +38,7 @@ def put_and_prune(
         garbage.collect(require_thread(txn, new.thread))  # one that remembers no rows
         return None
     if is_due:
-        garbage.postpone(thread)
+        thread.record.mark_collection_unfinished()
         thread.save()
     return partial(_prune_in_steps, name=new.thread, keep=policy.keep_last, collect=is_due)
 

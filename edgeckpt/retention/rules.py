@@ -41,7 +41,7 @@ def rules_of(policy: Retention) -> list[Rule]:
 def _keep_last(count: int) -> Rule:
     def has_more(thread: Thread, unused: float) -> bool:
         record = thread.record
-        return record.tombstones > 0 or (
+        return record.holds_removed_history or (
             record.checkpoints > count and any(n.count > count for n in thread.namespaces())
         )
 

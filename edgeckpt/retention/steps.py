@@ -61,7 +61,7 @@ class OneTransaction:
 def is_short(thread: Thread) -> bool:
     record = thread.record
     rows = record.checkpoints + record.tombstones + record.tasks
-    if rows > SHORT_ROWS or record.live_bytes + record.new_bytes > SHORT_BYTES:
+    if rows > SHORT_ROWS or abs(record.live_bytes) + record.new_bytes > SHORT_BYTES:
         return False
     if record.has_transcripts:  # their rows outlive the checkpoints, and are counted nowhere
         rows += sum(1 for _ in islice(thread.txn.scan(TRANSCRIPTS, thread.prefix), SHORT_ROWS + 1))

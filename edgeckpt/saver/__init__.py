@@ -308,7 +308,10 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         source, target = map(translate.thread_name, (source_thread_id, target_thread_id))
         with name_in_errors(source):
             self._db.require_writable()
-            copying.copy_thread(self._db, source, target, partial(removal.empty_trash, self._db))
+            empty_trash = partial(removal.empty_trash, self._db)
+            if copying.copy_thread(self._db, source, target, empty_trash):
+                with suppress(*removal.DAMAGED_OR_FULL):  # the copy stands, and a sweep goes on
+                    removal.remove(self._db, target)
 
     def delete_thread(self, thread_id: str) -> None:
         ancestor_walk.forget_last_read()

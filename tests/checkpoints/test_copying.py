@@ -92,6 +92,8 @@ def test_it_is_one_state_of_a_source_that_keeps_changing(open_saver, monkeypatch
     between_transactions(monkeypatch, saver, act)
     saver.copy_thread("t", "copy")
     assert len(seen) > 5 and states(other, "copy") in seen
+    sizes = {info.thread_id: info.bytes for info in other.threads()}
+    assert sizes["copy"] < 1.5 * sizes["t"]
     assert check.problems(database_of(other)) == []
 
 
@@ -121,9 +123,11 @@ def test_what_comes_between_its_commits_leaks_nothing(open_saver, monkeypatch, e
     assert leftovers(other) == ([], len(other.threads()))
 
 
-def test_what_a_crash_leaves_is_unseen_and_goes_with_the_trash(open_saver, tmp_path, clocks):
+@pytest.mark.parametrize("event", ["pause", "reboot", "copy"])
+def test_what_a_crash_leaves_is_unseen_and_goes_with_the_trash(open_saver, tmp_path, clocks, event):
     with open_saver(flush_interval=60) as saver:
         frames(saver, range(8))
+    clocks.wait(seconds=30)
 
     def die():
         saver = EdgeSaver(tmp_path / "db")
@@ -140,9 +144,16 @@ def test_what_a_crash_leaves_is_unseen_and_goes_with_the_trash(open_saver, tmp_p
     saver = open_saver()
     assert [info.thread_id for info in saver.threads()] == ["t"]
     assert check.problems(database_of(saver)) == [] and leftovers(saver)[1] == 2
-    clocks.wait(minutes=11)
     saver.sweep()
-    assert leftovers(saver) == ([], 1)
+    assert leftovers(saver)[1] == 2
+    if event == "copy":
+        saver.copy_thread("t", "copy")
+    else:
+        clocks.wait(minutes=11 if event == "pause" else 1)
+        if event == "reboot":
+            clocks.reboot()
+        saver.sweep()
+    assert leftovers(saver) == ([], len(saver.threads()))
 
 
 @pytest.mark.parametrize("count", [24, *slow(14, 34, 60)])

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from edgeckpt import EdgeError, EdgeSaver, Inspector, Retention
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
-from edgeckpt.retention import garbage, incremental, steps
+from edgeckpt.retention import cap, garbage, incremental, steps
 from edgeckpt.storage.tables import TRANSCRIPTS
 from tests.support.children import Died, in_child
 from tests.support.graphs import (
@@ -328,3 +328,23 @@ def test_a_later_removal_finishes_what_a_crash_has_left(open_saver, tmp_path, cl
     record = record_of(saver)
     assert (record.checkpoints, record.tombstones, record.needs_collection) == (1, 0, False)
     assert messages(chat(saver, "delta")) == expected
+
+
+@pytest.mark.parametrize("way", ["sweep", "cap"])
+def test_bytes_that_outlive_their_rows_in_a_crash_are_freed_first(open_saver, monkeypatch, way):
+    def crash(*_):
+        raise KeyboardInterrupt
+
+    saver = open_saver(flush_interval=60)
+    line(saver, 5, "older"), line(saver, 60, size=40_000)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(incremental, "_sweep", crash)
+        saver.prune(["t"])
+    assert record_of(saver).tombstones == 0
+    before = saver.stats()["live_bytes"]
+    if way == "sweep":
+        open_saver(retention=Retention(keep_last=5)).sweep()
+    else:
+        cap.shrink(database_of(saver).engine, before // 2)
+    assert saver.stats()["live_bytes"] < before / 2
+    assert len(list(saver.list(config("older")))) == 5

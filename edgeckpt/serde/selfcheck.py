@@ -147,7 +147,11 @@ def _agrees(fast: FastPath) -> bool:
     type_, data = serde.dumps_typed(value)
     if hook is None or type_ != "msgpack" or fast.dumps(serde, value) != (type_, data):
         return False
-    return _state(fast.loads(hook, data)) == _state(serde.loads_typed((type_, data)))
+    ours, stock = (
+        (_state([listed, rest]), type(snapshot), _state(snapshot))
+        for listed, snapshot, rest in (fast.loads(hook, data), serde.loads_typed((type_, data)))
+    )
+    return ours == stock
 
 
 def _shortcuts_agree(fast: FastPath) -> bool:

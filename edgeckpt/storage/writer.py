@@ -1,4 +1,4 @@
-"""Writing: each call is one record in the write-ahead log, or one LMDB commit.
+"""Writing: each call is one record in the write-ahead log, or part of one LMDB commit.
 
 Under the lock, a call catches up with the log, runs its function, and stores the changed rows. It
 then unlocks, and waits for a flush, which it shares with whoever else waits.
@@ -25,6 +25,7 @@ from typing import Any, TypeVar
 
 from edgeckpt.errors import EdgeError, StorageFullError, closed
 from edgeckpt.storage.codec import Codec
+from edgeckpt.storage.group_commit import CommitQueue, QueuedCall
 from edgeckpt.storage.group_flush import GroupFlush
 from edgeckpt.storage.lmdb import commit
 from edgeckpt.storage.lmdb.environment import Environment, LmdbError, Stamp
@@ -76,6 +77,7 @@ class Writer:
         self._idle_alarm = Alarm(self._when_idle, "edgeckpt-fold")
         self._deferred = self._confirmed = 0  # tickets: see `flush`
         self._idle_at = 0.0
+        self._queue = CommitQueue()
 
         self._mutex = threading.Lock()  # with `lock`, it is "the lock", and guards all below
         self.lock = WriterLock(env.path)
@@ -96,7 +98,15 @@ class Writer:
         may_delay: bool,
     ) -> Receipt:
         """Store the changes of `function`. Every process sees them when this returns."""
-        result, ticket = self.locked(self._write, function, purpose, flush_within > 0)
+        queued = None
+        if self._mutex.locked() and purpose is Purpose.WRITE:
+            queued = self._queue.add(function)
+        with self._mutex:
+            if queued:
+                if queued.is_stored:
+                    return queued.result, 0, False
+                self._queue.discard(queued)
+            result, ticket = self._with_file_lock(self._write, function, purpose, flush_within > 0)
         may_defer = flush_within and ticket and process.ensure_exit_hooks()
         if may_defer and self._flush_alarm.at(time.monotonic() + flush_within):
             self._deferred = max(self._deferred, ticket)
@@ -142,20 +152,23 @@ class Writer:
     def locked(self, work: Callable[..., T], *arguments: Any) -> T:
         """Call `work` under the lock, once the log has been read to its end."""
         with self._mutex:
-            if self._closed:
-                raise closed(self._env.path)
+            return self._with_file_lock(work, *arguments)
+
+    def _with_file_lock(self, work: Callable[..., T], *arguments: Any) -> T:
+        if self._closed:
+            raise closed(self._env.path)
+        try:
+            if not self.lock.take_if_free():
+                if not self.lock.is_open:  # opening it must not add to another directory
+                    self._env.require_in_place()
+                self.lock.take()
             try:
-                if not self.lock.take_if_free():
-                    if not self.lock.is_open:  # opening it must not add to another directory
-                        self._env.require_in_place()
-                    self.lock.take()
-                try:
-                    self._catch_up()
-                    return work(*arguments)
-                finally:
-                    self.lock.release()
-            except OSError as error:
-                raise files.explain(self._env.path, error) from error
+                self._catch_up()
+                return work(*arguments)
+            finally:
+                self.lock.release()
+        except OSError as error:
+            raise files.explain(self._env.path, error) from error
 
     # Under the lock.
 
@@ -179,21 +192,34 @@ class Writer:
         self._tail, self._stamp = new, stamp
 
     def _write(
-        self, function: Callable[[Transaction], T], purpose: Purpose, deferred: bool
+        self,
+        function: Callable[[Transaction], T],
+        purpose: Purpose,
+        deferred: bool,
+        alone: bool = False,
     ) -> tuple[T, int]:
         """Returns the result, and the ticket of a flush if one is needed."""
         txn, self._txn = self._txn, None
         if txn is None:
             txn = self._new_transaction()
             txn.stored_rows = {}
+        group: list[QueuedCall] | None = None if alone or purpose is not Purpose.WRITE else []
         try:
-            result, needs_flush = self._run_and_store(txn, function, purpose, deferred)
+            result, needs_flush = self._run_and_store(txn, function, purpose, deferred, group)
         except BaseException:
             txn.rollback()  # or what it keeps, which refers back to it, would hold its rows
-            raise
-        txn.finish()
-        self._txn = txn
-        return result, self.flusher.take_ticket() if needs_flush else 0
+            if not group:
+                raise
+        else:
+            for call in group or ():
+                call.is_stored = True
+            txn.finish()
+            self._txn = txn
+            return result, self.flusher.take_ticket() if needs_flush else 0
+        # Any call of the group may be at fault, so each tries alone, and gets its own error.
+        self._may_append = False
+        self._catch_up()
+        return self._write(function, purpose, deferred, alone=True)
 
     def _run_and_store(
         self,
@@ -201,7 +227,9 @@ class Writer:
         function: Callable[[Transaction], T],
         purpose: Purpose,
         deferred: bool,
+        group: list[QueuedCall] | None,
     ) -> tuple[T, bool]:
+        """If it bypasses the log, the calls that share its commit are added to `group`."""
         tail, room = self._tail, self._room
         txn.overlay, changes, record, claim = tail.overlay, txn.changes, None, None
         try:
@@ -210,6 +238,10 @@ class Writer:
                 record = usual_record(tail, changes, room, self._codec, deferred)
             if changes and not record:
                 claim = self._claim(txn.snapshot, changes, purpose)
+                if claim is None and group is not None:
+                    self._queue.run_in(txn, group)
+                    if group:
+                        txn.snapshot.require_writable(changes)
         except LmdbError as error:
             raise self._env.explain(error) from error
         finally:

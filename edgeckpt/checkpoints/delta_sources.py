@@ -99,8 +99,8 @@ class ForWrites:
 
     def _fallback(self, channel: str, earlier: Sequence[Ref]) -> Iterator[Ref]:
         yield from self._stored
-        yield from _values(self._checkpoint or self._head)
-        if self._checkpoint is None or channel not in self._checkpoint.values:  # a DeltaChannel
+        yield from _values(base := self._checkpoint or self._head)
+        if not base or channel not in base.values or channel in base.snapshots:  # a DeltaChannel
             yield from earlier
         for called in self._thread.called_by(self._namespace, self._id, last=_SUBGRAPHS):
             yield from _values(_head(self._thread, called))

@@ -126,6 +126,7 @@ def test_a_value_that_is_changed_in_place_is_stored_as_it_then_is(saver):
     assert all(state_of(saver, where) == {"v": then} for where, then in seen)
 
 
+@needs("edgeckpt.storage._rows")
 def test_the_usual_step_reads_nothing_from_lmdb(saver, clocks, monkeypatch):
     def step(at, number):
         saver.put_writes(at, [("v", noise(number, 200))], "task")

@@ -9,6 +9,7 @@ from langgraph.graph import START, StateGraph
 
 from edgeckpt.storage import Codec
 from edgeckpt.storage.cache import BUDGET
+from edgeckpt.values.delta import search
 from edgeckpt.values.stream import BLOCK_CLOSE_SIZE
 from tests.support.graphs import (
     KINDS,
@@ -149,7 +150,8 @@ def test_with_more_live_threads_than_fit_in_the_cache_puts_stay_deltas(open_save
 
 
 @pytest.mark.parametrize("change", ["replaced", "edited"])
-def test_a_large_value_takes_little_more_memory_than_its_own_size(saver, change):
+def test_a_large_value_takes_little_more_memory_than_its_own_size(saver, monkeypatch, change):
+    monkeypatch.setattr(search, "MAX_GAP_SAMPLES", 1 << 13)  # the Python encoder's fixed share
     size, rng = 12_000_000, random.Random(0)
     old = rng.randbytes(size)
     new = rng.randbytes(size) if change == "replaced" else old[size // 2 :] + b"!" + old[:999_999]

@@ -11,11 +11,13 @@ from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.storage import Transaction, encoding, timeline
 from edgeckpt.storage.tables import BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.system import clock
 
 TRASH = b"x"
 THREAD_TABLES = (BLOCKS, CHECKPOINTS, WRITES, TRANSCRIPTS)
 ROWS_PER_COMMIT = 256
-_LEASE, _ROUNDING = 600, 0.001  # seconds
+_LEASE = 600  # seconds
+_LEASE_BOOT = b"!leased"
 
 
 def discard(thread: Thread) -> None:
@@ -27,7 +29,11 @@ def discard(thread: Thread) -> None:
 
 def renew_lease(txn: Transaction, prefix: bytes, thread_key: bytes) -> None:
     """Mark the rows with `prefix` as trash, with a new lease."""
-    timeline.record(txn, now := timeline.now(txn))
+    now = timeline.now(txn)
+    if txn.get(CATALOG, _LEASE_BOOT) != now.boot:
+        if _has_rebooted(txn, now):
+            end_leases(txn)
+        txn.put(CATALOG, _LEASE_BOOT, now.boot)
     txn.put(CATALOG, TRASH + prefix, encoding.pack((thread_key, now.age + _LEASE)))
 
 
@@ -51,9 +57,13 @@ def waiting(txn: Transaction) -> list[tuple[bytes, bytes]]:
 
 
 def _lasts(txn: Transaction, until: float) -> bool:
-    """A lease from before this boot has no holder."""
     now = timeline.now(txn)
-    return now.age <= until and until - _LEASE > now.age - now.uptime + _ROUNDING
+    return now.age <= until and not _has_rebooted(txn, now)
+
+
+def _has_rebooted(txn: Transaction, now: timeline.Moment) -> bool:
+    """Since the last lease was granted. None has a holder then."""
+    return clock.can_tell_boots() and txn.get(CATALOG, _LEASE_BOOT) not in (None, now.boot)
 
 
 def delete_rows(

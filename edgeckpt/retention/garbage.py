@@ -46,6 +46,8 @@ def collect(
     record.generation += 1
     record.revision += 1
     record.live_bytes = sum(length for _, length in (*log, *data))
+    if not done:
+        record.live_bytes = -max(1, record.live_bytes)
     thread.save()  # this adds what GC itself appended to `new_bytes`, so the reset comes after it
     record.new_bytes = 0 if done else max(1, record.new_bytes)  # the rest is still due
     thread.save()

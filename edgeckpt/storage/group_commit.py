@@ -20,7 +20,8 @@ _ENOUGH_BYTES = 2 << 20  # of rows; no further call joins a commit that has as m
 class QueuedCall:
     function: Callable[[Transaction], Any]
     result: Any = None
-    is_stored: bool = False  # by another call's commit
+    is_done: bool = False  # another call's commit has settled it
+    error: BaseException | None = None
 
 
 class CommitQueue:

@@ -103,7 +103,10 @@ class Writer:
             queued = self._queue.add(function)
         with self._mutex:
             if queued:
-                if queued.is_stored:
+                if queued.error:
+                    with files.translate_os_errors(self._env.path):
+                        raise queued.error
+                if queued.is_done:
                     return queued.result, 0, False
                 self._queue.discard(queued)
             result, ticket = self._with_file_lock(self._write, function, purpose, flush_within > 0)
@@ -204,22 +207,32 @@ class Writer:
             txn = self._new_transaction()
             txn.stored_rows = {}
         group: list[QueuedCall] | None = None if alone or purpose is not Purpose.WRITE else []
+        writes = self._tail.writes
         try:
             result, needs_flush = self._run_and_store(txn, function, purpose, deferred, group)
-        except BaseException:
+        except BaseException as error:
             txn.rollback()  # or what it keeps, which refers back to it, would hold its rows
-            if not group:
+            if not (group and self._may_run_again(group, writes, error)):
                 raise
         else:
             for call in group or ():
-                call.is_stored = True
+                call.is_done = True
             txn.finish()
             self._txn = txn
             return result, self.flusher.take_ticket() if needs_flush else 0
         # Any call of the group may be at fault, so each tries alone, and gets its own error.
-        self._may_append = False
-        self._catch_up()
         return self._write(function, purpose, deferred, alone=True)
+
+    def _may_run_again(self, group: list[QueuedCall], writes: int, error: BaseException) -> bool:
+        """False if the failed commit may be in the file all the same. It then fails every call."""
+        self._may_append, is_undone = False, False
+        try:
+            self._catch_up()
+            is_undone = self._tail.writes == writes
+        finally:
+            for call in () if is_undone else group:
+                call.error = error
+        return is_undone
 
     def _run_and_store(
         self,

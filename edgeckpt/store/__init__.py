@@ -32,7 +32,7 @@ from edgeckpt.items.layout import Namespace
 from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.retention.timekeeping import Timekeeper
 from edgeckpt.serde.serializer import Serializer, cipher_of
-from edgeckpt.storage import StrPath, Transaction, absolute
+from edgeckpt.storage import Purpose, StrPath, Transaction, absolute
 from edgeckpt.storage.timeline import ClockName, require_clock
 from edgeckpt.store.batch import Batch, NamespaceError, Update, checked_prefix, checked_target
 from edgeckpt.store.index import Index, pages_to_embed, replace_vectors
@@ -282,7 +282,7 @@ class EdgeStore(Resource, BaseStore):
 
         former = self._index
         try:
-            self._db.write(switch)
+            self._db.write(switch, Purpose.UPKEEP)  # shares no commit, which another might undo
         except BaseException:
             self._index = former
             raise

@@ -36,6 +36,10 @@ def _kernel_boot_id() -> bytes | None:
         return None
 
 
+def can_tell_boots() -> bool:
+    return _kernel_boot_id() is not None
+
+
 _PROCESS_ID = uuid.uuid4().bytes
 _PROCESS_START = time.clock_gettime(_STEADY)
 

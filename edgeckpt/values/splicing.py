@@ -45,7 +45,8 @@ def store(
     ):
         pieces, leaves = [stream.append(data)], 1
     else:
-        stream.append(b"".join([memoryview(data)[part] for part in new_parts]))
+        parts = [memoryview(data)[part] for part in new_parts]
+        stream.append(parts[0] if len(parts) == 1 else b"".join(parts))
         pieces = _fold(pieces, stream)
     return pack(pieces), pieces, leaves
 

@@ -41,7 +41,7 @@ class Stream:
         self.closed_bytes = closed_bytes  # what the closed blocks take on disk
         self.rows: dict[int, Sequence[Segment]] = {}  # a cache of decompressed rows
 
-    def append(self, data: bytes) -> Span:
+    def append(self, data: bytes | memoryview) -> Span:
         span = self.end, len(data)
         if 0 < len(data) < FRAGMENT - self.end % FRAGMENT:  # as most do, it fits the last fragment
             self._extend_fragment(data)

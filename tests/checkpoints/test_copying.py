@@ -127,7 +127,6 @@ def test_what_comes_between_its_commits_leaks_nothing(open_saver, monkeypatch, e
 def test_what_a_crash_leaves_is_unseen_and_goes_with_the_trash(open_saver, tmp_path, clocks, event):
     with open_saver(flush_interval=60) as saver:
         frames(saver, range(8))
-    clocks.wait(seconds=30)
 
     def die():
         saver = EdgeSaver(tmp_path / "db")
@@ -152,6 +151,7 @@ def test_what_a_crash_leaves_is_unseen_and_goes_with_the_trash(open_saver, tmp_p
         clocks.wait(minutes=11 if event == "pause" else 1)
         if event == "reboot":
             clocks.reboot()
+            clocks.date = 20.0  # no battery
         saver.sweep()
     assert leftovers(saver) == ([], len(saver.threads()))
 

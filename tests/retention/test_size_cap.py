@@ -1,5 +1,6 @@
 """The files never pass `max_bytes`, and no latest state or store item pays for that."""
 
+import itertools
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -10,9 +11,11 @@ import pytest
 from benchmarks import workloads
 from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
 from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.retention import garbage
+from edgeckpt.retention.cap import shrink
 from edgeckpt.storage.tables import BLOCKS
 from tests.support import disk
-from tests.support.graphs import chat, config, messages, put, state_of, talk
+from tests.support.graphs import chat, config, messages, noise, put, state_of, talk
 from tests.support.internals import database_of
 from tests.support.marks import slow
 
@@ -207,3 +210,24 @@ def test_overwritten_data_is_not_taken_for_a_latest_state(open_saver):
     for attempt in range(40):
         saver.put_writes(where, [("__error__", frame(attempt))], "task")
     assert saver.get_tuple(where).pending_writes == [("task", "__error__", frame(39))]
+
+
+def test_a_collection_that_stops_between_its_commits_goes_on_before_any_eviction(
+    open_saver, monkeypatch
+):
+    def collect_once(*arguments, **options):
+        if next(calls):
+            raise KeyboardInterrupt
+        return collect(*arguments, **options)
+
+    saver, where = open_saver(retention=Retention(max_bytes=10_000_000), flush_interval=60), "t"
+    put(saver, put(saver, "older", {}), {})
+    log = [noise(step, 8000) for step in range(60)]
+    for step in range(60):
+        where = put(saver, where, {"log": log[:step], "frame": noise(-1 - step, 50_000)})
+    collect, calls = garbage.collect, itertools.count()
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(garbage, "collect", collect_once)
+        saver.prune(["t"])
+    shrink(database_of(saver).engine, saver.stats()["live_bytes"] // 2)
+    assert len(list(saver.list(config("older")))) == 2

@@ -1,13 +1,15 @@
 """White-box: calls that wait for the lock share a commit that bypasses the log."""
 
+import errno
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from random import Random
 
 import pytest
 
-from edgeckpt import Retention, StorageFullError
+from edgeckpt import EdgeError, Retention, StorageFullError
 from edgeckpt.storage import group_commit
+from edgeckpt.storage.lmdb import commit
 from edgeckpt.storage.tables import BLOBS
 from tests.support.children import wait_until
 from tests.support.encryption import encrypted
@@ -83,6 +85,17 @@ def test_none_returns_if_the_commit_fails(saver):
         futures = behind_a_large_call(saver, writing(saver, setting(b"a"), setting(b"b", 1)))
     assert all(isinstance(future.exception(), StorageFullError) for future in futures)
     assert keys_of(saver) == set()
+
+
+def test_none_runs_again_if_a_commit_fails_after_it_has_landed(saver, monkeypatch):
+    def write_and_fail(*arguments):
+        real(*arguments)
+        raise OSError(errno.EIO, "too late")
+
+    real, runs = commit.commit, []
+    monkeypatch.setattr(commit, "commit", write_and_fail)
+    futures = behind_a_large_call(saver, writing(saver, lambda txn: runs.append(1)))
+    assert all(isinstance(future.exception(), EdgeError) for future in futures) and runs == [1]
 
 
 @pytest.mark.parametrize("serde", [lambda: None, encrypted], ids=["plain", "encrypted"])

@@ -6,9 +6,9 @@ LMDB breaks when a process opens the same files twice, or carries them open thro
 import os
 import threading
 from collections import Counter
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
-from edgeckpt.errors import EdgeError, no_database
+from edgeckpt.errors import no_database
 from edgeckpt.storage.codec import Cipher, Codec
 from edgeckpt.storage.engine import Engine
 from edgeckpt.storage.lmdb import data_file, header
@@ -94,9 +94,7 @@ def _before_fork() -> None:
     _paused.enter_context(_callers.inside())
     for engine in _users:
         _paused.enter_context(engine.env.quiesce())
-        with suppress(EdgeError):  # the next call, in parent and child, raises it again
-            engine.env.require_in_place()
-        engine.env.unmap()
+        engine.env.prepare_to_leave()
 
 
 def _after_fork_in_parent() -> None:

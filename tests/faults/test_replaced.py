@@ -7,6 +7,7 @@ from contextlib import suppress
 import pytest
 
 from edgeckpt import EdgeError, EdgeSaver, EdgeStore, check
+from edgeckpt.storage import Engine, registry
 from edgeckpt.storage.lmdb import data_file
 from tests.support import disk
 from tests.support.children import Child, in_child
@@ -144,9 +145,11 @@ def test_a_backup_still_rescues_a_removed_database(tmp_path, live):
         assert state_of(saver, "old") == OLD
 
 
-def test_a_compaction_by_the_parent_is_no_swap_to_an_idle_child(live):
+def test_a_compaction_by_the_parent_is_no_swap_to_an_idle_child(live, monkeypatch):
     theirs, ours = os.pipe()
-    child = Child(lambda: os.read(theirs, 1) and state_of(live, put(live, "child", OLD)))
+    wake = Engine.after_fork_in_child  # the child may first run after the compaction
+    monkeypatch.setattr(Engine, "after_fork_in_child", lambda e: os.read(theirs, 1) and wake(e))
+    child = Child(lambda: state_of(live, put(live, "child", OLD)))
     live.compact()
-    os.write(ours, b"!")
+    os.write(ours, b"!" * len(registry.engines()))
     assert child.result() == OLD

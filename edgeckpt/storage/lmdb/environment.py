@@ -47,6 +47,7 @@ class Environment:
         self._identity = Identity(path)
         self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
         self.known_writes = 0  # likewise, but it counts logged calls too, and outlasts compaction
+        self._left_in_place = False
         self._data_path = os.fsencode(os.path.join(path, header.DATA_FILE))
         self._checked: Stamp | None = None  # the last that `stamp` has found in order
         self.opened_at = clock.read()
@@ -273,9 +274,7 @@ class Environment:
         with self._map_lock:
             if self._active or self._alone:
                 return False
-            with suppress(EdgeError):  # the next call raises it again
-                self.require_in_place()
-            self.unmap()
+            self.prepare_to_leave()
             self.leave_directory()
             forget()
             return True
@@ -307,12 +306,19 @@ class Environment:
             self.directory_lock.close()
             self._identity.close()
 
+    def prepare_to_leave(self) -> None:
+        """Close LMDB, and look at the file while no compaction can have replaced it."""
+        self._left_in_place = False
+        with suppress(EdgeError):  # the next call raises it again
+            self.require_in_place()
+            self._left_in_place = self._known_commit < math.inf
+        self.unmap()
+
     def leave_directory(self) -> None:
-        """While LMDB is closed. Until it opens again, another process may compact the file."""
+        """After `prepare_to_leave`. Until LMDB opens again, another process may compact it."""
         self.directory_lock.close()
-        with suppress(OSError):  # the next call will meet it again
-            if self._identity.is_in_place() and self._known_commit < math.inf:
-                self._forget_file()
+        if self._left_in_place:
+            self._forget_file()
 
     def _forget_file(self) -> None:
         self._identity.forget_file()

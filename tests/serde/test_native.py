@@ -202,8 +202,14 @@ def test_no_reference_and_no_memory_is_kept():
     # Short strings come from a cache, so a leak of one shows in its count alone.
     loaded = vars(loads(("msgpack", data))[1][2])
     watched += [loaded["type"], *loaded["usage_metadata"], *loaded["tool_calls"][0]]
-    run()
-    before = counts()
-    for _ in range(50):
-        run()
-    assert all(abs(now - then) < 25 for now, then in zip(counts(), before, strict=True))
+
+    def drift():
+        before = counts()
+        for _ in range(50):
+            run()
+        return [abs(now - then) for now, then in zip(counts(), before, strict=True)]
+
+    # The counts are the whole process's, so a thread of another test may move them once. A leak
+    # moves them by 50 or more in every round.
+    blocks, references = zip(*(drift() for _ in range(4)), strict=True)
+    assert min(blocks) < 25 and min(references) < 25, (blocks, references)

@@ -247,7 +247,8 @@ def test_a_write_that_may_wait_for_the_disk_lets_go_of_the_gil(tmp_path, monkeyp
 
 
 def test_a_graphs_step_costs_one_flush(saver, card, monkeypatch):
-    monkeypatch.setattr(commit_delay, "_FULL_DELAY", 0.2)
+    # A fixed delay: on a busy machine, one wait in vain would switch off the adaptive one.
+    monkeypatch.setattr(commit_delay.CommitDelay, "hold", lambda _: 0.2)
     graph = talk(chat(saver, size=10), 1)
     card.flushes = 0
     talk(graph, range(1, 5), durability="sync")

@@ -33,6 +33,7 @@ from tests.serde.support import (
     typical,
 )
 from tests.support.marks import slow
+from tests.support.twins import assert_no_leak
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 needs_c = pytest.mark.skipif(not native.AVAILABLE, reason="the C module is not in use")
@@ -192,24 +193,11 @@ def test_no_reference_and_no_memory_is_kept():
         for payload in payloads:
             loads.__func__(binding, ("msgpack", payload))
 
-    def counts():
-        gc.collect()
-        return sys.getallocatedblocks(), sum(map(sys.getrefcount, watched))
-
     watched = [None, True, NotImplemented, AIMessage, "content", "msgpack", *binding, *payloads]
     watched += [held, *held, *cases, *models, *map(vars, models), spoiled, vars(spoiled)]
     watched += [model.__pydantic_extra__ for model in models]
     # Short strings come from a cache, so a leak of one shows in its count alone.
     loaded = vars(loads(("msgpack", data))[1][2])
     watched += [loaded["type"], *loaded["usage_metadata"], *loaded["tool_calls"][0]]
-
-    def drift():
-        before = counts()
-        for _ in range(50):
-            run()
-        return [abs(now - then) for now, then in zip(counts(), before, strict=True)]
-
-    # The counts are the whole process's, so a thread of another test may move them once. A leak
-    # moves them by 50 or more in every round.
-    blocks, references = zip(*(drift() for _ in range(4)), strict=True)
-    assert min(blocks) < 25 and min(references) < 25, (blocks, references)
+    run()  # `assert_no_leak` would pass over an error
+    assert_no_leak(run, watched=watched)

@@ -59,8 +59,12 @@ class ThreadRecord:
         return self.tombstones > 0 or (self.has_garbage and self.new_bytes > 0)
 
     @property
+    def has_unfinished_collection(self) -> bool:
+        return self.live_bytes < 0
+
+    @property
     def holds_removed_history(self) -> bool:
-        return self.tombstones > 0 or self.live_bytes < 0
+        return self.tombstones > 0 or self.has_unfinished_collection
 
     def mark_collection_unfinished(self) -> None:
         """No put then starts another GC, but a sweep or the size cap does."""

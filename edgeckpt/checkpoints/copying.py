@@ -104,7 +104,7 @@ class _LargeCopy:
             record = replace(record, log=log, data=data)
             record.mark_collection_unfinished()
         self._db.write(partial(_publish, record, self._target, self._number, rest.fragments))
-        return record.live_bytes < 0
+        return record.has_unfinished_collection
 
     def end_lease(self) -> None:
         if self._number is not None:

@@ -8,6 +8,8 @@ import traceback
 import warnings
 from multiprocessing import Pipe
 
+from edgeckpt.storage import database
+
 PATIENCE = 120  # seconds after which something counts as hung
 
 
@@ -16,6 +18,8 @@ class Died(Exception):
 
 
 class Child:
+    """It ends as in a crash: a database that `function` leaves open is not flushed or closed."""
+
     def __init__(self, function, *arguments):
         self._pipe, theirs = Pipe(duplex=False)
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -25,6 +29,7 @@ class Child:
                 faulthandler.disable()
                 signal.signal(signal.SIGALRM, signal.SIG_DFL)
                 signal.alarm(PATIENCE)  # so that no child outlives a failed test for long
+                database._release_unclosed = lambda *_: None  # its thread would race with the exit
                 theirs.send((function(*arguments), None))
             except BaseException:
                 theirs.send((None, traceback.format_exc()))

@@ -10,7 +10,7 @@ import re
 import subprocess
 import sys
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import partial
 
 from deepagents import create_deep_agent
@@ -83,7 +83,7 @@ def with_facts(facts, file):
 
 
 def consolidate(saver, store):
-    agent, since = build(saver, store), datetime.now(UTC) - timedelta(hours=6)
+    agent, since = build(saver, store), datetime.now(timezone.utc) - timedelta(hours=6)
     for thread in saver.threads(metadata={"agent": AGENT}, status="idle", updated_after=since):
         state = agent.get_state({"configurable": {"thread_id": thread.thread_id}})
         said = [message.text for message in state.values["messages"] if message.type == "human"]

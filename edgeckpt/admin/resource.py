@@ -2,7 +2,9 @@
 
 import asyncio
 from collections.abc import Generator
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from edgeckpt.admin import maintenance
 from edgeckpt.storage import Database, StrPath, absolute

@@ -293,7 +293,7 @@ def is_thread_key(key: bytes) -> bool:
 
 
 def recent_key(order: int) -> bytes:
-    return RECENT + order.to_bytes(8)
+    return RECENT + order.to_bytes(8, "big")
 
 
 def last_number(txn: Transaction) -> int:
@@ -332,7 +332,7 @@ def oldest_first(txn: Transaction, after: int = 0) -> Iterator[RecentRow]:
     while True:
         try:
             for row_key, key in txn.scan(CATALOG, RECENT, start=recent_key(after + 1)):
-                after = int.from_bytes(row_key[len(RECENT) :])
+                after = int.from_bytes(row_key[len(RECENT) :], "big")
                 yield RecentRow(after, key)
             return
         except CorruptionError:
@@ -342,14 +342,14 @@ def oldest_first(txn: Transaction, after: int = 0) -> Iterator[RecentRow]:
             yield RecentRow(max(after + 1, timeline.now(txn).order), b"")
             return
         # Always advance: a scan may fail even from a sound row, if that row is not yet committed.
-        after = max(after + 1, int.from_bytes(sound[len(RECENT) :]) - 1)
+        after = max(after + 1, int.from_bytes(sound[len(RECENT) :], "big") - 1)
         yield RecentRow(after, b"")
 
 
 def newest_first(txn: Transaction, before: int | None = None) -> Iterator[RecentRow]:
     below = None if before is None else recent_key(before)
     for row_key, key in txn.scan_back(CATALOG, RECENT, below=below):
-        yield RecentRow(int.from_bytes(row_key[len(RECENT) :]), key)
+        yield RecentRow(int.from_bytes(row_key[len(RECENT) :], "big"), key)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from functools import partial
 from itertools import islice, takewhile
 from typing import Any, NamedTuple, get_args
@@ -182,4 +182,4 @@ def _info(record: ThreadRecord, status: Status, size: int) -> ThreadInfo:
 
 
 def _date(seconds: float) -> datetime:
-    return datetime.fromtimestamp(seconds, UTC)
+    return datetime.fromtimestamp(seconds, timezone.utc)

@@ -1,6 +1,6 @@
 """`threads`, `history`, `show` and `diff`: the commands that inspect threads."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import click
@@ -27,7 +27,7 @@ def threads(
     db: str, older_than: timedelta | None, newer_than: timedelta | None, **filters: Any
 ) -> None:
     """List threads, the most recently written first."""
-    now = datetime.now(UTC)
+    now = datetime.now(timezone.utc)
     with library.open_inspector(db) as inspector:
         found = inspector.threads(
             updated_before=None if older_than is None else now - older_than,

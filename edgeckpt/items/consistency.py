@@ -69,7 +69,10 @@ def check_name(txn: Transaction, name: bytes, order: bytes) -> list[Problem]:
     """Reports a problem unless the item that this row of the name index points to exists."""
     stem = layout.stem_in(name)
     with suppress(CorruptionError):
-        if layout.name_key(stem, reading.row_at(txn, stem, int.from_bytes(order)).key) == name:
+        if (
+            layout.name_key(stem, reading.row_at(txn, stem, int.from_bytes(order, "big")).key)
+            == name
+        ):
             return []
     key = name[1 + len(stem) :][: layout.CLIP].decode(errors="replace")
     return [problem_in(txn, stem, key, "the item is damaged or missing")]
@@ -103,7 +106,7 @@ def _check(txn: Transaction, table: Table, key: bytes, record: bytes) -> list[Pr
 
 def _item_faults(txn: Transaction, row: Row) -> Iterator[str]:
     reading.body_of(txn, row)
-    if txn.get(ITEMS, layout.name_key(row.stem, row.key)) != row.order.to_bytes(8):
+    if txn.get(ITEMS, layout.name_key(row.stem, row.key)) != row.order.to_bytes(8, "big"):
         yield "its key does not lead to it"
     summary = reading.summary_of(txn, row.stem)
     if (
@@ -139,7 +142,7 @@ def _namespace_faults(txn: Transaction, stem: bytes, record: bytes) -> Iterator[
 
 
 def _page_faults(txn: Transaction, kind: PageKind, key: bytes) -> Iterator[str]:
-    stem, number = key[1:-4], int.from_bytes(key[-4:])
+    stem, number = key[1:-4], int.from_bytes(key[-4:], "big")
     for order in orders_in(kind.read(txn, key)):
         row = reading.row_if_any(txn, stem, order)
         if not row or number != (row.vector_page if kind == VECTORS else row.sketch_page):

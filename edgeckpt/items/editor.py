@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Self
+
+from typing_extensions import Self
 
 from edgeckpt.errors import InputError
 from edgeckpt.items import layout, reading, reserved_pages, sketches, vector_pages
@@ -113,7 +114,7 @@ class Editor:
             txn.put(BLOBS, layout.value_key(row), record)
         if expires is not None:
             txn.put(ITEMS, layout.expiry_key(row), b"")
-        txn.put(ITEMS, layout.name_key(stem, key), order.to_bytes(8))
+        txn.put(ITEMS, layout.name_key(stem, key), order.to_bytes(8, "big"))
         summary = self._summary(stem)
         summary.newest = max(summary.newest, order)
         summary.items += 1

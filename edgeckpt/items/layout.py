@@ -48,7 +48,7 @@ class Row(NamedTuple):
 
     @property
     def address(self) -> bytes:
-        return self.stem + self.order.to_bytes(8)
+        return self.stem + self.order.to_bytes(8, "big")
 
     @property
     def size(self) -> int:
@@ -85,7 +85,7 @@ def decode_row(stem: bytes, order: int, record: bytes) -> Row:
 
 
 def split_address(address: bytes) -> tuple[bytes, int]:
-    return address[:-8], int.from_bytes(address[-8:])
+    return address[:-8], int.from_bytes(address[-8:], "big")
 
 
 def _clip(name: bytes) -> bytes:
@@ -133,7 +133,7 @@ def stem_in(name: bytes) -> bytes:
 
 
 def expiry_key(row: Row) -> bytes:
-    return EXPIRY + (row.expires or 0).to_bytes(8) + row.address
+    return EXPIRY + (row.expires or 0).to_bytes(8, "big") + row.address
 
 
 def value_key(row: Row) -> bytes:

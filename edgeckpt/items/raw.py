@@ -68,7 +68,7 @@ def page(
     for name, order in txn.scan(ITEMS, layout.KEY + layout.stem_prefix(prefix), start=start):
         stem = layout.stem_in(name)
         if reading.is_under(txn, stem, prefix):
-            row = reading.row_at(txn, stem, int.from_bytes(order))
+            row = reading.row_at(txn, stem, int.from_bytes(order, "big"))
             items.append(_raw_item(txn, row, age))
             size += len(items[-1].value[1]) + row.vector_bytes
             if len(items) >= limit or size >= _PAGE_BYTES:

@@ -15,16 +15,16 @@ _Source = tuple[int, bytes, Namespace | None, Iterator[Row] | None, Row | None]
 
 def find(txn: Transaction, stem: bytes, key: str) -> Row | None:
     order = txn.get(ITEMS, layout.name_key(stem, key))
-    return None if order is None else row_at(txn, stem, int.from_bytes(order))
+    return None if order is None else row_at(txn, stem, int.from_bytes(order, "big"))
 
 
 def row_if_any(txn: Transaction, stem: bytes, order: int) -> Row | None:
-    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8))
+    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8, "big"))
     return None if record is None else layout.decode_row(stem, order, record)
 
 
 def row_at(txn: Transaction, stem: bytes, order: int) -> Row:
-    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8))
+    record = txn.get(ITEMS, ITEM + stem + order.to_bytes(8, "big"))
     if record is None:
         raise txn.damage("an item that the store's index names is missing")
     return layout.decode_row(stem, order, record)
@@ -83,7 +83,7 @@ def namespaces(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace,
 
 def newest_in(txn: Transaction, stem: bytes) -> Iterator[Row]:
     for key, record in txn.scan_back(ITEMS, ITEM + stem):
-        yield layout.decode_row(stem, int.from_bytes(key[-8:]), record)
+        yield layout.decode_row(stem, int.from_bytes(key[-8:], "big"), record)
 
 
 def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespace, Row]]:
@@ -96,7 +96,7 @@ def newest_under(txn: Transaction, prefix: Namespace) -> Iterator[tuple[Namespac
         for key, record in txn.scan_back(ITEMS, own[:-1]):
             if not key.startswith(own):
                 break
-            yield prefix, layout.decode_row(stem, int.from_bytes(key[-8:]), record)
+            yield prefix, layout.decode_row(stem, int.from_bytes(key[-8:], "big"), record)
         else:
             return
     yield from _merged(txn, prefix)

@@ -25,7 +25,7 @@ class PageKind(NamedTuple):
     capacity: int  # bytes. A put rewrites a whole page, and a search reads one in each call
 
     def key(self, stem: bytes, number: int) -> bytes:
-        return self.tag + stem + number.to_bytes(4)
+        return self.tag + stem + number.to_bytes(4, "big")
 
     def read(self, txn: Transaction, key: bytes) -> bytes:
         """Empty if there is no such page."""

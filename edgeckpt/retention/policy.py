@@ -4,7 +4,9 @@ import json
 import os
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any, Literal, Self
+from typing import Any, Literal
+
+from typing_extensions import Self
 
 from edgeckpt.errors import InputError
 from edgeckpt.storage.space import MIN_CAP

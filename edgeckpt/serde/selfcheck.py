@@ -6,7 +6,7 @@ An upgrade that changes a message class or the stock serializer costs speed, nev
 import logging
 from collections import deque
 from collections.abc import Callable
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import Any
 
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
@@ -140,7 +140,11 @@ def _agrees(fast: FastPath) -> bool:
     serde = JsonPlusSerializer(allowed_msgpack_modules=None)
     hook = stock_ext_hook(serde)
     samples = _samples(fast)
-    others = {1: "\ud800", (2, "a"): {frozenset([3])}, "when": datetime(2000, 1, 2, tzinfo=UTC)}
+    others = {
+        1: "\ud800",
+        (2, "a"): {frozenset([3])},
+        "when": datetime(2000, 1, 2, tzinfo=timezone.utc),
+    }
     for depth in range(4):  # deep enough to be done from the inside out
         others = {"held": deque([others, {depth}])}
     value = [samples, snapshot_of(samples), others]

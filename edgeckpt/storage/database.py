@@ -9,7 +9,9 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
+
+from typing_extensions import Self
 
 from edgeckpt.errors import InputError, ReadOnlyError, closed
 from edgeckpt.storage import registry

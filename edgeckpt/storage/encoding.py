@@ -15,13 +15,13 @@ Value = tuple[str, bytes]  # a user's value, serialized: the serializer's type n
 def number(value: int) -> bytes:
     """A length byte, then the value big-endian: sorts as numbers do, and is no other's prefix."""
     length = (value.bit_length() + 7) // 8 or 1
-    return (length << 8 * length | value).to_bytes(length + 1)
+    return (length << 8 * length | value).to_bytes(length + 1, "big")
 
 
 def split_number(key: bytes) -> tuple[int, bytes]:
     """The number at the front of `key`, and what follows it."""
     end = 1 + key[0]
-    return int.from_bytes(key[1:end]), key[end:]
+    return int.from_bytes(key[1:end], "big"), key[end:]
 
 
 def text(value: str) -> bytes:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from itertools import groupby, islice, takewhile
 from typing import Any
 
@@ -17,7 +17,7 @@ from edgeckpt.store.ttl import ExpiryTracker
 
 Value = dict[str, Any] | None  # of an item; None stands for no item
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _MICROSECOND = timedelta(microseconds=1)
 
 

@@ -211,7 +211,7 @@ class Stream:
 
     def _key(self, start: int) -> bytes:
         if start >= self.end - self.end % BLOCK_SPAN:
-            return self._fragment_prefix + (start % BLOCK_SPAN // FRAGMENT).to_bytes()
+            return self._fragment_prefix + (start % BLOCK_SPAN // FRAGMENT).to_bytes(1, "big")
         return self._owner + self._name + encoding.number(start // BLOCK_SPAN)
 
     def _row(self, start: int) -> Sequence[Segment]:

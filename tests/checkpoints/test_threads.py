@@ -1,7 +1,7 @@
 """Finding threads, and their statuses."""
 
 import asyncio
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from typing import TypedDict
 
 import pytest
@@ -32,7 +32,7 @@ def test_a_thread_is_described(saver, clocks):
     clocks.wait(hours=1)
     graph.invoke(question(1), config(user="ada"))
     (info,) = asyncio.run(saver.athreads(metadata={"user": "ada"}))
-    assert info.updated_at == datetime.fromtimestamp(clocks.date, UTC)
+    assert info.updated_at == datetime.fromtimestamp(clocks.date, timezone.utc)
     assert info.updated_at - info.created_at == timedelta(hours=1)
     assert (info.thread_id, info.status, info.checkpoints) == ("t", "idle", 6)
     assert info.metadata == saver.get_tuple(config()).metadata
@@ -43,7 +43,7 @@ def test_threads_are_filtered_and_paged_newest_first(open_saver, clocks):
     saver, dates = open_saver(flush_interval=60), []
     for number in range(300):
         put(saver, number, {"branch:to:node": None} if number % 100 == 1 else {}, odd=number % 2)
-        dates.append(datetime.fromtimestamp(clocks.date, UTC))
+        dates.append(datetime.fromtimestamp(clocks.date, timezone.utc))
         clocks.wait(minutes=1)
     assert ids(saver.threads()) == [str(number) for number in range(299, -1, -1)]
     assert ids(saver.threads(metadata={"odd": 0}, limit=2, offset=1)) == ["296", "294"]

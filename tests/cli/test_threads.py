@@ -7,7 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
-from datetime import UTC, date, datetime
+from datetime import date, datetime, timezone
 from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, TypedDict
@@ -229,7 +229,7 @@ def test_next_names_the_nodes_that_the_graph_would_run(saver):
 
 
 def test_objects_become_plain_data(saver):
-    noon = datetime(2026, 1, 2, 12, tzinfo=UTC)
+    noon = datetime(2026, 1, 2, 12, tzinfo=timezone.utc)
     stored = {
         "object": Reading("shed", noon),
         "familiar": [date(2026, 1, 2), UUID(int=1), Decimal("1.50"), Path("/a/b"), {3, 1}],

@@ -3,7 +3,7 @@
 import asyncio
 import pickle
 import uuid
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from langchain_core.messages import HumanMessage
@@ -59,7 +59,7 @@ def test_a_checkpoint_keeps_unknown_keys_and_values_without_versions(saver):
     checkpoint = {
         **empty_checkpoint(),
         "v": 99,
-        "from_the_future": {"when": datetime(2030, 1, 1, tzinfo=UTC)},
+        "from_the_future": {"when": datetime(2030, 1, 1, tzinfo=timezone.utc)},
         "channel_values": {"unversioned": 1, "none": None, "bytes": b"\0" * 999},
         "channel_versions": {"absent": 1.5, "none": 2, "bytes": "3"},
     }

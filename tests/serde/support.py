@@ -4,7 +4,7 @@ import dataclasses
 import enum
 import uuid
 from collections import OrderedDict, deque
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 
 import pytest
 from langchain_core.documents import Document
@@ -51,7 +51,7 @@ class Box:
     item: object
 
 
-class Colour(enum.StrEnum):
+class Colour(str, enum.Enum):
     RED = "red"
 
 
@@ -97,7 +97,13 @@ ODD = [
     *([], (), ("a",), [7], [b"a"], [["a"]], [{}], [None], {"a"}, deque("a"), range(2)),
     *({}, {1: 2}, {b"a": 1}, {(1, 2): 3}, {Colour.RED: 1}, {Text("a"): 1}, OrderedDict(a=1)),
     *({"tool_calls": RAW_CALLS}, [{"name": "f", "args": "{", "id": None, "error": None}]),
-    *(uuid.UUID(int=1), datetime(2020, 1, 2, tzinfo=UTC), Point(x=1), Box(1), ValueError("a")),
+    *(
+        uuid.UUID(int=1),
+        datetime(2020, 1, 2, tzinfo=timezone.utc),
+        Point(x=1),
+        Box(1),
+        ValueError("a"),
+    ),
     HumanMessage("inner", id="i"),
 ]
 

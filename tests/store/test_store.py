@@ -2,7 +2,7 @@ import asyncio
 import random
 import subprocess
 import sys
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from types import MappingProxyType
 
 import pytest
@@ -25,7 +25,10 @@ from tests.support.stores import index_of, keys_of, rows_in
 
 @pytest.mark.parametrize("size", [0, 390, 700, 5_000, 2_000_000])
 def test_a_value_of_any_size_survives_reopening(open_store, size):
-    value = {"data": random.Random(size).randbytes(size), "at": datetime(2020, 1, 1, tzinfo=UTC)}
+    value = {
+        "data": random.Random(size).randbytes(size),
+        "at": datetime(2020, 1, 1, tzinfo=timezone.utc),
+    }
     with open_store() as store:
         store.put(("a",), "k", value)
     assert open_store().get(("a",), "k").value == value
@@ -98,8 +101,8 @@ def test_overwriting_keeps_the_creation_date(store, machine):
     machine.wait(1)
     store.put(("a",), "k", {"n": 2})
     item = store.get(("a",), "k")
-    assert item.created_at == datetime.fromtimestamp(machine.date - 60, UTC)
-    assert item.updated_at == datetime.fromtimestamp(machine.date, UTC)
+    assert item.created_at == datetime.fromtimestamp(machine.date - 60, timezone.utc)
+    assert item.updated_at == datetime.fromtimestamp(machine.date, timezone.utc)
 
 
 def test_search_lists_the_last_written_first_whatever_the_date(store, machine):

@@ -22,7 +22,8 @@ class Child:
 
     def __init__(self, function, *arguments):
         self._pipe, theirs = Pipe(duplex=False)
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", DeprecationWarning)
             self.pid = os.fork()  # Python 3.12 warns of our threads, which are under test
         if not self.pid:
             try:

@@ -20,7 +20,7 @@ _RESIDUE = 0x2144DF1C  # the CRC-32 of any bytes that end in their own CRC-32
 
 def shared(a: bytes, b: bytes) -> int:
     length = min(len(a), len(b))
-    difference = int.from_bytes(a[:length]) ^ int.from_bytes(b[:length])
+    difference = int.from_bytes(a[:length], "big") ^ int.from_bytes(b[:length], "big")
     return min(255, length - (difference.bit_length() + 7) // 8)
 
 

@@ -31,8 +31,8 @@ class Marker(NamedTuple):
 
     def restarted(self, flushed: int, writes: int) -> "Marker":
         """For a commit that leaves the log empty. Salts count up, so salvage can order them."""
-        count = (int.from_bytes(self.salt[:4]) + 1) % (1 << 32)
-        salt = count.to_bytes(4) + os.urandom(4)
+        count = (int.from_bytes(self.salt[:4], "big") + 1) % (1 << 32)
+        salt = count.to_bytes(4, "big") + os.urandom(4)
         return Marker(FORMAT_VERSION, self.key_check, salt, flushed, writes)
 
     def pack(self) -> bytes:

@@ -60,7 +60,7 @@ def needs_consecutive_pages(table: Table, size: int) -> bool:
 
 
 def part_key(key: bytes, number: int) -> bytes:
-    return key + _PART_KEY + number.to_bytes(3)
+    return key + _PART_KEY + number.to_bytes(3, "big")
 
 
 def in_parts(

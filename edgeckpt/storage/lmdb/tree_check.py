@@ -138,4 +138,4 @@ class TreeCheck:
 
 def _sortable(key: bytes) -> bytes:
     """The free list's keys are numbers in the machine's byte order."""
-    return int(WORD.unpack(key)[0]).to_bytes(8) if len(key) == WORD.size else key
+    return int(WORD.unpack(key)[0]).to_bytes(8, "big") if len(key) == WORD.size else key

@@ -29,7 +29,7 @@ _STORED_AS = {"tombstones": "hidden", "has_garbage": "littered"}
 _FRAME_BYTES = 1_000_000
 _HEAD = Struct(">II")
 _DIGEST = 16
-_START = SIGNATURE + VERSION.to_bytes(2)
+_START = SIGNATURE + VERSION.to_bytes(2, "big")
 
 
 class Writer:
@@ -67,13 +67,13 @@ class Writer:
 
     def _flush(self) -> None:
         if self._records:
-            array = b"\xdd" + len(self._records).to_bytes(4)  # msgpack's array header
+            array = b"\xdd" + len(self._records).to_bytes(4, "big")  # msgpack's array header
             self._frame(self._codec.encode(b"".join([array, *self._records])))
             self._records, self._size = [], 0
 
     def _frame(self, body: bytes) -> None:
         self._digest = _chain(self._digest, body)
-        self._file.write(_HEAD.pack(len(body), crc32(len(body).to_bytes(4))))
+        self._file.write(_HEAD.pack(len(body), crc32(len(body).to_bytes(4, "big"))))
         self._file.write(body)
         self._file.write(self._digest)
 
@@ -106,7 +106,7 @@ class Reader:
     def _frames(self) -> Iterator[bytes]:
         self._file.seek(0)
         digest = self._read(len(_START))
-        if (version := int.from_bytes(digest[len(SIGNATURE) :])) != VERSION:
+        if (version := int.from_bytes(digest[len(SIGNATURE) :], "big")) != VERSION:
             raise FormatError(
                 f"{self._path} is an export of format version {version}, and this edgeckpt reads "
                 f"{VERSION}. Upgrade edgeckpt."
@@ -114,7 +114,7 @@ class Reader:
         while True:
             start = self.position
             length, check = _HEAD.unpack(self._read(_HEAD.size))
-            if check != crc32(length.to_bytes(4)):
+            if check != crc32(length.to_bytes(4, "big")):
                 raise self._damaged(start)
             body = self._read(length)
             digest = _chain(digest, body)

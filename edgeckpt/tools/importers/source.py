@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from datetime import UTC, datetime
+from datetime import datetime, timezone
 from typing import NamedTuple, Protocol
 
 from edgeckpt.checkpoints.records import Write
@@ -67,4 +67,4 @@ class Source(Protocol):
 def timestamp(date: str) -> float:
     """An ISO date as Unix time. One without a time zone is in UTC, as SQLite's are."""
     parsed = datetime.fromisoformat(date)
-    return parsed.replace(tzinfo=parsed.tzinfo or UTC).timestamp()
+    return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).timestamp()

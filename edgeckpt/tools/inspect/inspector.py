@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping
 from datetime import datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
+
+from typing_extensions import Self
 
 from edgeckpt.admin.opening import open_existing
 from edgeckpt.checkpoints import listing

@@ -1,7 +1,7 @@
 """Store items as plain data, read and written without the user's classes or embedder."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from edgeckpt.items.layout import Namespace
 from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.storage import Database, Transaction
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
 _SAMPLE = 16  # items that are read to tell which serializer the store uses
 
 

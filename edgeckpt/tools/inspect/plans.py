@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from edgeckpt.storage import Database, Purpose, Transaction, timeline
 from edgeckpt.tools.check import thread_list
 
 # LangGraph is younger than this, so an earlier date comes from a clock that had not been set.
-_EARLIEST_REAL_DATE = datetime(2024, 1, 1, tzinfo=UTC).timestamp()
+_EARLIEST_REAL_DATE = datetime(2024, 1, 1, tzinfo=timezone.utc).timestamp()
 
 _Function = Callable[[Transaction], Any]
 
@@ -202,7 +202,10 @@ def _consider(thread: Thread, criteria: Criteria, keep_last: int | None) -> _Cho
         return None
     if criteria.metadata and not _has_metadata(thread, criteria.metadata):
         return None
-    fingerprint, updated = _fingerprint(thread), datetime.fromtimestamp(record.updated, UTC)
+    fingerprint, updated = (
+        _fingerprint(thread),
+        datetime.fromtimestamp(record.updated, timezone.utc),
+    )
     lost = _size(thread) if keep_last is None else _prune_as_dry_run(thread, keep_last)
     if keep_last is not None and not lost[0]:
         return None

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from langgraph.checkpoint.base import WRITES_IDX_MAP
+from typing_extensions import Self
 
 from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Thread

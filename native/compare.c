@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "delta.h"
+#include "portable.h"
 
 static size_t scalar_ahead(const char *a, const char *b, size_t limit)
 {
@@ -33,7 +34,7 @@ static size_t scalar_behind(const char *a, const char *b, size_t limit)
         for (; limit - same >= WIDTH; same += WIDTH) {                                   \
             uint64_t mask = UNIT##_differences(a + same, b + same);                      \
             if (mask)                                                                    \
-                return same + (size_t)__builtin_ctzll(mask) / BITS;                      \
+                return same + lowest_bit(mask) / BITS;                                   \
         }                                                                                \
         return same + scalar_ahead(a + same, b + same, limit - same);                    \
     }                                                                                    \
@@ -43,16 +44,18 @@ static size_t scalar_behind(const char *a, const char *b, size_t limit)
         for (; limit - same >= WIDTH; same += WIDTH) {                                   \
             uint64_t mask = UNIT##_differences(a - same - WIDTH, b - same - WIDTH);      \
             if (mask)                                                                    \
-                return same + WIDTH - 1 - (size_t)(63 - __builtin_clzll(mask)) / BITS;   \
+                return same + WIDTH - 1 - highest_bit(mask) / BITS;                      \
         }                                                                                \
         return same + scalar_behind(a - same, b - same, limit - same);                   \
     }
 
-#if defined(__x86_64__)
-#define HAS_X86_PATHS
+#if defined(IS_X86_64)
 #include <immintrin.h>
-
-#define USES_AVX2 __attribute__((target("avx2")))
+#if defined(_MSC_VER) && defined(__clang__) /* which then leaves these out */
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#endif
 
 static inline uint64_t sse2_differences(const char *a, const char *b)
 {
@@ -87,7 +90,7 @@ VECTOR_PATH(neon, 16, 4, )
 #endif
 
 static const comparer COMPARERS[] = {
-#ifdef HAS_X86_PATHS
+#ifdef IS_X86_64
     {"AVX2", avx2_ahead, avx2_behind},
     {"SSE2", sse2_ahead, sse2_behind},
 #endif
@@ -99,8 +102,8 @@ static const comparer COMPARERS[] = {
 
 static int first_usable(void)
 {
-#ifdef HAS_X86_PATHS
-    return __builtin_cpu_supports("avx2") ? 0 : 1;
+#ifdef IS_X86_64
+    return has_avx2() ? 0 : 1;
 #else
     return 0;
 #endif

@@ -45,7 +45,7 @@ class NativeHook(BuildHookInterface):
             if not editable:
                 build_data["force_include"][str(root / path)] = path
                 build_data["pure_python"] = False
-                build_data["tag"] = f"cp311-abi3-{_platform()}"
+                build_data["tag"] = f"{modules['PYTHON_TAG']}-abi3-{_platform()}"
 
     def finalize(self, version: str, build_data: dict[str, Any], artifact_path: str) -> None:
         self._scratch.cleanup()

@@ -7,11 +7,14 @@ import os
 import runpy
 import shutil
 import sys
+import sysconfig
 import tempfile
 from pathlib import Path
 
 NATIVE = Path(__file__).resolve().parent
-LIMITED_API = "0x030B0000"
+# The oldest Python that can load the modules, as C and as a wheel's name spell it.
+LIMITED_API = "0x030A0000"
+PYTHON_TAG = "cp310"
 
 # Module name -> C sources, as patterns under native/. `edgeckpt.system.native.load` imports one.
 EXTENSIONS: dict[str, list[str]] = {
@@ -24,12 +27,21 @@ EXTENSIONS: dict[str, list[str]] = {
 
 # This one is bound by cffi: see binding.py.
 ENCODER = "edgeckpt.values.delta._native"
-MODULES = [ENCODER, *EXTENSIONS]
+POSIX_ONLY = {"edgeckpt.system._syscalls"}
 
 
-def path_of(module: str) -> str:
+def modules_for(platform: str) -> list[str]:
+    """The modules of a platform, which is named as in `sys.platform`."""
+    absent = POSIX_ONLY if platform == "win32" else set()
+    return [module for module in (ENCODER, *EXTENSIONS) if module not in absent]
+
+
+MODULES = modules_for(sys.platform)
+
+
+def path_of(module: str, platform: str = sys.platform) -> str:
     """Where the compiled module goes, from the top of a checkout or a wheel."""
-    return module.replace(".", "/") + ".abi3.so"
+    return module.replace(".", "/") + (".pyd" if platform == "win32" else ".abi3.so")
 
 
 def sources_of(module: str, scratch: Path) -> list[str]:
@@ -41,14 +53,18 @@ def sources_of(module: str, scratch: Path) -> list[str]:
     return [str(path) for pattern in EXTENSIONS[module] for path in sorted(NATIVE.glob(pattern))]
 
 
-def flags() -> list[str]:
-    return [
-        *("-std=gnu11", "-O3", "-g0", "-fvisibility=hidden", "-fno-plt"),
-        # A function outside the limited API is undeclared, and would link all the same.
-        "-Werror=implicit-function-declaration",
-        f"-DPy_LIMITED_API={LIMITED_API}",
-        f"-I{NATIVE}",
-    ]
+def flags(platform: str = sys.platform, *, msvc: bool = False) -> list[str]:
+    """The options for GCC and Clang, or for Microsoft's compiler."""
+    # A function outside the limited API is undeclared, and would link all the same.
+    if msvc:
+        own = ["/std:c11", "/O2", "/we4013"]
+    else:
+        own = ["-std=gnu11", "-O3", "-g0", "-Werror=implicit-function-declaration"]
+    if platform != "win32":
+        own.append("-fvisibility=hidden")
+    if platform == "linux":
+        own.append("-fno-plt")
+    return [*own, f"-DPy_LIMITED_API={LIMITED_API}", f"-I{NATIVE}"]
 
 
 def build(module: str, root: Path) -> Path:
@@ -59,7 +75,8 @@ def build(module: str, root: Path) -> Path:
     destination.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         sources = sources_of(module, Path(scratch))
-        extension = Extension(module, sources, extra_compile_args=flags(), py_limited_api=True)
+        options = flags(msvc=sysconfig.get_platform().startswith("win"))  # MSYS2's is "mingw"
+        extension = Extension(module, sources, extra_compile_args=options, py_limited_api=True)
         command = Distribution({"ext_modules": [extension]}).get_command_obj("build_ext")
         command.build_lib = command.build_temp = scratch
         command.ensure_finalized()

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "index.h"
+#include "portable.h"
 
 enum {
     /* The blocks tried in one bucket: room for a dozen nearly equal sources, twice over. */
@@ -182,7 +183,7 @@ static size_t scan(search *s, size_t start, size_t stop)
         uint64_t hash = lanes[position % 8];
         if (position + 8 < stop)
             lanes[position % 8] = hash_roll(hash, target + position + 8);
-        if (__builtin_expect(!index_may_hold(&index, hash), 1))
+        if (LIKELY(!index_may_hold(&index, hash)))
             continue;
         try_position(s, position, hash);
         if (s->status)

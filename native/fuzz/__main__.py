@@ -3,6 +3,7 @@
 import argparse
 import struct
 import subprocess
+import sys
 import time
 from collections import Counter
 from itertools import count
@@ -87,8 +88,8 @@ def main() -> None:
             try_encoders(c, rng, tally)
             for _ in range(8):
                 try_decoders(c, rng, tally)
-        except Exception as error:
-            error.add_note(f"To repeat this round: .ci/fuzz 0 {seed}")
+        except Exception:
+            print(f"To repeat this round: .ci/fuzz 0 {seed}", file=sys.stderr)
             raise
         if time.monotonic() >= deadline:
             break

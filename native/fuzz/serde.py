@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import sys
 import time
 import warnings
 from collections import Counter
@@ -91,8 +92,8 @@ def main() -> None:
             try_value(rng, tally)
             if can_fail_allocations and seed % 4 == 0:
                 try_without_memory(rng, tally)
-        except Exception as error:
-            error.add_note(f"To repeat this round: .ci/fuzz 0 {seed}")
+        except Exception:
+            print(f"To repeat this round: .ci/fuzz 0 {seed}", file=sys.stderr)
             raise
         if time.monotonic() >= deadline:
             break

@@ -1,6 +1,7 @@
 /* What the packer and the unpacker know of the model classes. edgeckpt/serde/native.py fills it.
  *
  * Everything in this folder runs with the GIL held, and keeps to the limited API of Python 3.10.
+ * That rules out Py_RETURN_NONE, which takes no reference in the headers of some later versions.
  */
 #ifndef SERDE_CODEC_H
 #define SERDE_CODEC_H
@@ -10,11 +11,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __GNUC__
-#define ALWAYS_INLINE inline __attribute__((always_inline))
-#else
-#define ALWAYS_INLINE inline
-#endif
+#include "portable.h"
 
 enum {
     /* Containers and models inside one another. It bounds the C stack; Python takes the rest. */

@@ -102,7 +102,7 @@ static PyObject *loads_typed(PyObject *binding, PyObject *typed)
         return unpack(codec, span_of(data), PyTuple_GetItem(binding, HOOK),
                       PyTuple_GetItem(binding, BEFORE_HOOK));
     if (is_text(type, PyTuple_GetItem(binding, NULL_TYPE)))
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     return is_text(type, PyTuple_GetItem(binding, BYTES_TYPE)) ? Py_NewRef(data) : NULL;
 }
 

@@ -244,7 +244,7 @@ static PyObject *unpack_item(Unpacker *unpacker, int depth)
     Token token = take_token(&unpacker->rest);
     switch (token.type) {
     case TOKEN_NIL:
-        Py_RETURN_NONE;
+        return Py_NewRef(Py_None);
     case TOKEN_BOOL:
         return PyBool_FromLong(token.number != 0);
     case TOKEN_UNSIGNED:

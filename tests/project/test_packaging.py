@@ -92,7 +92,7 @@ def built(tmp_path_factory):
 
 @needs_compiler
 def test_the_wheel_is_abi3_and_holds_the_whole_package_and_its_licence(built):
-    (wheel,) = built.glob("dist/edgeckpt-*-cp311-abi3-*.whl")
+    (wheel,) = built.glob("dist/edgeckpt-*-cp310-abi3-*.whl")
     with zipfile.ZipFile(wheel) as archive:
         names = archive.namelist()
         assert all(archive.read(path_of(module)) != b"stale" for module in MODULES)

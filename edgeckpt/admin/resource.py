@@ -6,7 +6,7 @@ from typing import Any
 
 from typing_extensions import Self
 
-from edgeckpt.admin import maintenance
+from edgeckpt.admin import deferred, maintenance
 from edgeckpt.storage import Database, StrPath, absolute
 
 
@@ -17,21 +17,31 @@ class _Done:
         yield from ()
 
 
+def _in_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 class Resource:
     _db: Database
 
     @classmethod
     def from_conn_string(cls, conn_string: StrPath, **options: Any) -> Self:
-        """The constructor under the SQLite classes' name, for `with` and `async with` alike."""
+        """The constructor under the SQLite classes' name, for `with` and `async with` alike.
+
+        In an event loop, opening is left to `async with`, which does it in a thread, or else to
+        the first use.
+        """
+        if _in_event_loop():
+            return deferred.unopened(cls, conn_string, **options)
         return cls(conn_string, **options)  # type: ignore[call-arg]
 
     def setup(self) -> Any:
         """Does nothing. In a coroutine it may be awaited, as the async SQLite classes' is."""
-        try:
-            asyncio.get_running_loop()
-        except RuntimeError:
-            return None
-        return _Done()
+        return _Done() if _in_event_loop() else None
 
     @property
     def path(self) -> str:
@@ -72,7 +82,12 @@ class Resource:
         await asyncio.to_thread(self.flush)
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self.close)
+        # Shielded, or cancelling would drop a call that still waits for a free thread.
+        await asyncio.shield(asyncio.get_running_loop().run_in_executor(None, self.close))
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy of a graph uses the same saver and store, so one `close` ends them for both."""
+        return self
 
     def __enter__(self) -> Self:
         return self

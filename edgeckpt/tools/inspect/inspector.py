@@ -105,6 +105,9 @@ class Inspector:
     def close(self) -> None:
         self._db.close()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
     def __enter__(self) -> Self:
         return self
 

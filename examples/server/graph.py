@@ -1,21 +1,28 @@
-"""A graph that counts turns in its thread, and visits across all threads."""
+"""A Deep Agent whose files stay in their thread, but for those under /memories/ in the store.
 
-from typing import TypedDict
+It understands "Write PATH TEXT" and "Read PATH". See docs/deployment.md for how to serve it.
+"""
 
-from langgraph.graph import START, StateGraph
-
-
-class Counts(TypedDict, total=False):
-    turns: int
-    visits: int
+from deepagents import create_deep_agent
+from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
+from scripted import ScriptedModel, call
 
 
-async def count(state: Counts, runtime) -> Counts:
-    item = await runtime.store.aget(("stats",), "visits")
-    visits = item.value["n"] + 1 if item else 1
-    await runtime.store.aput(("stats",), "visits", {"n": visits})
-    return {"turns": state.get("turns", 0) + 1, "visits": visits}
+def script(messages):
+    if messages[-1].type == "tool":
+        return messages[-1].text
+    match messages[-1].text.split(maxsplit=2):
+        case ["Write", path, text]:
+            return call("write_file", file_path=path, content=text)
+        case ["Read", path]:
+            return call("read_file", file_path=path)
+    return "I see."
 
+
+memories = StoreBackend(namespace=lambda runtime: ("memories",))
 
 # The server adds the checkpointer and the store.
-graph = StateGraph(Counts).add_node(count).add_edge(START, "count").compile()
+graph = create_deep_agent(
+    ScriptedModel(script=script),
+    backend=CompositeBackend(default=StateBackend(), routes={"/memories/": memories}),
+)

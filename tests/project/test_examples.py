@@ -1,6 +1,4 @@
 import ast
-import asyncio
-import json
 import os
 import re
 import runpy
@@ -13,6 +11,7 @@ import pytest
 from langgraph.graph import START, StateGraph
 
 from edgeckpt import EdgeStore
+from tests.support.marks import unavailable
 from tests.support.stores import index_of, keys_of
 
 pytestmark = pytest.mark.slow
@@ -25,10 +24,6 @@ def run(name, *arguments, **environment):
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | environment)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
-
-
-def unavailable(reason):
-    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 def test_a_second_process_approves_the_tool_call_once(tmp_path):
@@ -69,29 +64,6 @@ def test_a_real_model_recalls_by_meaning_and_then_offline(tmp_path):
     assert "peanuts" in food and "violin" in music
     (heating,) = run("recall.py", tmp_path, "Has the heating been checked?", HF_HUB_OFFLINE="1")
     assert "boiler" in heating
-
-
-def test_the_paths_in_langgraph_json_give_a_saver_and_a_store_that_last(tmp_path, monkeypatch):
-    monkeypatch.setenv("AGENT_DB", str(tmp_path))
-    config = json.loads((EXAMPLES / "server/langgraph.json").read_text())
-
-    def load(path):
-        file, name = path.split(":")
-        return runpy.run_path(EXAMPLES / "server" / file)[name]
-
-    async def serve(thread):
-        async with (
-            load(config["checkpointer"]["path"])() as saver,
-            load(config["store"]["path"])() as store,
-        ):
-            graph = load(config["graphs"]["counter"]).copy({"checkpointer": saver, "store": store})
-            return await graph.ainvoke({}, {"configurable": {"thread_id": thread}})
-
-    assert [asyncio.run(serve(thread)) for thread in "aab"] == [
-        {"turns": 1, "visits": 1},
-        {"turns": 2, "visits": 2},
-        {"turns": 1, "visits": 3},
-    ]
 
 
 def test_the_snippets_of_the_stores_manual_work_one_after_another(tmp_path, monkeypatch):

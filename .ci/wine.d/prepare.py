@@ -1,0 +1,153 @@
+"""`prepare.py WORK` brings the wheels, the shims, the source and the C modules there up to date.
+
+It runs on Linux. A step is skipped if its inputs are as they were when it last succeeded.
+"""
+
+import filecmp
+import hashlib
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+import tempfile
+from contextlib import redirect_stdout
+from pathlib import Path
+
+import tomllib
+
+HERE = Path(__file__).resolve().parent
+CHECKOUT = HERE.parent.parent
+WORK = Path(sys.argv[1])
+PYTHON = WORK / "python"
+PACKAGES = PYTHON / "Lib/site-packages"
+SYSTEM32 = WORK / "prefix/drive_c/windows/system32"
+SOURCE = WORK / "source"
+
+COPIED = [".ci", "benchmarks", "docs", "edgeckpt", "examples", "native", "tests"]
+COPIED_FILES = ["LICENSE", "README.md", "pyproject.toml"]
+EXTRAS = ["demo", "vectors", "encryption"]
+TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
+# pip evaluates markers for the host, so it leaves these out.
+WINDOWS_ONLY = ["colorama", "tzdata"]
+COMPILER = ["x86_64-w64-mingw32-gcc", "-Wall", "-Werror", "-shared"]
+
+
+def run(*command):
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"wine: {command[0]} failed")
+
+
+def step(action, inputs, message):
+    stamp = WORK / f"{action.__name__}.done"
+    digest = hashlib.sha256(repr(inputs).encode()).hexdigest()
+    if not stamp.exists() or stamp.read_text() != digest:
+        print(f"wine: {message}", file=sys.stderr)
+        stamp.unlink(missing_ok=True)
+        action()
+        stamp.write_text(digest)
+
+
+def files_under(root, *folders):
+    return {
+        path.relative_to(root)
+        for folder in folders
+        for path in (root / folder).rglob("*")
+        if path.is_file() and path.suffix not in (".pyc", ".pyd", ".so")
+    }
+
+
+def contents(root, folder):
+    return [(str(name), (root / name).read_bytes()) for name in sorted(files_under(root, folder))]
+
+
+def project():
+    return tomllib.loads((SOURCE / "pyproject.toml").read_text())["project"]
+
+
+def requirements():
+    """Ours, with their markers evaluated for Windows."""
+    from pip._vendor.packaging.requirements import Requirement
+
+    windows = {
+        "os_name": "nt",
+        "sys_platform": "win32",
+        "platform_system": "Windows",
+        "platform_machine": "AMD64",
+        "python_version": "3.12",
+        "python_full_version": "3.12.0",
+    }
+    extras = project()["optional-dependencies"]
+    lines = project()["dependencies"] + [line for name in EXTRAS for line in extras[name]]
+    wanted = [
+        line.partition(";")[0]
+        for line in lines
+        if (marker := Requirement(line).marker) is None or marker.evaluate(windows)
+    ]
+    return wanted + TEST_TOOLS + WINDOWS_ONLY
+
+
+def copy_source():
+    """Unchanged files keep their times, and so their bytecode."""
+    names = files_under(CHECKOUT, *COPIED) | set(map(Path, COPIED_FILES))
+    for name in files_under(SOURCE, *COPIED) - names:
+        (SOURCE / name).unlink()
+    for name in names:
+        copy = SOURCE / name
+        if not copy.exists() or not filecmp.cmp(CHECKOUT / name, copy):
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(CHECKOUT / name, copy)
+
+
+def install_wheels():
+    shutil.rmtree(PACKAGES, ignore_errors=True)
+    run(
+        *(sys.executable, "-m", "pip", "install", "-q", "--root-user-action=ignore"),
+        *("--no-warn-conflicts", "--no-compile", "--target", PACKAGES, "--only-binary", ":all:"),
+        *("--python-version", "3.12", "--platform", "win_amd64", *requirements()),
+    )
+    # What an editable install would leave, so that every child process finds edgeckpt.
+    (PACKAGES / "edgeckpt.pth").write_text("../../../source\n")
+    version = project()["version"]
+    metadata = PACKAGES / f"edgeckpt-{version}.dist-info/METADATA"
+    metadata.parent.mkdir()
+    metadata.write_text(f"Metadata-Version: 2.1\nName: edgeckpt\nVersion: {version}\n")
+    (WORK / "build_shims.done").unlink(missing_ok=True)
+
+
+def build_shims():
+    run(*COMPILER, "-O2", HERE / "prng.c", "-o", SYSTEM32 / "bcryptprimitives.dll")
+
+    # Renaming an imported DLL in the file needs no hook, so it holds in every process.
+    (extension,) = PACKAGES.glob("lmdb/cpython*.pyd")
+    extension.write_bytes(extension.read_bytes().replace(b"KERNEL32.dll\0", b"lmdbshim.dll\0"))
+    headers = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", extension], text=True)
+    imports = headers.split("DLL Name: lmdbshim.dll\n")[1].split("\n\n")[0].splitlines()[1:]
+    shim = HERE / "lmdbshim.c"
+    replaced = re.findall(r"WINAPI shim_(\w+)", shim.read_text())
+    exports = [
+        f"{name} = {'shim_' if name in replaced else 'kernel32.'}{name}"
+        for name in (line.split()[-1] for line in imports)
+    ]
+    definition = WORK / "lmdbshim.def"
+    definition.write_text("\n".join(["EXPORTS", *exports, ""]))
+    run(*COMPILER, "-O2", shim, definition, "-lntdll", "-o", SYSTEM32 / "lmdbshim.dll")
+
+
+def build_modules():
+    table = runpy.run_path(str(SOURCE / "native/modules.py"))
+    compiler = [*COMPILER, *table["flags"]("win32"), f"-I{PYTHON}/include"]
+    for stale in SOURCE.rglob("*.pyd"):
+        stale.unlink()
+    with tempfile.TemporaryDirectory() as scratch:
+        for module in table["modules_for"]("win32"):
+            with redirect_stdout(None):  # cffi names the file that it generates
+                sources = table["sources_of"](module, Path(scratch))
+            output = SOURCE / table["path_of"](module, "win32")
+            run(*compiler, *sources, PYTHON / "python3.dll", "-o", output)
+
+
+copy_source()
+step(install_wheels, requirements(), "installing the dependencies")
+step(build_shims, [path.read_bytes() for path in sorted(HERE.glob("*.c"))], "building the shims")
+step(build_modules, contents(SOURCE, "native"), "cross-compiling the C modules")

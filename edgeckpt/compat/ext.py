@@ -48,6 +48,10 @@ def decode(item: Any, unpack: Callable[[bytes], Any] = unpack) -> Object | None:
     return None
 
 
+def is_extension(value: Value) -> bool:
+    return value[0] == "msgpack" and len(value[1]) > 0 and value[1][0] in _CODE_OFFSETS
+
+
 def is_snapshot(value: Value) -> bool:
     """Reads only the first bytes, since a snapshot is large."""
     kind, data = value

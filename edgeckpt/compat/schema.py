@@ -41,6 +41,11 @@ class Hints(NamedTuple):
 _NO_HINTS = Hints()
 
 
+def may_lack_counters(metadata: Mapping[str, Any], layout: object) -> bool:
+    """Early releases of LangGraph 1.2 store no counters when a state is updated or forked."""
+    return layout == 4 and COUNTERS not in metadata and metadata.get(SOURCE) in ("update", "fork")
+
+
 def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | None:
     callers = [
         (name, id_)

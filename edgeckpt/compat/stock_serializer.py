@@ -6,6 +6,7 @@ if one is missing, the self-check fails at worst, and the serializer is then use
 """
 
 from collections.abc import Callable
+from inspect import signature
 from types import CellType, FunctionType
 from typing import Any
 
@@ -21,6 +22,13 @@ _DUMPS, _LOADS = _Stock.dumps_typed, _Stock.loads_typed
 _NAMES = vars(jsonplus)
 _DEFAULT, _ENCODE = _NAMES.get("_msgpack_default"), _NAMES.get("_msgpack_enc")
 _HOOK_CODE = getattr(_NAMES.get("_msgpack_ext_hook"), "__code__", object())
+
+
+def strictest() -> jsonplus.JsonPlusSerializer:
+    """A stock serializer with the shortest allowlist. langgraph-checkpoint 4.0.0 has none."""
+    if "allowed_msgpack_modules" in signature(_Stock).parameters:
+        return _Stock(allowed_msgpack_modules=None)
+    return _Stock()
 
 
 def snapshot_of(value: Any) -> Any:
@@ -76,6 +84,8 @@ def default_with(encode: Encode) -> Callable[[Any], Any]:
 
 def ext_hook_with(hook: Any, nested: ExtHook) -> ExtHook:
     """A stock `hook`, with its allowlist, and with `nested` to load what an object holds."""
+    if hook.__closure__ is None:  # In 4.0.0 it is a plain function, which calls itself by name.
+        return _copy(hook, {**hook.__globals__, "_msgpack_ext_hook": nested}, None)
     cells = (CellType(nested) if cell.cell_contents is hook else cell for cell in hook.__closure__)
     return _copy(hook, hook.__globals__, tuple(cells))
 

@@ -21,8 +21,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
-    TranscriptConflictError,
 )
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
@@ -42,14 +40,20 @@ from edgeckpt.checkpoints.catalog import add_name, name_in_errors
 from edgeckpt.checkpoints.listing import ThreadInfo
 from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
 from edgeckpt.checkpoints.status import Status
-from edgeckpt.compat import filters
-from edgeckpt.compat.private import Transcript, TranscriptEntry, TranscriptRef
+from edgeckpt.compat import features, filters
+from edgeckpt.compat.private import (
+    DeltaChannelHistory,
+    Transcript,
+    TranscriptConflictError,
+    TranscriptEntry,
+    TranscriptRef,
+)
 from edgeckpt.errors import CorruptionError, EdgeError, InputError
 from edgeckpt.retention import removal
 from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.sweep import Sweeper, SweepReport
-from edgeckpt.saver import ancestor_walk, translate
+from edgeckpt.saver import ancestor_walk, too_new, translate
 from edgeckpt.serde.serializer import Serializer, cipher_of
 from edgeckpt.storage import StrPath
 from edgeckpt.system import process
@@ -145,7 +149,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
                 partial(put_and_prune, new=new, policy=self._sweeper.policy)
             )
         except Exception as error:
-            self._after_failed_put(new, error)
+            await asyncio.to_thread(self._after_failed_put, new, error)
             raise
         if rest:
             await asyncio.to_thread(rest, self._db)
@@ -206,7 +210,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         started, address = time.perf_counter(), translate.address(config)
-        stored = self._read(
+        stored = self._read_checkpoint(
             get.get_for_run, address, ancestor_walk.previous(self.path, address, config)
         )
         found = None
@@ -233,7 +237,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             addresses = history.matching(
                 self._db, addresses, lambda metadata: filters.matches(loads(metadata), filter)
             )
-        found = (self._read(get.get_for_list, address) for address in addresses)
+        found = (self._read_checkpoint(get.get_for_list, address) for address in addresses)
         tuples = (translate.checkpoint_tuple(self._serializer, item) for item in found if item)
         yield from islice(tuples, None if limit is None else max(limit, 0))
 
@@ -243,12 +247,18 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         ancestor_walk.forget_last_read()
         if not channels:
             return {}
-        pasts = self._read(get.get_pasts, translate.address(config), channels)
-        serializer = self._serializer
-        return {c: translate.channel_history(serializer, c, past) for c, past in pasts.items()}
+        address, serializer = translate.address(config), self._serializer
+        pasts = self._read(get.get_pasts, address, channels)
+        too_new.check_values(self.path, address.thread, {c: p.seed for c, p in pasts.items()})
+        return {
+            channel: translate.channel_history(serializer, address.thread, channel, past)
+            for channel, past in pasts.items()
+        }
 
     def get_transcript(self, *, config: RunnableConfig, ref: TranscriptRef) -> Transcript:
-        entries, has_later = self._read(get.get_transcript, translate.address(config), *ref)
+        address = translate.address(config)
+        too_new.require(features.TRANSCRIPT, self.path, address.thread)
+        entries, has_later = self._read(get.get_transcript, address, *ref)
         loads = self._serializer.loads
         decoded = [TranscriptEntry(seq, id_, loads(value)) for seq, id_, value in entries]
         return Transcript(ref.transcript_id, decoded, has_later)
@@ -291,6 +301,14 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         except CorruptionError as error:
             add_name(error, address.thread)
             raise
+
+    def _read_checkpoint(
+        self, function: Callable[..., too_new.Found], address: Address, *arguments: Any
+    ) -> too_new.Found:
+        loads = self._serializer.loads
+        return self._read(
+            lambda txn, at: too_new.checked(txn, function(txn, at, *arguments), loads), address
+        )
 
     @property
     def _serializer(self) -> Serializer:

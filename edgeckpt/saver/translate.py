@@ -10,7 +10,6 @@ from langgraph.checkpoint.base import (
     Checkpoint,
     CheckpointMetadata,
     CheckpointTuple,
-    DeltaChannelHistory,
     get_checkpoint_metadata,
 )
 
@@ -24,9 +23,15 @@ from edgeckpt.checkpoints.records import (
     StandIn,
     StoredCheckpoint,
 )
-from edgeckpt.compat.private import DeltaSnapshot, TranscriptRef, TranscriptWrite
+from edgeckpt.compat.private import (
+    DeltaChannelHistory,
+    DeltaSnapshot,
+    TranscriptRef,
+    TranscriptWrite,
+)
 from edgeckpt.compat.schema import PLAIN_FIELDS, Hints
 from edgeckpt.errors import InputError
+from edgeckpt.saver import too_new
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Value, encoding
 
@@ -143,18 +148,22 @@ def checkpoint_tuple(serializer: Serializer, stored: StoredCheckpoint) -> Checkp
     checkpoint["channel_values"] = {
         channel: _channel_value(serializer, value) for channel, value in stored.values.items()
     }
+    too_new.check_sends(serializer.path, stored, checkpoint["channel_values"])
     return CheckpointTuple(
         config_of(stored.thread, stored.namespace, stored.id),
         checkpoint,
         serializer.loads(stored.metadata),
         config_of(stored.thread, stored.namespace, stored.parent) if stored.parent else None,
-        [(write.task_id, write.channel, serializer.loads(write.value)) for write in stored.writes],
+        [(w.task_id, w.channel, _write(serializer, stored.thread, w.value)) for w in stored.writes],
     )
 
 
 def stand_in_tuple(serializer: Serializer, stand_in: StandIn) -> CheckpointTuple:
     """A made-up parent: its values are the last snapshots, and its writes all that came after."""
-    histories = {c: channel_history(serializer, c, Past(*p)) for c, p in stand_in.pasts.items()}
+    histories = {
+        channel: channel_history(serializer, stand_in.thread, channel, Past(*past))
+        for channel, past in stand_in.pasts.items()
+    }
     seeds = {channel: found["seed"] for channel, found in histories.items() if "seed" in found}
     versions = stand_in.fields.get("channel_versions") or {}
     checkpoint: Any = stand_in.fields | {
@@ -174,10 +183,13 @@ def stand_in_tuple(serializer: Serializer, stand_in: StandIn) -> CheckpointTuple
     )
 
 
-def channel_history(serializer: Serializer, channel: str, past: Past) -> DeltaChannelHistory:
-    loads = serializer.loads
+def channel_history(
+    serializer: Serializer, thread: str, channel: str, past: Past
+) -> DeltaChannelHistory:
     history: DeltaChannelHistory = {
-        "writes": [(task_id, channel, loads(value)) for task_id, value in past.writes]
+        "writes": [
+            (task, channel, _write(serializer, thread, value)) for task, value in past.writes
+        ]
     }
     if past.seed:
         history["seed"] = _channel_value(serializer, past.seed)
@@ -198,6 +210,12 @@ def _checked_id(checkpoint_id: object) -> str:
             f"Give a string of 1 to {records.MAX_ID_BYTES} bytes."
         )
     return checkpoint_id
+
+
+def _write(serializer: Serializer, thread: str, value: Value) -> Any:
+    loaded = serializer.loads(value)
+    too_new.check_write(serializer.path, thread, value, loaded)
+    return loaded
 
 
 def _channel_value(serializer: Serializer, value: Value) -> Any:

@@ -9,10 +9,9 @@ from collections.abc import Callable
 from datetime import datetime, timezone
 from typing import Any
 
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from pydantic import BaseModel
 
-from edgeckpt.compat.stock_serializer import snapshot_of, stock_ext_hook
+from edgeckpt.compat.stock_serializer import snapshot_of, stock_ext_hook, strictest
 from edgeckpt.limits import MAX_VALUE_BYTES
 from edgeckpt.serde import native
 from edgeckpt.serde.kinds import KINDS, Fields, Kind
@@ -137,7 +136,7 @@ def _is_declared_as_known(kind: Kind) -> bool:
 
 def _agrees(fast: FastPath) -> bool:
     # The strictest allowlist: a class that it lets through is let through by every other.
-    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    serde = strictest()
     hook = stock_ext_hook(serde)
     samples = _samples(fast)
     others = {
@@ -159,7 +158,7 @@ def _agrees(fast: FastPath) -> bool:
 
 
 def _shortcuts_agree(fast: FastPath) -> bool:
-    serde = JsonPlusSerializer(allowed_msgpack_modules=None)
+    serde = strictest()
     dumps, loads = fast.shortcuts(serde, MAX_VALUE_BYTES)
     for scalar in None, b"b", "t", 1:
         stored = serde.dumps_typed(scalar)

@@ -20,7 +20,7 @@ class Serializer:
     Making one costs more than a call does, so keep it for as long as `serde` is in use.
     """
 
-    __slots__ = ("_path", "_serde", "_try_dumps", "_try_loads")
+    __slots__ = ("_serde", "_try_dumps", "_try_loads", "path")
 
     def __init__(self, serde: SerializerProtocol, path: str, cipher: Cipher | None) -> None:
         # A subclass that does more than encrypt is used whole, and so is a serializer with
@@ -33,7 +33,7 @@ class Serializer:
             and kind.loads_typed is EncryptedSerializer.loads_typed
         ):
             serde = serde.serde  # type: ignore[attr-defined]
-        self._serde, self._path = serde, path
+        self._serde, self.path = serde, path
         self._try_dumps, self._try_loads = fast.shortcuts(serde)
 
     def dumps(self, value: Any, name: object) -> tuple[str, bytes]:
@@ -44,7 +44,7 @@ class Serializer:
         try:
             return fast.dumps(self._serde, value, None if packed is NotImplemented else packed)
         except InputError as error:
-            raise InputError(f"{self._path}: {name!r}: {error}") from error.__cause__
+            raise InputError(f"{self.path}: {name!r}: {error}") from error.__cause__
 
     def loads(self, value: tuple[str, bytes]) -> Any:
         loaded = self._try_loads(value)

@@ -9,10 +9,12 @@ from langgraph.checkpoint.serde import jsonplus
 
 from edgeckpt.compat import ext
 from edgeckpt.compat.private import DeltaSnapshot
+from tests.support import versions
 
 dumps = jsonplus.JsonPlusSerializer().dumps_typed
 
 
+@versions.needs("delta")
 def test_the_codes_are_langgraphs():
     assert ext.ONE_ARGUMENT == jsonplus.EXT_CONSTRUCTOR_SINGLE_ARG
     assert ext.POSITIONAL == jsonplus.EXT_CONSTRUCTOR_POS_ARGS
@@ -22,6 +24,7 @@ def test_the_codes_are_langgraphs():
         assert getattr(ext, name) == getattr(jsonplus, f"EXT_{name}")
 
 
+@versions.needs("delta")
 def test_only_an_object_is_decoded_as_one():
     value = UUID(int=1)
     assert ext.decode(ext.parse(dumps(value))) == (ext.ONE_ARGUMENT, "uuid", "UUID", value.hex)
@@ -30,6 +33,7 @@ def test_only_an_object_is_decoded_as_one():
 
 
 @pytest.mark.parametrize("size", [0, 1, 2, 3, 7, 15, 300, 70_000])
+@versions.needs("delta")
 def test_a_snapshot_is_recognized_in_every_length_format(size):
     assert ext.is_snapshot(dumps(DeltaSnapshot("x" * size)))
     assert not ext.is_snapshot(dumps({"x" * size}))

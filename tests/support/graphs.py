@@ -5,11 +5,11 @@ import random
 from typing import Annotated, TypedDict
 
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
-from langgraph.channels.delta import DeltaChannel
-from langgraph.channels.transcript import TranscriptChannel
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.graph import START, StateGraph, add_messages
 from langgraph.types import interrupt
+
+from tests.support.versions import delta_channel, transcript_channel
 
 
 def config(thread="t", **settings):
@@ -46,10 +46,10 @@ def fold_messages(messages, batches):
 
 def chat_state(kind):
     channel = {
-        "plain": add_messages,
-        "delta": DeltaChannel(fold_messages, snapshot_frequency=25),
-        "transcript": TranscriptChannel(list),
-    }[kind]
+        "plain": lambda: add_messages,
+        "delta": lambda: delta_channel(fold_messages, snapshot_frequency=25),
+        "transcript": lambda: transcript_channel(list),
+    }[kind]()
     return TypedDict("Chat", {"messages": Annotated[list, channel]})
 
 

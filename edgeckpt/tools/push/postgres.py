@@ -48,6 +48,11 @@ class PostgresTarget(Target):
 
     limits_known = True
 
+    def lacks_for_delta_channels(self) -> str | None:
+        # An earlier saver does not mark a snapshot in its checkpoint, where later ones look for it.
+        is_recent = "get_delta_channel_history" in vars(PostgresSaver)
+        return None if is_recent else "langgraph-checkpoint-postgres 3.1 or later"
+
     def summarize(self, thread: str) -> ThreadSummary:
         saver: Any = self.saver
         single = isinstance(saver.conn, psycopg.Connection)

@@ -64,6 +64,8 @@ class ThreadSender:
         """Safe to run again, because a saver's `put` and `put_writes` are idempotent."""
         ours, saver = planning.summarize(thread), self._target.saver
         keys = planning.to_send(ours, theirs)
+        if requirement := self._target.lacks_for_delta_channels():
+            target_limits.refuse_delta_channels(thread, requirement)
         target_limits.check_thread(thread, saver, self._target_name, theirs)
         for key in keys & theirs.keys():
             self._put_writes(self._read(thread, *key))

@@ -7,7 +7,7 @@ from typing import Any
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import BaseCheckpointSaver
 
-from edgeckpt.checkpoints import ancestry, index, writes
+from edgeckpt.checkpoints import ancestry, delta_channels, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import POINTER, Header, IndexEntry
 from edgeckpt.compat import serialized
@@ -51,6 +51,16 @@ def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary)
                 raise TransferError(
                     f"DeltaChannel {min(pasts)!r} is rebuilt from checkpoints that were pruned "
                     "before the target had them. Export it instead"
+                )
+
+
+def refuse_delta_channels(thread: Thread, requirement: str) -> None:
+    for namespace in thread.namespaces():
+        for entry in index.oldest_first(thread, namespace):
+            if found := delta_channels.in_use(thread, namespace, entry, serialized.plain):
+                raise TransferError(
+                    f"it uses a DeltaChannel for {min(found)!r}. Upgrade to {requirement}, "
+                    "or export it instead"
                 )
 
 

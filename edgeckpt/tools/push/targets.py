@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 from langgraph.checkpoint.base import BaseCheckpointSaver
 from langgraph.store.base import BaseStore
 
+from edgeckpt.compat import features
 from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EdgeError
 from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
@@ -26,6 +27,10 @@ class Target:
         self.saver, self.store = with_raw_serde(saver), store
         self.name = type(saver).__name__
         self.takes_task_path = "task_path" in signature(saver.put_writes).parameters
+
+    def lacks_for_delta_channels(self) -> str | None:
+        """What must be installed before the target can be given a DeltaChannel."""
+        return None if features.DELTA_CHANNEL.is_installed else features.DELTA_CHANNEL.requirement
 
     def summarize(self, thread: str) -> ThreadSummary:
         found = {}

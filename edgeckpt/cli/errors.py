@@ -63,9 +63,6 @@ class Program(options.OrderedGroup):
         logging.root.addHandler(handler)
         try:
             sys.exit(super().main(*arguments, **settings) or Exit.OK)
-        except click.exceptions.NoArgsIsHelpError as error:
-            error.show()
-            sys.exit(Exit.USAGE)
         except click.UsageError as error:
             command = error.ctx.command_path if error.ctx else "edgeckpt"
             _fail(Exit.USAGE, error.format_message(), f"See `{command} --help`.")

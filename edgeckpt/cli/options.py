@@ -35,6 +35,12 @@ class OrderedGroup(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        if not args and not ctx.resilient_parsing:  # click before 8.2 takes that for a success
+            click.echo(ctx.get_help(), err=True, color=ctx.color)
+            ctx.exit(click.UsageError.exit_code)
+        return super().parse_args(ctx, args)
+
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
     """A type whose values `parse` reads. Typing `none_word`, if there is one, gives None."""

@@ -6,6 +6,8 @@ from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
+from edgeckpt.compat.dates import parse_date
+
 _NUMBER = r"([0-9]+(?:\.[0-9]*)?|\.[0-9]+)"
 _SIZE = re.compile(rf"{_NUMBER}\s*(?:([kmgt])(i?))?b?")
 _AGE_PART = re.compile(rf"{_NUMBER}\s*([a-z]+)\s*")
@@ -87,7 +89,7 @@ def age(seconds: float) -> str:
 def local_time(when: object, *, seconds: bool = True) -> str:
     """A checkpoint's time is stored as text, which is shown as it is if it is no valid date."""
     try:
-        date = when if isinstance(when, datetime) else datetime.fromisoformat(str(when))
+        date = when if isinstance(when, datetime) else parse_date(str(when))
         return date.astimezone().strftime("%Y-%m-%d %H:%M:%S" if seconds else "%Y-%m-%d %H:%M")
     except (ValueError, OverflowError, OSError):
         return "-" if when is None else str(when)

@@ -13,17 +13,22 @@ from edgeckpt.demo import agent
 
 THREAD = agent.thread("survey")
 STALLS_IN = "read_page(5)"
+# With this process's path, the child imports the same modules, and none from its working directory.
+_PROGRAM = f"""\
+import sys
+sys.path[:], sys.argv[2:] = sys.argv[2:], []
+import runpy
+runpy.run_module({__name__!r}, run_name="__main__")
+"""
 
 
 def run_and_kill(directory: Path) -> tuple[int, list[str]]:
     """Run this module until it stalls, and SIGKILL it. Returns its pid and its finished calls."""
-    # With -P and this process's path, the child imports the same modules, even in a checkout.
-    command = [sys.executable, "-P", "-m", __name__, str(directory)]
-    env = {**os.environ, "PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-c", _PROGRAM, str(directory), *sys.path]
     pipe = subprocess.PIPE
     finished = []
     with subprocess.Popen(
-        command, stdin=pipe, stdout=pipe, text=True, env=env, start_new_session=True
+        command, stdin=pipe, stdout=pipe, text=True, start_new_session=True
     ) as process:
         try:
             for call in map(str.strip, process.stdout or ()):

@@ -17,6 +17,13 @@ from edgeckpt.tools.importers.source import CheckpointKey, Source, SourceCheckpo
 
 SIGNATURE = b"SQLite format 3\0"
 
+_BUSY, _CORRUPT, _NOTADB = 5, 11, 26  # SQLite's result codes
+_MESSAGES = {
+    "database is locked": _BUSY,
+    "database disk image is malformed": _CORRUPT,
+    "malformed database schema": _CORRUPT,
+    "file is not a database": _NOTADB,
+}
 _AT_KEY = "thread_id = ? AND checkpoint_ns = ? AND checkpoint_id = ?"
 _NEEDED = {
     "checkpoints": {"thread_id", "checkpoint_ns", "checkpoint_id", "type", "checkpoint"},
@@ -159,19 +166,26 @@ class SqliteSource(Source):
             yield
         except sqlite3.Error as error:
             self._require_unchanged()
-            code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-            if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            code = _primary_code(error)
+            if code in (_CORRUPT, _NOTADB):
                 raise CorruptionError(
                     f"{self.path} is truncated or damaged: {error}. Copy it again, with its -wal "
                     "file if it has one."
                 ) from error
-            raise (BusyError if code == sqlite3.SQLITE_BUSY else EdgeError)(
+            raise (BusyError if code == _BUSY else EdgeError)(
                 f"{self.path} cannot be read: {error}. Check its permissions and who holds it."
             ) from error
 
 
 def is_in_wal_mode(header: bytes) -> bool:
     return header[18:20] == b"\x02\x02"
+
+
+def _primary_code(error: sqlite3.Error) -> int:
+    code = getattr(error, "sqlite_errorcode", None)
+    if code is None:  # Python 3.10 gives only SQLite's message.
+        return next((known for text, known in _MESSAGES.items() if str(error).startswith(text)), 0)
+    return int(code) & 0xFF
 
 
 def _value(kind: str | None, data: bytes | str | None) -> Value:

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
-from datetime import datetime, timezone
+from datetime import timezone
 from typing import NamedTuple, Protocol
 
 from edgeckpt.checkpoints.records import Write
+from edgeckpt.compat.dates import parse_date
 from edgeckpt.items.raw import RawItem
 from edgeckpt.storage import Value
 from edgeckpt.tools.common.reports import Skipped, SourceKind
@@ -66,5 +67,5 @@ class Source(Protocol):
 
 def timestamp(date: str) -> float:
     """An ISO date as Unix time. One without a time zone is in UTC, as SQLite's are."""
-    parsed = datetime.fromisoformat(date)
+    parsed = parse_date(date)
     return parsed.replace(tzinfo=parsed.tzinfo or timezone.utc).timestamp()

@@ -3,12 +3,11 @@
 import random
 from typing import NamedTuple
 
-from lmdb.verify import verify as verify_pages
-
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.tools.check.threads import verify
 from tests.support.graphs import config, put
 from tests.support.internals import database_of
+from tests.support.page_faults import page_faults
 
 NAMESPACE = ("notes",)
 
@@ -109,4 +108,4 @@ def assert_intact(saver):
     """No other process may be writing."""
     saver.flush()
     list(each_thread(database_of(saver), verify))
-    assert not (faults := verify_pages(saver.path)), faults
+    assert not (faults := page_faults(saver.path)), faults

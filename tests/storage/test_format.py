@@ -7,7 +7,7 @@ from itertools import product
 
 import pytest
 
-from edgeckpt import EdgeSaver, EncryptionError, export_to
+from edgeckpt import EdgeSaver, EdgeStore, EncryptionError, FormatError, export_to, salvage
 from edgeckpt.checkpoints import index, transcripts
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.serde.serializer import cipher_of
@@ -62,6 +62,22 @@ def test_all_of_a_sample_reads_as_it_was_written_and_can_be_built_on(tmp_path, s
     if serde:
         with pytest.raises(EncryptionError):
             EdgeSaver(tmp_path)
+
+
+@pytest.mark.skipif(struct.calcsize("P") == 8, reason="the sample databases have 64-bit words")
+@pytest.mark.parametrize("sample", SAMPLES + UNFOLDED)
+def test_a_sample_of_another_word_size_is_refused_and_left_alone(tmp_path, sample):
+    path, serde = tmp_path / "db", samples.SERDES[re.split("[/-]", sample)[1]]
+    before = disk.snapshot(disk.copy(samples.HOME / sample, path))
+    for use in (
+        lambda: EdgeSaver(path, serde=serde),
+        lambda: EdgeStore(path, serde=serde, readonly=True),
+        lambda: export_to(path, tmp_path / "export", serde=serde),
+        lambda: salvage(path, tmp_path / "saved", serde=serde),
+    ):
+        with pytest.raises(FormatError, match="another word size"):
+            use()
+    assert disk.snapshot(path) == before
 
 
 @pytest.mark.parametrize("sample", SAMPLES)

@@ -3,7 +3,6 @@
 import random
 
 import pytest
-from lmdb.verify import verify as verify_pages
 
 from edgeckpt import CorruptionError
 from edgeckpt.storage import Database
@@ -11,6 +10,7 @@ from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.encryption import encrypted
 from tests.support.marks import slow
+from tests.support.page_faults import page_faults
 
 
 def change(db, model, rng, sizes):
@@ -50,7 +50,7 @@ def test_rows_read_the_same_from_fewer_pages(tmp_path, sizes, cipher):
             )
             assert set(listed) == {place for place, value in model.items() if value is not None}
         db.engine.backup(str(tmp_path / "backup"))  # which follows every link
-    assert not verify_pages(str(tmp_path))
+    assert not page_faults(tmp_path)
 
 
 def test_a_damaged_row_stays_damaged(tmp_path):

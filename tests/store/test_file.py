@@ -16,6 +16,7 @@ from edgeckpt import (
     StorageFullError,
 )
 from edgeckpt.items import consistency, layout, raw, reading, sketches, vector_pages
+from edgeckpt.storage.lmdb.pages import HEAD
 from edgeckpt.storage.tables import BLOBS, ITEMS
 from tests.support import disk
 from tests.support.internals import database_of
@@ -255,7 +256,7 @@ def test_a_flipped_bit_in_any_row_gives_the_right_answer_or_an_error(tmp_path, m
         for offset in [len(node) - 1] + [len(node) + 2] * (key[:1] in b"eikn"):
             image = bytearray(sound)
             for match in re.finditer(re.escape(node), sound):
-                if sound[match.start() // 4096 * 4096 + 18] == LEAF:
+                if HEAD.unpack_from(sound, match.start() // 4096 * 4096)[3] == LEAF:
                     image[match.start() + offset] ^= 4
             disk.lmdb_file(tmp_path).write_bytes(image)
             with EdgeStore(tmp_path, index=index_of(), readonly=True) as damaged:

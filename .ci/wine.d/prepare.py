@@ -115,23 +115,32 @@ def install_wheels():
     (WORK / "build_shims.done").unlink(missing_ok=True)
 
 
+def redirect_imports(extension):
+    """Make it import from the shim what it did from kernel32, and return those names.
+
+    Renaming the DLL in the file needs no hook, so it holds in every process.
+    """
+    image = extension.read_bytes().replace(b"KERNEL32.dll\0", b"wineshim.dll\0")
+    extension.unlink()  # it may be a hard link into micromamba's cache
+    extension.write_bytes(image)
+    headers = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", extension], text=True)
+    table = headers.split("DLL Name: wineshim.dll\n")[1].split("\n\n")[0]
+    return {line.split()[-1] for line in table.splitlines()[1:]}
+
+
 def build_shims():
     run(*COMPILER, "-O2", HERE / "prng.c", "-o", SYSTEM32 / "bcryptprimitives.dll")
 
-    # Renaming an imported DLL in the file needs no hook, so it holds in every process.
-    (extension,) = PACKAGES.glob("lmdb/cpython*.pyd")
-    extension.write_bytes(extension.read_bytes().replace(b"KERNEL32.dll\0", b"lmdbshim.dll\0"))
-    headers = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", extension], text=True)
-    imports = headers.split("DLL Name: lmdbshim.dll\n")[1].split("\n\n")[0].splitlines()[1:]
-    shim = HERE / "lmdbshim.c"
+    (lmdb,) = PACKAGES.glob("lmdb/cpython*.pyd")
+    imports = redirect_imports(lmdb) | redirect_imports(PYTHON / "DLLs/_ctypes.pyd")
+    shim = HERE / "wineshim.c"
     replaced = re.findall(r"WINAPI shim_(\w+)", shim.read_text())
     exports = [
-        f"{name} = {'shim_' if name in replaced else 'kernel32.'}{name}"
-        for name in (line.split()[-1] for line in imports)
+        f"{name} = {'shim_' if name in replaced else 'kernel32.'}{name}" for name in sorted(imports)
     ]
-    definition = WORK / "lmdbshim.def"
+    definition = WORK / "wineshim.def"
     definition.write_text("\n".join(["EXPORTS", *exports, ""]))
-    run(*COMPILER, "-O2", shim, definition, "-lntdll", "-o", SYSTEM32 / "lmdbshim.dll")
+    run(*COMPILER, "-O2", shim, definition, "-lntdll", "-o", SYSTEM32 / "wineshim.dll")
 
 
 def build_modules():

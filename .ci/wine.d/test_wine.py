@@ -1,6 +1,7 @@
 """Wine and the workarounds behave as Windows is documented to. Nothing here uses edgeckpt."""
 
 import asyncio
+import ctypes
 import msvcrt
 import multiprocessing
 import subprocess
@@ -160,6 +161,14 @@ def test_a_locked_range_cannot_be_locked_again(tmp_path):
         msvcrt.locking(first.fileno(), msvcrt.LK_NBLCK, 1)
         with pytest.raises(PermissionError):
             msvcrt.locking(second.fileno(), msvcrt.LK_NBLCK, 1)
+
+
+def test_unlocking_a_free_range_says_that_it_is_not_locked(tmp_path):
+    kernel32 = ctypes.WinDLL("kernel32", use_last_error=True)
+    with (tmp_path / "lock").open("wb") as file:
+        handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
+        assert not kernel32.UnlockFileEx(handle, 0, 1, 0, ctypes.create_string_buffer(32))
+    assert ctypes.get_last_error() == 158  # ERROR_NOT_LOCKED
 
 
 def test_langgraph_runs():

@@ -6,8 +6,10 @@
  *
  * A read-only environment maps only the file's present size. That goes to Wine unchanged.
  *
- * prepare.py makes lmdb's extension import this DLL instead of kernel32.dll. Each shim_NAME
- * replaces NAME, and every other import is forwarded.
+ * It also corrects one error code for callers that use ctypes: see unlock().
+ *
+ * prepare.py makes lmdb's and ctypes' extensions import this DLL instead of kernel32.dll. Each
+ * shim_NAME replaces NAME, and every other import is forwarded.
  */
 
 #include <windows.h>
@@ -115,10 +117,21 @@ static BOOL extend(int fd, INT64 size)
            (stat.size >= size || linux_call(SYS_FTRUNCATE, fd, size, 0, 0, 0) == 0);
 }
 
+/* For a range that is not locked, Wine's error is not Windows'. */
+static BOOL WINAPI unlock(HANDLE file, DWORD reserved, DWORD low, DWORD high, OVERLAPPED *start)
+{
+    BOOL unlocked = UnlockFileEx(file, reserved, low, high, start);
+    if (!unlocked && GetLastError() == ERROR_LOCK_VIOLATION)
+        SetLastError(ERROR_NOT_LOCKED);
+    return unlocked;
+}
+
 FARPROC WINAPI shim_GetProcAddress(HMODULE module, const char *name)
 {
     if (!IS_INTRESOURCE(name) && !strcmp(name, "NtMapViewOfSection"))
         return (FARPROC)map_view;
+    if (!IS_INTRESOURCE(name) && !strcmp(name, "UnlockFileEx"))
+        return (FARPROC)unlock;
     return GetProcAddress(module, name);
 }
 

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import os
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,7 +17,7 @@ from edgeckpt.storage.handover import Call, Handover
 from edgeckpt.storage.lmdb import commit, data_file
 from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
-from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
+from edgeckpt.storage.lmdb.lock_file import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.repacking import Window, window_below
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import BOTTOM, TOP
@@ -31,7 +30,7 @@ from edgeckpt.storage.wal.file import START
 from edgeckpt.storage.wal.follower import Follower
 from edgeckpt.storage.wal.tail import Tail
 from edgeckpt.storage.writer import Receipt, Writer
-from edgeckpt.system import background, files
+from edgeckpt.system import background, files, locks
 from edgeckpt.system.callers import Callers
 from edgeckpt.system.files import translate_os_errors
 
@@ -252,7 +251,7 @@ class Engine:
 
         with translate_os_errors(destination):
             files.make_directory(destination)
-            is_empty = not set(os.listdir(destination)) - {data_file.DRAFT_FILE}
+            is_empty = not locks.entries(destination) - {data_file.DRAFT_FILE}
             if not (is_empty and data_file.create(destination, draft)):
                 raise EdgeError(f"{destination} is not empty. Give a new directory for the backup.")
 

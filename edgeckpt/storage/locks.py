@@ -7,14 +7,11 @@ from contextlib import contextmanager, suppress
 
 from edgeckpt.storage.lmdb.header import LOCK_FILE
 from edgeckpt.system import syscalls
-from edgeckpt.system.locks import DIRECTORY, FileLock
+from edgeckpt.system.locks import FileLock
 
 
 class DirectoryLock(FileLock):
     """Every process that has the database open shares it. Replacing the file takes it alone."""
-
-    def __init__(self, directory: str) -> None:
-        super().__init__(directory, DIRECTORY)
 
     def join(self) -> None:
         """Take the shared lock, unless we have it or the exclusive one already."""

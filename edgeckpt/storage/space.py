@@ -11,8 +11,8 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from edgeckpt.errors import StorageFullError
+from edgeckpt.storage.lmdb.lock_file import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.pages import PAGE_SIZE
-from edgeckpt.storage.lmdb.reader_table import LOCK_FILE_BYTES
 from edgeckpt.storage.lmdb.rows import pages_for_row
 from edgeckpt.storage.lmdb.snapshot import OWN_PAGES
 from edgeckpt.storage.tables import TABLES

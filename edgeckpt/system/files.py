@@ -4,15 +4,18 @@ import errno
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from edgeckpt.errors import EdgeError, disk_full
 from edgeckpt.system import syscalls
+from edgeckpt.system.platforms import host
 
 NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
-read_at, write_at, sync = os.pread, os.pwrite, os.fsync
-sync_data = getattr(os, "fdatasync", sync)
+open_file, remove = host.open, host.remove
+read_at, write_at, preallocate = host.read_at, host.write_at, host.preallocate
+sync, sync_data, sync_written_through = host.sync, host.sync_data, host.sync_written_through
+sync_directory, copy_access = host.sync_directory, host.copy_access
 
 
 @contextmanager
@@ -62,36 +65,20 @@ def make_directory(path: str) -> None:
         sync_directory(parent)
 
 
-def copy_access(source: str, descriptor: int) -> None:
-    """Give an open file the mode, group and owner of `source`, as far as this user may."""
-    status = os.stat(source)
-    with suppress(PermissionError):
-        os.fchmod(descriptor, status.st_mode & 0o666)
-        os.fchown(descriptor, -1, status.st_gid)
-        os.fchown(descriptor, status.st_uid, -1)
-
-
-def sync_directory(path: str) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        sync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
 def rename_durably(source: str, target: str) -> None:
-    os.rename(source, target)
+    host.replace(source, target)
     sync_directory(os.path.dirname(target))
 
 
-def preallocate(descriptor: int, start: int, length: int) -> bool:
-    """Reserve disk blocks without writing them. False if the file system cannot."""
-    if not hasattr(os, "posix_fallocate"):
-        return False
+def shrink_mapped(descriptor: int, size: int) -> None:
+    """It does nothing where a mapped file cannot shrink."""
+    if host.shrinks_mapped_files:
+        os.ftruncate(descriptor, size)
+
+
+def is_at(descriptor: int, path: bytes) -> bool:
+    """Whether `path` leads to the open file. On overlayfs, the numbers of both may change."""
     try:
-        os.posix_fallocate(descriptor, start, length)
-    except OSError as error:
-        if error.errno not in (errno.EOPNOTSUPP, errno.EINVAL):
-            raise
+        return os.path.samestat(host.stat(path), os.fstat(descriptor))
+    except (FileNotFoundError, NotADirectoryError):
         return False
-    return True

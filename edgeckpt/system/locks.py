@@ -1,69 +1,57 @@
 """Locks between processes. The kernel drops them when a process dies."""
 
-import fcntl
 import os
+import shutil
 from contextlib import suppress
-from struct import Struct
 
-from edgeckpt.system import syscalls
-
-_FLOCK = Struct("@hhqqi0q")  # type, whence, start, length, pid
-_SET_DESCRIPTOR_LOCK = getattr(fcntl, "F_OFD_SETLK", None)  # Linux only
-
-DIRECTORY = os.O_RDONLY | os.O_DIRECTORY  # the flags for a `FileLock` on a directory
+from edgeckpt.system.platforms import host
 
 
 class FileLock:
-    """An flock on a file or a directory, which is opened on first use."""
+    """A lock on a file, or with no `flags` on a directory. That is opened on first use."""
 
-    def __init__(self, path: str, flags: int) -> None:
+    def __init__(self, path: str, flags: int | None = None) -> None:
         self.path, self._flags = path, flags
+        self._is_directory = flags is None
         self.descriptor: int | None = None
 
     def open(self) -> int:
         if self.descriptor is None:
-            self.descriptor = os.open(self.path, self._flags, 0o600)
+            if self._flags is None:
+                self.descriptor = host.open_directory_lock(self.path)
+            else:
+                self.descriptor = host.open(self.path, self._flags)
         return self.descriptor
 
     def take(self, *, shared: bool = False, wait: bool = True) -> bool:
-        mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
-        try:
-            fcntl.flock(self.open(), mode if wait else mode | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return False
-        return True
+        return host.lock(self.open(), shared=shared, wait=wait, directory=self._is_directory)
 
     def release(self) -> None:
         if self.descriptor is not None:
-            syscalls.unlock(self.descriptor)
+            host.unlock(self.descriptor, directory=self._is_directory)
 
     def close(self) -> None:
         """In a forked child this leaves the parent's lock in place, which `release` would not."""
         descriptor, self.descriptor = self.descriptor, None
         if descriptor is not None:
-            os.close(descriptor)
+            host.close_lock(descriptor, directory=self._is_directory)
+
+    def remove_entry(self, name: str) -> None:
+        """From the directory that is locked, even if that has been moved."""
+        if host.directory_lock_file:  # which is open, and so keeps the directory in place
+            os.unlink(os.path.join(self.path, name))
+        else:
+            os.unlink(name, dir_fd=self.open())
+
+    def remove_directory(self) -> None:
+        """Remove as much as can be, and close the lock."""
+        shutil.rmtree(self.path, ignore_errors=True)
+        self.close()
+        if host.directory_lock_file:  # which may have been there until it was closed
+            with suppress(OSError):
+                os.rmdir(self.path)
 
 
-def move_to_descriptor(descriptor: int, shared_byte: int, exclusive_byte: int) -> None:
-    """Exchange this process's POSIX locks on two bytes for locks that `descriptor` owns.
-
-    A process loses its POSIX locks when it closes any descriptor of the file. It keeps these.
-    Where the system has no such locks, the POSIX ones stay.
-    """
-    if _lock_range(descriptor, fcntl.F_RDLCK, shared_byte, 1):
-        fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, exclusive_byte)
-        if not _lock_range(descriptor, fcntl.F_WRLCK, exclusive_byte, 1):
-            fcntl.lockf(descriptor, fcntl.LOCK_EX, 1, exclusive_byte)
-
-
-def unlock_and_close(descriptor: int) -> None:
-    _lock_range(descriptor, fcntl.F_UNLCK, 0, 0)  # a child on its way to `exec` may share it
-    os.close(descriptor)
-
-
-def _lock_range(descriptor: int, kind: int, start: int, length: int) -> bool:
-    if _SET_DESCRIPTOR_LOCK is not None:
-        with suppress(OSError):
-            fcntl.fcntl(descriptor, _SET_DESCRIPTOR_LOCK, _FLOCK.pack(kind, 0, start, length, 0))
-            return True
-    return False
+def entries(directory: str) -> set[str]:
+    """The names in a directory, but for what a `FileLock` on it may have added."""
+    return set(os.listdir(directory)) - {host.directory_lock_file}

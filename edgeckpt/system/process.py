@@ -3,13 +3,18 @@
 import atexit
 import mmap
 import os
-import resource
 import sys
 from collections.abc import Callable
 from contextlib import ExitStack
+from ctypes import PYFUNCTYPE, c_int, c_void_p, py_object, pythonapi
 from typing import Any
 
-Hook = Callable[[], object]
+from edgeckpt.system.platforms import host
+from edgeckpt.system.platforms.interface import Hook
+
+has_memory_limit, peak_memory = host.has_memory_limit, host.peak_memory
+
+_TP_CLEAR = 51
 
 _exit_hooks: list[Hook] = []
 _exiting = False
@@ -44,13 +49,19 @@ def _run_exit_hooks() -> None:
 
 
 def at_fork(in_child: Hook, before: Hook = lambda: None, in_parent: Hook = lambda: None) -> None:
-    os.register_at_fork(before=before, after_in_parent=in_parent, after_in_child=in_child)
+    host.at_fork(before, in_parent, in_child)
 
 
-def has_memory_limit() -> bool:
-    address_space, data = resource.RLIMIT_AS, resource.RLIMIT_DATA
-    unlimited = resource.RLIM_INFINITY
-    return not resource.getrlimit(address_space)[0] == resource.getrlimit(data)[0] == unlimited
+def keep_alive(value: object) -> Hook:
+    """Until the result is called, `value` is not destroyed, even as the interpreter ends."""
+    pythonapi.Py_IncRef(py_object(value))
+    return lambda: pythonapi.Py_DecRef(py_object(value))
+
+
+def clearer_of(kind: type) -> Callable[[Any], object]:
+    """The `tp_clear` of a C type, which makes an object let go of what it holds."""
+    get_slot = PYFUNCTYPE(c_void_p, py_object, c_int)(("PyType_GetSlot", pythonapi))
+    return PYFUNCTYPE(c_int, py_object)(get_slot(kind, _TP_CLEAR))
 
 
 def require_memory(size: int) -> None:
@@ -59,8 +70,3 @@ def require_memory(size: int) -> None:
         mmap.mmap(-1, size, access=mmap.ACCESS_COPY).close()
     except (OSError, OverflowError) as error:
         raise MemoryError(f"there is no room for another {size:,} bytes") from error
-
-
-def peak_memory() -> int:
-    """The most bytes that the process has ever had resident."""
-    return 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -6,8 +6,6 @@ own code, and exchange pickles over the worker's standard input and output.
 
 import os
 import pickle
-import resource
-import signal
 import subprocess
 import sys
 from collections.abc import Callable
@@ -15,12 +13,11 @@ from contextlib import suppress
 from typing import Any
 
 from edgeckpt.errors import EdgeError
-
-_CRASHES = (signal.SIGSEGV, signal.SIGBUS, signal.SIGABRT, signal.SIGFPE, signal.SIGILL)
+from edgeckpt.system.platforms import host
 
 
 class Crashed(Exception):
-    """The argument is the name of the signal."""
+    """The argument is the name of the fault."""
 
 
 class Hung(Exception):
@@ -46,24 +43,24 @@ class Worker:
     def call(self, *arguments: Any) -> Any:
         for _ in range(2):  # after the first timeout, the machine may only have been suspended
             process = self._process or self._start()
-            with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):  # it has died
+            with suppress(EOFError, OSError, pickle.UnpicklingError):  # it has died
                 return self._exchange(process.stdin, process.stdout, arguments)
             stderr, status = process.communicate()[1], process.returncode
             self._process = None
-            if -status in _CRASHES:
-                raise Crashed(signal.Signals(-status).name)
-            if status != -signal.SIGALRM:
+            if fault := host.crash_name(status):
+                raise Crashed(fault)
+            if not host.ended_by_watchdog(status, stderr):
                 raise Stopped(f"status {status} {stderr.decode(errors='replace')[-300:]}")
         raise Hung
 
     def close(self) -> None:
         process, self._process = self._process, None
         if process is not None:
-            with suppress(BrokenPipeError), process:
+            with suppress(OSError), process:
                 process.kill()
 
     def _start(self) -> "subprocess.Popen[bytes]":
-        command, pipe = [sys.executable, "-P", "-c", self._program, *sys.path], subprocess.PIPE
+        command, pipe = [sys.executable, "-c", self._program, *sys.path], subprocess.PIPE
         try:
             # In a session of its own, Ctrl-C reaches only the parent, which then ends it.
             self._process = subprocess.Popen(
@@ -71,7 +68,7 @@ class Worker:
             )
         except OSError as error:
             raise Stopped(error) from error
-        with suppress(BrokenPipeError):
+        with suppress(OSError):
             _send(self._process.stdin, (self._setup, self._timeout))
         return self._process
 
@@ -87,12 +84,10 @@ class Worker:
 
 
 class Parent:
-    """The worker's end of the pipes. An alarm ends the worker if a call hangs."""
+    """The worker's end of the pipes. A watchdog ends the worker if a call hangs."""
 
     def __init__(self) -> None:
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump could hold decrypted data
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)  # which ends a process even inside C code
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGALRM])
+        host.expect_crashes()
         self._replies = os.fdopen(os.dup(1), "wb")
         os.dup2(2, 1)  # so that nothing printed is taken for a reply
         self.setup, self._timeout = pickle.load(sys.stdin.buffer)
@@ -112,7 +107,7 @@ class Parent:
         return self._receive()
 
     def restart_timeout(self) -> None:
-        signal.alarm(self._timeout)
+        host.set_watchdog(self._timeout)
 
     def _receive(self) -> Any:
         message = pickle.load(sys.stdin.buffer)
@@ -120,7 +115,7 @@ class Parent:
         return message
 
     def _reply(self, kind: str, content: Any) -> None:
-        signal.alarm(0)  # the parent may take its time
+        host.set_watchdog(0)  # the parent may take its time
         _send(self._replies, (kind, content))
 
 

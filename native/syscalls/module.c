@@ -1,8 +1,9 @@
-/* The system calls of a write that do not wait, made without giving up the GIL.
+/* The system calls of a read or a write that do not wait, made without giving up the GIL.
  * edgeckpt/system/syscalls.py has their contracts and their Python twins. */
 #include <Python.h>
 
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -58,6 +59,25 @@ static PyObject *unlock(PyObject *self, PyObject *file)
     Py_RETURN_NONE;
 }
 
+static PyObject *try_hold_byte(PyObject *self, PyObject *const *args, Py_ssize_t count)
+{
+    int descriptor;
+    long offset, hold;
+    if (!require_count(count, 3) || (descriptor = PyObject_AsFileDescriptor(args[0])) < 0 ||
+        ((offset = PyLong_AsLong(args[1])) == -1 && PyErr_Occurred()) ||
+        ((hold = PyLong_AsLong(args[2])) == -1 && PyErr_Occurred()))
+        return NULL;
+#ifdef __linux__
+    short type = hold == 2 ? F_WRLCK : hold == 1 ? F_RDLCK : F_UNLCK;
+    struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
+    if (!fcntl(descriptor, F_OFD_SETLK, &range))
+        Py_RETURN_TRUE;
+    if (errno != EAGAIN && errno != EACCES && errno != EINVAL)
+        return os_error();
+#endif
+    Py_RETURN_FALSE;
+}
+
 static PyObject *holds(PyObject *self, PyObject *const *args, Py_ssize_t count)
 {
     char found[64], *expected;
@@ -108,6 +128,7 @@ static PyObject *status_of(PyObject *self, PyObject *path)
 static PyMethodDef methods[] = {
     {"try_lock_in_turn", (PyCFunction)(void (*)(void))try_lock_in_turn, METH_FASTCALL, NULL},
     {"unlock", unlock, METH_O, NULL},
+    {"try_hold_byte", (PyCFunction)(void (*)(void))try_hold_byte, METH_FASTCALL, NULL},
     {"holds", (PyCFunction)(void (*)(void))holds, METH_FASTCALL, NULL},
     {"write_at", (PyCFunction)(void (*)(void))write_at, METH_FASTCALL, NULL},
     {"status_of", status_of, METH_O, NULL},

@@ -12,6 +12,7 @@ from edgeckpt.storage.lmdb import data_file
 from tests.support import disk
 from tests.support.children import Child, in_child
 from tests.support.graphs import put, state_of
+from tests.support.internals import engine_of
 
 OLD, RESTORED = {"text": "x" * 500}, {"text": "y" * 500}
 
@@ -73,7 +74,8 @@ def assert_all_is_refused(saver):
 def test_every_call_raises_and_the_new_files_are_left_alone(tmp_path, live, backup, way, fork):
     path, expected = tmp_path / "db", disk.fingerprint(backup)
     with EdgeStore(path) as store:
-        WAYS[way](path, backup)
+        # A background fold that touched the map while the file is cut short would get SIGBUS.
+        engine_of(live).writer.locked(WAYS[way], path, backup)
         if fork:
             in_child(assert_all_is_refused, live)
         assert_all_is_refused(live)

@@ -1,6 +1,5 @@
 """One durable LMDB commit, within the limits that `storage.space` sets."""
 
-import os
 import time
 from contextlib import suppress
 
@@ -102,7 +101,7 @@ def trim(env: Environment) -> None:
     def truncate(snapshot: Snapshot) -> None:
         with_reserve = snapshot.live_pages() * PAGE_SIZE + space.RESERVE
         if (size := max(env.used_size(), with_reserve)) < env.file_size():
-            os.ftruncate(env.descriptor, size)
+            files.shrink_mapped(env.descriptor, size)
 
     env.read(truncate)
 

@@ -85,6 +85,8 @@ def write_draft(directory: str, marker: Marker, content: Content) -> None:
             for chunk in _chunks(content):
                 with _translate_write_errors(directory):
                     _append(env, handles, chunk)
+        with open(draft, "r+b") as file:
+            files.sync_written_through(file.fileno())
     except BaseException:
         remove_draft(directory)
         raise
@@ -101,9 +103,10 @@ def remove_draft(directory: str) -> None:
 
 
 def _open_draft(draft: str) -> lmdb.Environment:
-    os.close(os.open(draft, os.O_RDWR | os.O_CREAT, 0o600))  # fails more clearly than LMDB
+    os.close(files.open_file(draft, os.O_RDWR | os.O_CREAT))  # fails more clearly than LMDB
     with _translate_write_errors(os.path.dirname(draft)):
-        return lmdb.open(draft, subdir=False, lock=False, max_dbs=len(TABLES), lib_version=1)
+        path: Any = os.fsencode(draft)  # LMDB takes text only if it is UTF-8
+        return lmdb.open(path, subdir=False, lock=False, max_dbs=len(TABLES), lib_version=1)
 
 
 @contextmanager

@@ -5,21 +5,24 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import ExitStack, closing, contextmanager, suppress
+from functools import partial
+from typing import Any, TypeVar, cast
 
 import lmdb
 
 from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError, closed, damaged
-from edgeckpt.storage.lmdb import data_file, header, reader_table
+from edgeckpt.storage.lmdb import data_file, header
 from edgeckpt.storage.lmdb.guard import Guard
 from edgeckpt.storage.lmdb.identity import Identity
+from edgeckpt.storage.lmdb.lock_file import LockFile, end_read
 from edgeckpt.storage.lmdb.pages import PageFile
 from edgeckpt.storage.lmdb.snapshot import Snapshot, Totals
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.storage.tables import TABLES
 from edgeckpt.system import clock, files, syscalls
 from edgeckpt.system.files import translate_os_errors
+from edgeckpt.system.platforms import host
 
 T = TypeVar("T")
 LmdbError = lmdb.Error
@@ -31,6 +34,10 @@ _BUSY_TIMEOUT = 30.0  # seconds
 
 class _PagesReused(Exception):
     """A writer may have reused pages that a reader with no lock file was reading."""
+
+
+class _StaleMap(Exception):
+    """The map may show a copy of the file that is no longer the one written to."""
 
 
 class Environment:
@@ -57,7 +64,9 @@ class Environment:
         self._handles: dict[bytes, Any] = {}
         self._guard: Guard | None = None
         self._opened = ExitStack()  # closes LMDB and what was opened with it
-        self._no_lock_file = False  # the medium takes no lock file, so writers do not know of us
+        self._lock_file: LockFile | None = None  # without one, writers do not know of us
+        self._unwritten: tuple[int, int] | None = None  # see `_require_live_map`
+        self._has_seen_a_write = False
         self.totals: Totals | None = None
         self.own_commit = -1  # the last that this process made
         self._alone = False  # we hold the directory's lock exclusively, or are waiting to
@@ -88,12 +97,23 @@ class Environment:
 
     def end(self, snapshot: Snapshot) -> None:
         try:
-            snapshot.txn.abort()
+            end_read(snapshot.txn)
         finally:
             self._active.discard(snapshot)
+            self._leave_if_idle()
+
+    def _leave_if_idle(self) -> None:
+        if not self._active:
+            with self._map_lock:
+                if self._lock_file and not self._active:
+                    self._lock_file.leave()
 
     def write(self, use: Callable[[Snapshot], None]) -> None:
         """Call `use` in a write transaction, and commit it. Raises LMDB's own errors."""
+        with self._map_lock:
+            lock_file = None if self._active else self._lock_file
+            if self._env and lock_file and lock_file.has_dead_namesake(self._env):
+                self.unmap()
         self._transact(use, write=True)
         with self._map_lock:
             self.own_commit = self.last_commit() if self._env else -1
@@ -107,26 +127,32 @@ class Environment:
                 with self._map_lock:
                     env = self._env or self._open()
                     self._active.add(token)
-                guard = self._guard
+                guard, lock_file = self._guard, self._lock_file
+                if lock_file:
+                    lock_file.attend()
                 if hold:
                     snapshot = Snapshot(self.path, env.begin(buffers=True), self._handles, guard)
                     self._active.add(snapshot)
                     return use(snapshot)
                 if write:
                     return self._commit(env, use)
-                with env.begin(buffers=True) as txn:
+                txn = env.begin(buffers=True)
+                try:
+                    if unwritten := self._unwritten:
+                        self._require_live_map(*unwritten)
                     snapshot = Snapshot(self.path, txn, self._handles, guard)
-                    return (
-                        _use_unlocked(env, use, snapshot) if self._no_lock_file else use(snapshot)
-                    )
+                    return use(snapshot) if lock_file else _use_unlocked(env, use, snapshot)
+                finally:
+                    end_read(txn)
             except lmdb.MapResizedError:  # another process has grown the file
                 remedy: Callable[[], object] = self._follow_growth
             except lmdb.ReadersFullError:
                 remedy = self._wait_for_a_reader_slot
-            except lmdb.PanicError:  # a meta page could not be written
+            except (lmdb.PanicError, _StaleMap):  # the first: a meta page could not be written
                 remedy = self._reopen
             finally:
                 self._active.discard(token)
+                self._leave_if_idle()
             deadline = deadline or time.monotonic() + _BUSY_TIMEOUT
             if time.monotonic() > deadline:
                 raise _too_busy(self.path)
@@ -134,13 +160,34 @@ class Environment:
 
     def _commit(self, env: Any, use: Callable[[Snapshot], T]) -> T:
         """Run `use` and commit. LMDB has flushed the data and the meta page when this returns."""
-        txn = env.begin(write=True, buffers=True)
+        number = None
         try:
-            with txn:
-                return use(Snapshot(self.path, txn, self._handles, None))
-        except lmdb.Error:
-            header.forget_failed_commit(self.descriptor)  # before a reader can reopen the file
+            with env.begin(write=True, buffers=True) as txn:
+                number = txn.id()
+                result = use(Snapshot(self.path, txn, self._handles, None))
+            if self.last_commit() == number:
+                files.sync_written_through(self.descriptor)
+            return result
+        except (lmdb.Error, OSError) as error:
+            if self.last_commit() == number:  # it is in the file, so it must not be made again
+                raise EdgeError(
+                    f"{self.path}: the drive could not flush a commit ({error}). Check the drive."
+                ) from error
+            if number and isinstance(error, lmdb.Error):
+                header.forget_failed_commit(self.descriptor)  # before a reader can reopen the file
             raise
+
+    def _require_live_map(self, mtime: int, commit: int) -> None:
+        """On overlayfs, the first writer copies the file, and a map of the original stays as it is.
+
+        So a reader maps the file again if it has been written to and the map shows no new commit.
+        """
+        is_live = self.last_commit() != commit
+        if is_live or os.fstat(self.descriptor).st_mtime_ns != mtime:
+            self._has_seen_a_write = True
+            if not is_live:
+                raise _StaleMap
+            self._unwritten = None
 
     def catch_up(self) -> None:
         """Publish the commit of a writer that was killed just as it reached the disk.
@@ -286,13 +333,11 @@ class Environment:
                 self.require_in_place()
             except EdgeError:  # the path may lead elsewhere, so go by the directory that we hold
                 with suppress(OSError):
-                    os.unlink(data_file.DRAFT_FILE, dir_fd=self.directory_lock.open())
+                    self.directory_lock.remove_entry(data_file.DRAFT_FILE)
                 raise
             self.unmap()
-            try:
-                data_file.publish_draft(self.path)
-            finally:  # the rename may have happened even so
-                self._forget_file()
+            self._forget_file()  # Windows replaces no file that is open
+            data_file.publish_draft(self.path)
             self.read(lambda snapshot: None)
 
     def _reopen(self) -> None:
@@ -344,7 +389,7 @@ class Environment:
 
     def unmap(self) -> None:
         """Close LMDB until the next transaction. Call it inside `quiesce`."""
-        self._env = self.totals = self._checked = None
+        self._env = self._lock_file = self.totals = self._checked = None
         self.own_commit = -1  # a compacted file numbers its commits anew
         self._opened.close()
 
@@ -362,7 +407,7 @@ class Environment:
         return os.fstat(self.descriptor).st_size
 
     def _map_size(self, extra: int) -> int:
-        size = self.file_size() + extra
+        size = self.file_size() + (extra if self.writable or host.read_only_maps_grow else 0)
         size = size if self.limit is None else min(size, self.limit)
         return size - size % header.PAGE_SIZE
 
@@ -386,16 +431,19 @@ class Environment:
             header.inspect(self.path)
             # An unwritable database is refused here, before a file is added to it.
             mode = os.O_RDWR if self.writable else os.O_RDONLY
-            self.descriptor = os.open(os.path.join(self.path, header.DATA_FILE), mode)
+            mtime = self._identity.status()[2]
+            self.descriptor = files.open_file(os.path.join(self.path, header.DATA_FILE), mode)
             opened.callback(os.close, self.descriptor)
             self._identity.require(self.descriptor)
             self._metas = opened.enter_context(
                 files.map_to_read(self.descriptor, 2 * header.PAGE_SIZE)
             )
-            self._no_lock_file = not self._allocate_lock_file()
+            is_live = self.writable or self._has_seen_a_write
+            self._unwritten = None if is_live else (mtime, self.last_commit())
+            lock_file = self._open_lock_file(opened)
             while True:
                 try:
-                    env = self._open_lmdb(self._map_size(extra), opened)
+                    env = self._open_lmdb(self._map_size(extra), lock_file, opened)
                     break
                 except lmdb.MemoryError as error:
                     if extra < 1 << 20:
@@ -408,15 +456,16 @@ class Environment:
                 except lmdb.Error as error:
                     raise self.explain(error) from error
             self._opened = opened.pop_all()
-        self._env = env
+        self._lock_file, self._env = lock_file, env
         return env
 
-    def _open_lmdb(self, map_size: int, opened: ExitStack) -> Any:
-        env = lmdb.open(
-            self.path,
+    def _open_lmdb(self, map_size: int, lock_file: LockFile | None, opened: ExitStack) -> Any:
+        open_lmdb: Callable[[], Any] = partial(
+            lmdb.open,
+            cast(str, os.fsencode(self.path)),  # LMDB takes text only if it is UTF-8
             map_size=map_size,
             readonly=not self.writable,
-            lock=not self._no_lock_file,
+            lock=lock_file is not None,
             sync=True,  # without these two, a power cut can corrupt the file
             metasync=True,
             create=False,
@@ -425,19 +474,20 @@ class Environment:
             max_spare_txns=0,
             lib_version=1,
         )
-        try:
+
+        def prepare(env: Any) -> None:
             env.reader_check()
             self._handles = {t.tag: env.open_db(t.name.encode(), create=False) for t in TABLES}
-            self._guard = self._new_guard(env)
-            if not self._no_lock_file:
-                opened.enter_context(reader_table.claimed(self.path))
-            opened.callback(env.close)
-        except BaseException:
-            env.close()
-            raise
+            self._guard = self._new_guard(env, has_lock_file=lock_file is not None)
+
+        if lock_file:
+            return lock_file.open_lmdb(open_lmdb, prepare, self.descriptor)
+        with ExitStack() as attempt:
+            prepare(env := attempt.enter_context(open_lmdb()))
+            opened.push(attempt.pop_all())
         return env
 
-    def _new_guard(self, env: Any) -> Guard:
+    def _new_guard(self, env: Any, *, has_lock_file: bool) -> Guard:
         file = PageFile(self.descriptor)
         deadline = time.monotonic() + _BUSY_TIMEOUT
         while time.monotonic() < deadline:
@@ -446,20 +496,19 @@ class Environment:
                     self._require_no_rewind(meta.transaction)
                     self._known_commit = meta.transaction
                     guard = Guard(self.path, file, meta)
-                    if not self._no_lock_file or header.meta_of(file, txn.id()):
+                    if has_lock_file or header.meta_of(file, txn.id()):
                         return guard
             header.inspect(self.path)  # either a writer has moved on, or this raises
         raise BusyError(f"{self.path} changes too fast to be opened. Try again.")
 
-    def _allocate_lock_file(self) -> bool:
-        """False means that the medium takes no lock file, which only a reader can do without."""
+    def _open_lock_file(self, opened: ExitStack) -> LockFile | None:
+        """None if the medium takes no lock file, which only a reader can do without."""
         try:
-            reader_table.allocate(self.path)
+            return opened.enter_context(closing(LockFile(self.path)))
         except OSError:
             if self.writable:
                 raise
-            return False
-        return True
+            return None
 
 
 def _use_unlocked(env: Any, use: Callable[[Snapshot], T], snapshot: Snapshot) -> T:

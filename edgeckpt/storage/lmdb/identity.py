@@ -8,7 +8,7 @@ import os
 
 from edgeckpt.errors import EdgeError
 from edgeckpt.storage.lmdb.header import DATA_FILE
-from edgeckpt.system import syscalls
+from edgeckpt.system import files, syscalls
 
 
 class _Pin:
@@ -16,9 +16,9 @@ class _Pin:
 
     def __init__(self, path: str) -> None:
         self._path = os.fsencode(path)
-        self._descriptor = os.open(path, os.O_RDONLY)
-        self.status = os.fstat(self._descriptor)
-        self._id = self.status.st_dev, self.status.st_ino
+        self._descriptor = files.open_file(path, os.O_RDONLY)
+        status = os.fstat(self._descriptor)
+        self._id = status.st_dev, status.st_ino
 
     def status_in_place(self) -> syscalls.Status | None:
         """None if the path no longer leads to it."""
@@ -26,7 +26,12 @@ class _Pin:
             status = syscalls.status_of(self._path)
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return status if status[:2] == self._id else None
+        return (
+            status if status[:2] == self._id or files.is_at(self._descriptor, self._path) else None
+        )
+
+    def is_open_as(self, descriptor: int) -> bool:
+        return os.path.sameopenfile(self._descriptor, descriptor)
 
     def close(self) -> None:
         os.close(self._descriptor)
@@ -57,7 +62,7 @@ class Identity:
         if not self.is_in_place() or (
             descriptor is not None
             and self._file is not None
-            and not os.path.samestat(self._file.status, os.fstat(descriptor))
+            and not self._file.is_open_as(descriptor)
         ):
             raise self._replaced()
 

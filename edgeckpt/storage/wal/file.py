@@ -8,7 +8,6 @@ import errno
 import os
 import threading
 import weakref
-from contextlib import suppress
 
 from edgeckpt.errors import damaged
 from edgeckpt.storage.lmdb.header import DATA_FILE
@@ -27,9 +26,8 @@ class WalFile:
 
     def __init__(self, directory: str, flags: int) -> None:
         self.path = os.path.join(directory, WAL_FILE)
-        self._descriptor = os.open(self.path, flags, 0o600)
+        self._descriptor = files.open_file(self.path, flags)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self._status = os.fstat(self._descriptor)
         self.flushed_size = 0  # of the file, as far as this process has made sure
         self.last_flush = b"", 0  # the log's salt and end at this process's last flush
         # The kernel reports a failure to only one flush. A signal handler may flush within one.
@@ -63,10 +61,7 @@ class WalFile:
 
     def is_usable(self) -> bool:
         """Whether what is written to it and flushed will be found again."""
-        try:
-            return not self.failed and os.path.samestat(self._status, os.stat(self.path))
-        except FileNotFoundError:
-            return False
+        return not self.failed and files.is_at(self._descriptor, os.fsencode(self.path))
 
     def size(self) -> int:
         return os.fstat(self._descriptor).st_size
@@ -113,5 +108,4 @@ class WalFile:
 
 
 def remove(directory: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(os.path.join(directory, WAL_FILE))
+    files.remove(os.path.join(directory, WAL_FILE))

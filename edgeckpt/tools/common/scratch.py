@@ -1,5 +1,6 @@
 """A temporary database in which a thread is built or copied, away from writers and retention."""
 
+import errno
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator
@@ -28,9 +29,11 @@ class Scratch:
         self.directory, self._cipher = directory, cipher
         self._path = os.path.join(directory, "threads")
         self._db: Database | None = None
-        self._lock = locks.FileLock(directory, locks.DIRECTORY | os.O_NOFOLLOW)
+        self._lock = locks.FileLock(directory)
         with translate_write_errors(directory):
             os.makedirs(directory, 0o700, exist_ok=True)
+            if os.path.islink(directory):  # what lies behind it is not ours to delete
+                raise OSError(errno.ELOOP, "it is a symbolic link")
             if not self._lock.take(wait=False):
                 self._lock.close()
                 raise BusyError(
@@ -42,8 +45,7 @@ class Scratch:
         try:
             self._delete_database()
         finally:
-            shutil.rmtree(self.directory, ignore_errors=True)
-            self._lock.close()
+            self._lock.remove_directory()
 
     @property
     def db(self) -> Database:

@@ -32,7 +32,8 @@ class LmdbSource(Source):
             raise self._is_edgeckpt()
         lock = os.access(os.path.join(path, "lock.mdb"), os.W_OK)  # never create one
         with self._translate_errors():
-            self._env = lmdb.open(path, readonly=True, lock=lock, max_dbs=len(_PARTS))
+            name: Any = os.fsencode(path)  # LMDB takes text only if it is UTF-8
+            self._env = lmdb.open(name, readonly=True, lock=lock, max_dbs=len(_PARTS))
             stack.callback(self._env.close)
             self._check_not_truncated()
             with self._env.begin() as txn:

@@ -19,7 +19,7 @@ from edgeckpt.storage.lmdb import data_file, extraction, header
 from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.storage.locks import DirectoryLock, writers_paused
 from edgeckpt.storage.wal.rescue import rescue
-from edgeckpt.system import files
+from edgeckpt.system import files, locks
 from edgeckpt.system.files import translate_os_errors
 from edgeckpt.tools.check.check import Progress, problems
 from edgeckpt.tools.check.reports import Problem, SalvageReport
@@ -53,7 +53,7 @@ def salvage(
     temp = os.path.join(target, _TEMP_DIRECTORY)
     with translate_os_errors(target), closing(DirectoryLock(target)) as directory_lock:
         files.make_directory(target)
-        if not directory_lock.take(wait=False) or set(os.listdir(target)) - {_TEMP_DIRECTORY}:
+        if not directory_lock.take(wait=False) or locks.entries(target) - {_TEMP_DIRECTORY}:
             raise EdgeError(f"{target} is not empty, or is in use. Give a new directory.")
         shutil.rmtree(temp, ignore_errors=True)  # of a salvage that was killed
         try:

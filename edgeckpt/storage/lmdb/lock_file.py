@@ -1,0 +1,124 @@
+"""lock.mdb, which holds LMDB's table of readers.
+
+LMDB names a reader by its process id, and shows that it is alive by a POSIX lock on the byte of
+that number. Containers break this, since many of their processes have the same id: the second
+cannot take the lock, and one that closes LMDB clears the other's readers along with its own.
+
+So on Linux a process holds the byte shared, and only while it has transactions. It holds it alone
+to open and to close LMDB. These locks, and one on byte 0 that says that the table is in use, belong
+to a descriptor. Unlike LMDB's, they survive when the program opens the file, as `copytree` would.
+"""
+
+import os
+import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import lmdb
+
+from edgeckpt.errors import BusyError
+from edgeckpt.storage.lmdb.semaphores import Semaphores
+from edgeckpt.system import background, files, process, syscalls
+from edgeckpt.system.platforms import host
+from edgeckpt.system.platforms.interface import Hold
+
+LOCK_FILE_BYTES = 8192  # LMDB's table of 126 readers
+_NAMESAKE_WAIT = 30.0  # seconds
+_NONE, _SHARED = Hold.NONE, Hold.SHARED
+
+# Ends a read, and frees its place in the table. In py-lmdb's C module, `abort` keeps the place for
+# as long as anything, such as a traceback, refers to the transaction, and so beyond our lock.
+end_read: Callable[[Any], object] = (
+    lmdb.Transaction.abort
+    if lmdb.Transaction.__module__ == "lmdb.cffi"
+    else process.clearer_of(lmdb.Transaction)
+)
+
+
+class LockFile:
+    """It opens and closes LMDB. Making one raises `OSError` on a read-only medium."""
+
+    def __init__(self, directory: str) -> None:
+        self._directory, self._pid = directory, os.getpid()
+        self._is_shared = False  # LMDB is open, and the descriptor owns the locks
+        path = os.path.join(directory, "lock.mdb")
+        with ExitStack() as opened:
+            self._descriptor = files.open_file(path, os.O_RDWR | os.O_CREAT)
+            opened.callback(os.close, self._descriptor)
+            # LMDB would leave the file sparse, and touching that on a full disk kills the process.
+            files.preallocate(self._descriptor, 0, LOCK_FILE_BYTES)
+            self._opened = opened.pop_all()
+
+    def open_lmdb(
+        self, open_lmdb: Callable[[], Any], prepare: Callable[[Any], None], data_file: int
+    ) -> Any:
+        """`prepare` must read, which makes LMDB take its locks. A failed call may be repeated."""
+        self._wait_for_namesakes()
+        env = Semaphores(self._descriptor, data_file).open(open_lmdb)
+        try:
+            prepare(env)
+        except BaseException:
+            env.close()
+            raise
+        self._opened.callback(self._unlock)
+        self._opened.callback(env.close)
+        if self._try(0, Hold.SHARED):
+            self._opened.callback(process.keep_alive(env))  # or exiting would close it, unlocked
+            self._is_shared = True
+            host.hold_byte_for_process(self._descriptor, self._pid, Hold.NONE, wait=False)
+        return env
+
+    def close(self) -> None:
+        """Call it with no transaction alive."""
+
+        def wait_and_close() -> None:
+            host.hold_byte(self._descriptor, self._pid, Hold.EXCLUSIVE, wait=True)
+            self._opened.close()
+
+        if not self._is_shared or self._try(self._pid, Hold.EXCLUSIVE):
+            self._opened.close()
+        else:
+            self.leave()  # or two that close at once would wait for each other
+            background.uninterrupted(wait_and_close, "edgeckpt-close")
+
+    def _unlock(self) -> None:
+        """Closing is not enough, since a child on its way to `exec` may share the descriptor."""
+        self._is_shared = False
+        for offset in (0, self._pid):
+            self._try(offset, Hold.NONE)
+
+    def attend(self) -> None:
+        """Before each transaction."""
+        if self._is_shared and not syscalls.try_hold_byte(self._descriptor, self._pid, _SHARED):
+            host.hold_byte(self._descriptor, self._pid, _SHARED, wait=True)
+
+    def leave(self) -> None:
+        """After the last transaction, while no other can start."""
+        if self._is_shared:
+            syscalls.try_hold_byte(self._descriptor, self._pid, _NONE)
+
+    def has_dead_namesake(self, env: Any) -> bool:
+        """Whether a killed process with our id has left readers. If so, close LMDB to clear them.
+
+        Call it while no transaction is alive or can start.
+        """
+        pids = (line.split()[0] for line in env.readers().splitlines())
+        return str(self._pid) in pids and (
+            not self._is_shared or self._try(self._pid, Hold.EXCLUSIVE)
+        )
+
+    def _try(self, offset: int, hold: Hold) -> bool:
+        return syscalls.try_hold_byte(self._descriptor, offset, hold)
+
+    def _wait_for_namesakes(self) -> None:
+        """Take the lock that LMDB is about to take, since LMDB would not wait for it."""
+        descriptor, deadline = self._descriptor, time.monotonic() + _NAMESAKE_WAIT
+        while not host.hold_byte_for_process(descriptor, self._pid, Hold.EXCLUSIVE, wait=False):
+            if time.monotonic() > deadline:
+                raise BusyError(
+                    f"{self._directory} is held by a process in another container that has the "
+                    f"same id ({self._pid}). It is in a long read, such as a backup, or runs an "
+                    "older edgeckpt. Try again, or upgrade it."
+                )
+            time.sleep(0.001)

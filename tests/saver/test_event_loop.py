@@ -21,6 +21,7 @@ from tests.support.encryption import encrypted
 from tests.support.graphs import config, put, state_of
 from tests.support.marks import slow
 from tests.support.stores import index_of, keys_of
+from tests.support.versions import HAS
 
 both = pytest.mark.parametrize("kind", [EdgeSaver, EdgeStore])
 
@@ -95,7 +96,7 @@ def test_no_async_method_of_the_saver_blocks(tmp_path, monkeypatch, options):
     async def main():
         async with kind.from_conn_string("db", **options) as saver:
             await saver.setup()
-            for channel in graphs.KINDS:
+            for channel in filter(HAS.get, graphs.KINDS):
                 for turn in range(2):
                     graph = graphs.chat(saver, channel)
                     state = await graph.ainvoke(graphs.question(turn), config(channel))
@@ -117,7 +118,8 @@ def test_no_async_method_of_the_saver_blocks(tmp_path, monkeypatch, options):
         return saver
 
     saver = run_without_blocking(main())
-    assert not uncalled
+    features = {"aget_delta_channel_history": "delta", "aget_transcript": "transcript"}
+    assert uncalled <= {name for name, feature in features.items() if not HAS[feature]}
     assert not is_open(saver.path)
 
 

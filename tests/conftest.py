@@ -9,6 +9,7 @@ from edgeckpt.tools.check.threads import verify
 from tests.support import graphs
 from tests.support.clocks import Clocks
 from tests.support.opener import opener
+from tests.support.remote import Remote
 
 pytest.register_assert_rewrite(
     "tests.support.disk",
@@ -38,6 +39,20 @@ def open_saver(tmp_path):
 @pytest.fixture
 def saver(open_saver):
     return open_saver()
+
+
+@pytest.fixture
+def remote():
+    """Starts other interpreters, and kills those that are left as the test ends."""
+
+    def start(*arguments):
+        started.append(Remote(*arguments))
+        return started[-1]
+
+    started = []
+    yield start
+    for each in started:
+        each.kill()
 
 
 @pytest.fixture

@@ -21,7 +21,6 @@ from tests.support import disk, graphs
 from tests.support.cli import (
     COMMAND,
     KEY,
-    Terminal,
     encrypted,
     environment,
     refusal,
@@ -30,6 +29,7 @@ from tests.support.cli import (
     spawn,
     thread_ids,
 )
+from tests.support.terminal import Terminal
 
 MANUAL = Path(__file__).parents[2] / "docs" / "cli.md"
 HOSTILE = "\x1b[2J\x1b]0;owned\x07\x9b31m\r\x08\u202e\u2066\u2028[bold red]x[/]"

@@ -8,7 +8,8 @@ from langgraph.types import Command
 
 from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
-from tests.support.cli import Terminal, refusal, report, run, spawn, thread_ids
+from tests.support.cli import refusal, report, run, spawn, thread_ids
+from tests.support.terminal import Terminal
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ import traceback
 import warnings
 from multiprocessing import Pipe
 
+import pytest
+
 from edgeckpt.storage import database
 
 PATIENCE = 120  # seconds after which something counts as hung
@@ -21,6 +23,8 @@ class Child:
     """It ends as in a crash: a database that `function` leaves open is not flushed or closed."""
 
     def __init__(self, function, *arguments):
+        if not hasattr(os, "fork"):
+            pytest.skip("this system has no fork")
         self._pipe, theirs = Pipe(duplex=False)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", DeprecationWarning)

@@ -7,6 +7,7 @@ import os
 import pytest
 
 from edgeckpt.system import syscalls
+from edgeckpt.system.platforms.interface import Hold
 from tests.support.twins import twin_of
 
 
@@ -52,6 +53,18 @@ def test_nothing_is_taken_while_another_holds_or_waits(calls, open_file, held, o
     assert is_free(open_file(other))
 
 
+def test_a_byte_is_shared_or_held_alone_by_a_descriptor(calls, open_file):
+    first, second = open_file("file"), open_file("file")
+    assert calls.try_hold_byte(first, 7, Hold.SHARED) and calls.try_hold_byte(
+        second, 7, Hold.SHARED
+    )
+    assert calls.try_hold_byte(first, 7, Hold.EXCLUSIVE) is False
+    assert calls.try_hold_byte(first, 8, Hold.EXCLUSIVE)
+    calls.try_hold_byte(second, 7, Hold.NONE)
+    assert calls.try_hold_byte(first, 7, Hold.EXCLUSIVE)
+    assert calls.try_hold_byte(second, 7, Hold.SHARED) is False
+
+
 def test_bytes_are_found_where_they_were_written(calls, open_file):
     file, far = open_file("file"), 5 << 30
     assert calls.write_at(file, b"seal", far) == 4
@@ -72,6 +85,7 @@ def test_an_error_is_raised(calls, open_file):
     for name, *arguments in [
         ("try_lock_in_turn", queue, closed),
         ("unlock", closed),
+        ("try_hold_byte", closed, 0, Hold.SHARED),
         ("holds", closed, b"a", 0),
         ("write_at", closed, b"a", 0),
     ]:

@@ -245,6 +245,11 @@ class Environment:
             return _too_busy(self.path)
         if isinstance(error, lmdb.LockError | lmdb.ReadonlyError):
             return EdgeError(f"{self.path} cannot be opened ({error}). Check its permissions.")
+        if type(error) is lmdb.Error:  # one of the system's, since LMDB's own have subclasses
+            return EdgeError(
+                f"{self.path} cannot be used: {str(error).strip()}. Check its permissions, its "
+                "drive, and this process's limits."
+            )
         return damaged(self.path, f"LMDB reports {error}")
 
     @contextmanager

@@ -61,8 +61,11 @@ class LockFile:
         except BaseException:
             env.close()
             raise
-        self._opened.callback(self._unlock)
+        # The stack unwinds from its end. Closing the descriptor is not enough to unlock, since a
+        # child on its way to `exec` may share it.
+        self._opened.callback(self._try, self._pid, Hold.NONE)
         self._opened.callback(env.close)
+        self._opened.callback(self._try, 0, Hold.NONE)  # lets LMDB see that it is the last
         if self._try(0, Hold.SHARED):
             self._opened.callback(process.keep_alive(env))  # or exiting would close it, unlocked
             self._is_shared = True
@@ -76,17 +79,12 @@ class LockFile:
             host.hold_byte(self._descriptor, self._pid, Hold.EXCLUSIVE, wait=True)
             self._opened.close()
 
-        if not self._is_shared or self._try(self._pid, Hold.EXCLUSIVE):
+        was_shared, self._is_shared = self._is_shared, False
+        if not was_shared or self._try(self._pid, Hold.EXCLUSIVE):
             self._opened.close()
         else:
-            self.leave()  # or two that close at once would wait for each other
+            self._try(self._pid, Hold.NONE)  # or two that close at once would wait for each other
             background.uninterrupted(wait_and_close, "edgeckpt-close")
-
-    def _unlock(self) -> None:
-        """Closing is not enough, since a child on its way to `exec` may share the descriptor."""
-        self._is_shared = False
-        for offset in (0, self._pid):
-            self._try(offset, Hold.NONE)
 
     def attend(self) -> None:
         """Before each transaction."""

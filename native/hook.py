@@ -14,6 +14,9 @@ from packaging.tags import platform_tags
 
 def _platform() -> str:
     """The interpreter's own platform, which on a 32-bit Raspberry Pi OS is not the kernel's."""
+    # cibuildwheel sets this on macOS, where a wheel is for older releases and either processor.
+    if target := os.environ.get("_PYTHON_HOST_PLATFORM"):
+        return target.replace("-", "_").replace(".", "_")
     return next(tag for tag in platform_tags() if not tag.startswith(("manylinux", "musllinux")))
 
 

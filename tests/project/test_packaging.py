@@ -110,6 +110,16 @@ def test_a_wheel_installs_with_no_compiler(built, tmp_path):
 
 
 @needs_compiler
+def test_the_smoke_test_of_cibuildwheel_passes_only_with_every_c_module(built, tmp_path):
+    _, package = install(tmp_path, *built.glob("dist/*.whl"))
+    smoke = tmp_path / "environment/bin/python", built / "native/smoke.py"
+    assert run(*smoke, cwd=tmp_path).startswith(f"{len(MODULES)} C modules")
+    (package.parent / path_of(MODULES[-1])).unlink()
+    with pytest.raises(RuntimeError, match=f"missing: {MODULES[-1]}"):
+        run(*smoke, cwd=tmp_path)
+
+
+@needs_compiler
 def test_an_sdist_installs(built, tmp_path):
     encoder, _ = install(tmp_path, *built.glob("dist/*.tar.gz"))
     assert encoder.startswith("C (")

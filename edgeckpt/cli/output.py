@@ -89,7 +89,7 @@ def lines(colored: Iterable[Line]) -> None:
 def note(line: str) -> None:
     """Print to stderr, with or without `--json`, so that the note stays out of piped data."""
     sys.stdout.flush()
-    print(_escape(line, sys.stderr), file=sys.stderr)
+    print(_escape(line, sys.stderr), file=sys.stderr, flush=True)
 
 
 def _escape(line: str, stream: TextIO) -> str:

@@ -26,21 +26,21 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _has_langgraph(*release: int) -> bool:
-    """True without langgraph too, since there is then no graph to misread a channel."""
-    version = _version("langgraph")
-    return not version or tuple(map(int, re.findall("[0-9]+", version))) >= release
+def is_older(package: str, *release: int) -> bool:
+    """False if it is not installed. Without langgraph, there is no graph to misread a channel."""
+    version = _version(package)
+    return version is not None and tuple(map(int, re.findall("[0-9]+", version))) < release
 
 
 DELTA_CHANNEL = Feature(
     "a DeltaChannel",
     "langgraph 1.2 and langgraph-checkpoint 4.1, or later",
-    private.HAS_DELTA_TYPES and _has_langgraph(1, 2),
+    private.HAS_DELTA_TYPES and not is_older("langgraph", 1, 2),
 )
 TRANSCRIPT = Feature(
     "a transcript",
     "langgraph 1.3.2 and langgraph-checkpoint 4.4, or later, which need Python 3.11",
-    private.HAS_TRANSCRIPT_TYPES and _has_langgraph(1, 3, 2),
+    private.HAS_TRANSCRIPT_TYPES and not is_older("langgraph", 1, 3, 2),
 )
 
 

@@ -44,7 +44,7 @@ def checked_minutes(value: object, name: str, path: str) -> float | None:
 def checked_config(config: TTLConfig | None, path: str) -> TTLConfig | None:
     if config is None:
         return None
-    known = TTLConfig.__annotations__.keys()
+    known = {**TTLConfig.__annotations__, "omit_expired": bool}.keys()  # LangGraph's from 4.2
     if not isinstance(config, Mapping) or config.keys() - known:
         raise InputError(f"{path}: ttl is {config!r}. Give a dict of any of {', '.join(known)}.")
     checked_minutes(config.get("default_ttl"), "default_ttl", path)

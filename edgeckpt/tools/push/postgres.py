@@ -14,6 +14,7 @@ from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row, tuple_row
 
+from edgeckpt.compat import features
 from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EdgeError, InputError
 from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
@@ -32,6 +33,12 @@ _TIMEOUTS = {
     "keepalives_count": 4,
     "tcp_user_timeout": 60_000,
 }
+# An older saver does not mark a snapshot in its checkpoint, or does not keep the order of writes.
+_DELTA_REQUIREMENT = (
+    "langgraph-checkpoint-postgres 3.2 or later"
+    if features.is_older("langgraph-checkpoint-postgres", 3, 2)
+    else None
+)
 _REFUSED_VALUE = ("22", "54")  # SQLSTATE classes: bad data, and over a limit
 
 # The saver's own `list` would download every state, and hold them all in memory.
@@ -49,9 +56,7 @@ class PostgresTarget(Target):
     limits_known = True
 
     def lacks_for_delta_channels(self) -> str | None:
-        # An earlier saver does not mark a snapshot in its checkpoint, where later ones look for it.
-        is_recent = "get_delta_channel_history" in vars(PostgresSaver)
-        return None if is_recent else "langgraph-checkpoint-postgres 3.1 or later"
+        return _DELTA_REQUIREMENT
 
     def summarize(self, thread: str) -> ThreadSummary:
         saver: Any = self.saver

@@ -1,9 +1,10 @@
 """Sending one thread, in such an order that an interruption leaves an earlier state of it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
+from operator import itemgetter
 from typing import Any
 
 from langchain_core.runnables import RunnableConfig
@@ -29,6 +30,7 @@ class ThreadSender:
         self._name, self._target_name = name, prefix + name
         self._was_absent: bool | None = None  # from the target, at the first call
         self._touched: set[str] = set()  # the namespaces that any call has written to
+        self._delta_channel: str | None = None
 
     def send(self) -> bool:
         """False if the target had it all."""
@@ -64,8 +66,12 @@ class ThreadSender:
         """Safe to run again, because a saver's `put` and `put_writes` are idempotent."""
         ours, saver = planning.summarize(thread), self._target.saver
         keys = planning.to_send(ours, theirs)
-        if requirement := self._target.lacks_for_delta_channels():
-            target_limits.refuse_delta_channels(thread, requirement)
+        self._delta_channel = target_limits.a_delta_channel(thread)
+        if self._delta_channel and (requirement := self._target.lacks_for_delta_channels()):
+            raise TransferError(
+                f"it uses a DeltaChannel for {self._delta_channel!r}. Upgrade to {requirement}, "
+                "or export it instead"
+            )
         target_limits.check_thread(thread, saver, self._target_name, theirs)
         for key in keys & theirs.keys():
             self._put_writes(self._read(thread, *key))
@@ -115,13 +121,19 @@ class ThreadSender:
             and _same_checkpoint(found.checkpoint, _checkpoint(stored, serialized.plain))
             and serialized.same(found.metadata, serialized.plain(stored.metadata))
             and serialized.same(
-                list(found.pending_writes or ()),
-                [(w.task_id, w.channel, serialized.plain(w.value)) for w in stored.writes],
+                self._comparable(found.pending_writes or ()),
+                self._comparable(
+                    (w.task_id, w.channel, serialized.plain(w.value)) for w in stored.writes
+                ),
             )
         ):
             raise TransferError(
                 f"the target gave checkpoint {stored.id} back changed. Export it instead"
             )
+
+    def _comparable(self, writes: Iterable[tuple[str, str, Any]]) -> list[tuple[str, str, Any]]:
+        """Older savers order tasks by their ids, which changes only a DeltaChannel."""
+        return list(writes) if self._delta_channel else sorted(writes, key=itemgetter(0))
 
     def _config(self, namespace: str, checkpoint_id: str | None) -> RunnableConfig:
         settings = {"thread_id": self._target_name, "checkpoint_ns": namespace}

@@ -54,14 +54,13 @@ def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary)
                 )
 
 
-def refuse_delta_channels(thread: Thread, requirement: str) -> None:
+def a_delta_channel(thread: Thread) -> str | None:
+    """The name of one that any of the thread's checkpoints uses."""
     for namespace in thread.namespaces():
         for entry in index.oldest_first(thread, namespace):
             if found := delta_channels.in_use(thread, namespace, entry, serialized.plain):
-                raise TransferError(
-                    f"it uses a DeltaChannel for {min(found)!r}. Upgrade to {requirement}, "
-                    "or export it instead"
-                )
+                return min(found)
+    return None
 
 
 def survives_json(item: Any) -> bool:

@@ -137,7 +137,7 @@ def test_a_cancelled_graph_resumes(tmp_path):
     async def run(graph):
         rng = random.Random(1)
         for turn in range(count(quick=8, full=100)):
-            with suppress(TimeoutError):
+            with suppress(asyncio.TimeoutError):
                 await asyncio.wait_for(
                     graph.ainvoke(question(turn), config()), rng.uniform(0, 0.01)
                 )

@@ -13,7 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from edgeckpt import EdgeSaver
 from tests.faults import script, shim
 from tests.faults.conftest import both_modes, campaign, count
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 from tests.support.children import PATIENCE, Child, Died, in_child
 from tests.support.graphs import config, messages, noise, put, state_of, talk
 from tests.support.internals import database_of, empty_the_wal, engine_of
@@ -62,7 +62,7 @@ def test_a_killed_graph_resumes_to_the_right_state(tmp_path, flush_interval):
         turn_seconds = (time.monotonic() - started) / TURNS
     for number in range(count(quick=4, full=100)):
         path, build = tmp_path / str(number), rng.choice(list(builds))
-        kind = graphs.KINDS[number % 3]
+        kind = versions.or_plain(graphs.KINDS[number % 3])
         ours, theirs = Pipe()
         with ExitStack() as survivors:
             if number % 2:

@@ -15,10 +15,13 @@ from typing import Annotated, TypedDict
 
 import pytest
 from click.testing import CliRunner
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from rich.console import Console
+
+from tests.support import versions
+
+pytest.importorskip("langgraph.channels.delta", reason="the benchmarks need langgraph 1.2")
 
 from benchmarks import flush_meter, headline, meters, report, workloads
 from benchmarks.__main__ import main
@@ -70,7 +73,7 @@ def test_the_saver_that_does_nothing_replays_parallel_writes_across_snapshots():
         return [*items, *(item for batch in batches for item in batch)]
 
     class State(TypedDict):
-        items: Annotated[list, DeltaChannel(extend, snapshot_frequency=5)]
+        items: Annotated[list, versions.delta_channel(extend, snapshot_frequency=5)]
 
     builder = StateGraph(State)
     for name in "bac":

@@ -6,7 +6,6 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langgraph.channels import EphemeralValue
-from langgraph.channels.delta import DeltaChannel
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
 from langgraph.types import Command, Send, interrupt
@@ -14,7 +13,7 @@ from langgraph.types import Command, Send, interrupt
 from edgeckpt import EdgeError, Retention
 from edgeckpt.retention import garbage
 from edgeckpt.storage.tables import BLOBS
-from tests.support import disk
+from tests.support import disk, versions
 from tests.support.graphs import Wrapper, chat, config, messages, noise, put, question, talk
 from tests.support.internals import database_of, engine_of
 
@@ -24,15 +23,15 @@ def extend(items, batches):
 
 
 class State(TypedDict):
-    log: Annotated[list, DeltaChannel(extend, snapshot_frequency=7)]
-    rare: Annotated[list, DeltaChannel(extend)]
+    log: Annotated[list, versions.delta_or_plain(extend, snapshot_frequency=7)]
+    rare: Annotated[list, versions.delta_or_plain(extend)]
     hint: Annotated[str, EphemeralValue]
     plan: str
 
 
 class Inner(TypedDict):
     plan: str
-    notes: Annotated[list, DeltaChannel(extend)]
+    notes: Annotated[list, versions.delta_or_plain(extend)]
     calls: Annotated[int, operator.add]
 
 
@@ -158,6 +157,7 @@ def test_a_plain_channel_that_became_a_delta_channel_keeps_its_value(open_saver)
 
 @pytest.mark.parametrize("meanwhile", ["a call fails", "the cache fills", "the past is read"])
 @pytest.mark.parametrize("durability", ["sync", "exit"])
+@versions.needs("delta")
 def test_a_run_whose_thread_is_deleted_is_refused_even_if(saver, durability, meanwhile):
     def fail(txn):
         txn.put(BLOBS, b"half", b"done")

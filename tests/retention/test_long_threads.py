@@ -15,6 +15,7 @@ from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
 from edgeckpt.retention import cap, garbage, incremental, steps
 from edgeckpt.storage.tables import TRANSCRIPTS
+from tests.support import versions
 from tests.support.children import Died, in_child
 from tests.support.graphs import (
     Wrapper,
@@ -223,6 +224,7 @@ def test_a_checkpoint_that_is_put_again_meanwhile_stays(saver, other, monkeypatc
     assert state_of(other, first) == {"v": "again"}
 
 
+@versions.needs("transcript")
 def test_a_transcript_that_is_pointed_at_again_meanwhile_stays(saver, other, monkeypatch):
     where, entries, carried = "t", [TranscriptEntry(n, f"m{n}", n) for n in range(1, 21)], []
     for n, entry in enumerate(entries):

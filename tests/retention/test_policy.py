@@ -121,7 +121,7 @@ def test_pruning_leaves_a_paused_subgraph_able_to_resume(saver, kind):
 
 
 def test_a_deep_agent_keeps_every_message_and_file(open_saver):
-    from deepagents import create_deep_agent
+    create_deep_agent = pytest.importorskip("deepagents").create_deep_agent
     from langchain_core.language_models.fake_chat_models import GenericFakeChatModel
     from langchain_core.messages import AIMessage
 

@@ -8,13 +8,12 @@ from datetime import timedelta
 
 import pytest
 
-from benchmarks import workloads
 from edgeckpt import EdgeStore, Retention, StorageFullError, check, salvage
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.retention import garbage
 from edgeckpt.retention.cap import shrink
 from edgeckpt.storage.tables import BLOCKS
-from tests.support import disk
+from tests.support import disk, versions
 from tests.support.graphs import chat, config, messages, noise, put, state_of, talk
 from tests.support.internals import database_of
 from tests.support.marks import slow
@@ -40,7 +39,7 @@ def counts(saver):
 @pytest.mark.slow
 def test_a_hundred_megabytes_of_frames_run_under_twenty(open_saver, flush_interval):
     saver = open_saver(retention=Retention(max_bytes=20_000_000), flush_interval=flush_interval)
-    workload = workloads.build("frames", turns=50)
+    workload = versions.workloads().build("frames", turns=50)
     graph, largest = workload.compile(saver), 0
     for call in workload.calls():
         for _ in graph.stream(*call):

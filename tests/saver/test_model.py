@@ -17,9 +17,12 @@ from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
 from edgeckpt.system import clock
 from edgeckpt.tools.check.threads import verify
+from tests.support import versions
 from tests.support.clocks import Clocks
 from tests.support.graphs import Wrapper, config, listed_parent
 from tests.support.internals import database_of
+
+pytestmark = versions.needs("transcript")
 
 THREADS = st.sampled_from("ab")
 SEEDS = st.integers(0, 2**32)

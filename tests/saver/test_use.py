@@ -12,17 +12,15 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Annotated, TypedDict
 
 import pytest
-from langgraph.channels.delta import DeltaChannel
-from langgraph.checkpoint.base import TranscriptConflictError, empty_checkpoint
+from langgraph.checkpoint import base as checkpoint_base
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.conformance import checkpointer_test, validate
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 
-from benchmarks import workloads
 from edgeckpt import EdgeSaver
 from edgeckpt.compat.private import TranscriptEntry, TranscriptRef, TranscriptWrite
-from tests.support import disk
+from tests.support import disk, versions
 from tests.support.graphs import (
     chat,
     config,
@@ -36,11 +34,12 @@ from tests.support.graphs import (
 )
 from tests.support.internals import engine_of
 
-TURN = """
+KIND = versions.or_plain("delta")
+TURN = f"""
 import sys
 from edgeckpt import EdgeSaver
 from tests.support.graphs import chat, talk
-talk(chat(EdgeSaver(sys.argv[1], flush_interval=float(sys.argv[3])), "delta"), [sys.argv[2]])
+talk(chat(EdgeSaver(sys.argv[1], flush_interval=float(sys.argv[3])), {KIND!r}), [sys.argv[2]])
 """
 
 
@@ -63,13 +62,13 @@ def test_langgraphs_conformance_suite_passes_with_every_capability(open_saver):
 
 def test_a_script_that_never_closes_exits_with_everything_stored(open_saver, tmp_path):
     turn_in_a_process(tmp_path / "db", "0", flush_interval=3600)
-    assert len(messages(chat(open_saver(), "delta"))) == 2
+    assert len(messages(chat(open_saver(), KIND))) == 2
 
 
 def test_the_python_encoder_goes_on_from_the_other_and_back(saver):
-    graph = talk(chat(saver, "delta"), 2)
+    graph = talk(chat(saver, KIND), 2)
     turn_in_a_process(saver.path, "2", EDGECKPT_PURE="1")
-    assert history(talk(graph, [3])) == history(talk(chat(InMemorySaver(), "delta"), 4))
+    assert history(talk(graph, [3])) == history(talk(chat(InMemorySaver(), KIND), 4))
 
 
 @pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
@@ -135,7 +134,7 @@ def test_many_threads_take_turns(saver):
 
 def test_parallel_writes_to_a_delta_channel_reload_in_the_live_order(saver):
     class State(TypedDict):
-        log: Annotated[list, DeltaChannel(lambda log, writes: sum(writes, log))]
+        log: Annotated[list, versions.delta_channel(lambda log, writes: sum(writes, log))]
 
     everyone = threading.Barrier(2)
 
@@ -174,6 +173,7 @@ def test_twelve_nested_subgraphs_stay_apart(saver):
 
 
 @pytest.mark.parametrize("flush_interval", [0, 60])
+@versions.needs("transcript")
 def test_a_rejected_transcript_put_raises_at_once_and_fails_no_other(open_saver, flush_interval):
     saver = open_saver(flush_interval=flush_interval)
 
@@ -194,7 +194,7 @@ def test_a_rejected_transcript_put_raises_at_once_and_fails_no_other(open_saver,
         )
 
     won, rival, gap, twice, other = asyncio.run(main())
-    assert isinstance(rival, TranscriptConflictError)
+    assert isinstance(rival, checkpoint_base.TranscriptConflictError)
     assert isinstance(gap, ValueError) and isinstance(twice, ValueError)
     transcript = saver.get_transcript(config=won, ref=TranscriptRef("one", 2))
     assert [entry.value for entry in transcript.entries] == ["a", "b"]
@@ -203,7 +203,7 @@ def test_a_rejected_transcript_put_raises_at_once_and_fails_no_other(open_saver,
 
 
 def test_an_allowlist_makes_a_copy_that_shares_the_database(open_saver):
-    strict = open_saver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
+    strict, workloads = open_saver(serde=versions.stock_serializer(None)), versions.workloads()
     allowing = strict.with_allowlist([("benchmarks.workloads", "Call")])
     put(allowing, "t", {"call": workloads.Call({}, {})})
     assert isinstance(state_of(allowing, "t")["call"], workloads.Call)
@@ -226,7 +226,7 @@ def test_code_for_the_sqlite_savers_ports_by_its_import(tmp_path):
 
 @pytest.mark.slow
 def test_every_checkpoint_of_a_long_chat_equals_that_in_memory(open_saver, tmp_path):
-    workload, memory = workloads.build("chat"), InMemorySaver()
+    workload, memory = versions.workloads().build("chat"), InMemorySaver()
     workload.run(memory)
     with open_saver() as saver:
         workload.run(saver)

@@ -36,6 +36,7 @@ from tests.serde.support import (
     loads,
     typical,
 )
+from tests.support import versions
 from tests.support.marks import slow
 
 pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
@@ -105,7 +106,9 @@ WRAPPERS = [
     DeltaSnapshot,
 ]
 allowlists = st.sampled_from(
-    [
+    [STOCK]
+    if not versions.HAS["allowlist"]
+    else [
         STOCK,
         JsonPlusSerializer(allowed_msgpack_modules=None),
         JsonPlusSerializer(allowed_msgpack_modules=[Note]),
@@ -175,7 +178,7 @@ def pydantic_calls(monkeypatch):
 @pytest.mark.parametrize("wrap", WRAPPERS)
 @pytest.mark.parametrize("allowed", [True, None])
 def test_typical_messages_skip_pydantic_wherever_they_are(pydantic_calls, wrap, allowed):
-    serde, value = JsonPlusSerializer(allowed_msgpack_modules=allowed), wrap(typical())
+    serde, value = versions.stock_serializer(allowed), wrap(typical())
     pydantic_calls.clear()
     loaded = loads(serde, *dumps(serde, value))
     assert pydantic_calls == []

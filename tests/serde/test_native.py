@@ -19,7 +19,6 @@ from edgeckpt.compat.private import DeltaSnapshot
 from edgeckpt.errors import InputError
 from edgeckpt.limits import MAX_CONTAINER_DEPTH
 from edgeckpt.serde import native, selfcheck, shortcuts
-from native.fuzz import serde as fuzzer
 from native.fuzz import values
 from tests.serde import providers
 from tests.serde.support import (
@@ -32,6 +31,7 @@ from tests.serde.support import (
     serializer,
     typical,
 )
+from tests.support import versions
 from tests.support.marks import slow
 from tests.support.twins import assert_no_leak
 
@@ -39,6 +39,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:Pydantic serializer warnings")
 needs_c = pytest.mark.skipif(not native.AVAILABLE, reason="the C module is not in use")
 
 PLAIN = [None, 7, "a", b"a", [1.5, 2.5], {"source": "loop", "step": 1, "parents": {}}, ["é" * 999]]
+
+
+def fuzzer():
+    versions.require("allowlist")
+    from native.fuzz import serde
+
+    return serde
 
 
 def functions_entered(call, *arguments):
@@ -56,7 +63,7 @@ def functions_entered(call, *arguments):
 @pytest.mark.parametrize("seeds", [range(200), *slow(range(200, 5000))], ids=["few", "many"])
 def test_random_values_and_damaged_bytes_match_the_stock_serializer(seeds):
     for seed in seeds:
-        fuzzer.try_value(Random(seed), Counter())
+        fuzzer().try_value(Random(seed), Counter())
 
 
 @pytest.mark.parametrize("edge", [32, 192, 256, 2048, 65536])
@@ -80,8 +87,8 @@ def test_formats_that_we_never_write_load_as_stock():
     wide = "ca3fc00000 d005 d1fffe cf0000000000000001 d90161 db0000000161 dc000101 df000000010101"
     for item in [*wide.split(), "82a16101a16102", "d6ff00000000", "0102", "c1", "", "a3eda080"]:
         stored = "msgpack", bytes.fromhex(item)
-        expected = fuzzer.outcome(STOCK.loads_typed, stored)
-        assert fuzzer.outcome(serializer().loads, stored) == expected
+        expected = fuzzer().outcome(STOCK.loads_typed, stored)
+        assert fuzzer().outcome(serializer().loads, stored) == expected
 
 
 @pytest.mark.parametrize("wrap", [OrderedDict, lambda items: defaultdict(int, items)])

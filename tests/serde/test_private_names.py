@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from tests.support import versions
+
 TYPES = ["_DeltaSnapshot", "_Transcript", "_TranscriptEntry", "_TranscriptRef", "_TranscriptWrite"]
 SERIALIZER_PARTS = [
     "_msgpack_default",
@@ -54,6 +56,8 @@ OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in TYPES[1:] + SER
 
 @pytest.mark.parametrize("name", [TYPES[0], SERIALIZER_PARTS[0], *OTHERS])
 def test_the_store_works_and_the_saver_names_what_it_lacks(tmp_path, name):
+    if name in TYPES:
+        versions.require("delta" if name == "_DeltaSnapshot" else "transcript")
     command = [sys.executable, "-c", PROGRAM, tmp_path / "db", name]
     refusal = subprocess.check_output(command, text=True)
     if name in TYPES:

@@ -12,7 +12,7 @@ from typing import Annotated
 import pytest
 from langchain_core.messages import HumanMessage, ToolMessage
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde import _msgpack, jsonplus
+from langgraph.checkpoint.serde import jsonplus
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.types import Send
 from pydantic import Field, PrivateAttr, StringConstraints, field_validator
@@ -36,8 +36,13 @@ from tests.serde.support import (
     nest,
     typical,
 )
+from tests.support import versions
+
+if versions.HAS["allowlist"]:
+    from langgraph.checkpoint.serde import _msgpack
 
 
+@versions.needs("allowlist")
 def test_an_allowlist_blocks_and_admits_as_in_the_stock_savers():
     strict = InMemorySaver(serde=JsonPlusSerializer(allowed_msgpack_modules=None))
     wider = strict.with_allowlist([(Box.__module__, "Box")])
@@ -48,6 +53,7 @@ def test_an_allowlist_blocks_and_admits_as_in_the_stock_savers():
     assert loads(strict.serde, *stored).arg == [{"item": chat}, note.model_dump()]
 
 
+@versions.needs("allowlist")
 def test_the_strict_environment_variable_blocks_unknown_types():
     script = """
 from collections import namedtuple
@@ -74,8 +80,12 @@ def test_pickle_fallback_takes_what_msgpack_refuses():
     cycle.item = in_lists(200, cycle)
     loaded = loads(serde, *dumps(serde, cycle))
     assert nest(lambda outer: outer[0], 200, loaded.item) is loaded
+
+
+@versions.needs("transcript")
+def test_pickle_fallback_does_not_take_a_transcript():
     with pytest.raises(InputError, match="transcripts"):
-        dumps(serde, [TranscriptWrite("t", 0, 0)])
+        dumps(JsonPlusSerializer(pickle_fallback=True), [TranscriptWrite("t", 0, 0)])
 
 
 def test_a_custom_ext_hook_sees_every_message():
@@ -241,7 +251,8 @@ class MessageWithNoChange(HumanMessage):
 )
 def test_a_changed_message_class_loses_its_shortcut_alone(upgraded, cls):
     key = (cls.__module__, cls.__name__)
-    upgraded.setattr(_msgpack, "SAFE_MSGPACK_TYPES", _msgpack.SAFE_MSGPACK_TYPES | {key})
+    if versions.HAS["allowlist"]:
+        upgraded.setattr(_msgpack, "SAFE_MSGPACK_TYPES", _msgpack.SAFE_MSGPACK_TYPES | {key})
     upgraded.setattr(selfcheck, "KINDS", (KINDS[0]._replace(cls=cls), *KINDS[1:]))
     changed = cls("rare", id="1", name="n")
     changed.content = " padded " if cls is MessageWithNewInit else "rare"
@@ -262,6 +273,7 @@ def test_a_change_inside_a_known_validator_is_noticed(upgraded):
     assert trusted_classes() == {"HumanMessage", "SystemMessage", "ToolMessage", "Document"}
 
 
+@versions.needs("allowlist")
 def test_a_class_dropped_from_the_safe_list_is_blocked(upgraded):
     safe = _msgpack.SAFE_MSGPACK_TYPES - {(ToolMessage.__module__, "ToolMessage")}
     upgraded.setattr(_msgpack, "SAFE_MSGPACK_TYPES", safe)

@@ -10,7 +10,6 @@ import pytest
 from langchain_core.messages import ToolMessage
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
-from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.store.memory import InMemoryStore
 from langgraph.types import Send
 from ormsgpack import Ext, packb
@@ -32,7 +31,7 @@ from tests.serde.support import (
     nest,
     typical,
 )
-from tests.support import cli
+from tests.support import cli, versions
 from tests.support.children import in_child
 from tests.support.graphs import config
 
@@ -198,7 +197,7 @@ def test_filters_and_the_index_reach_the_deepest_container(tmp_path, within):
 
 @pytest.mark.parametrize("allowed", [True, None, [Box]], ids=["all", "strict", "some"])
 def test_nested_objects_match_the_stock_serializer(allowed):
-    serde, rng = JsonPlusSerializer(allowed_msgpack_modules=allowed), random.Random(1)
+    serde, rng = versions.stock_serializer(allowed), random.Random(1)
     wrappers = [Box, DeltaSnapshot, lambda held: Send("n", held), lambda held: Box({(1,): held})]
 
     def tree(depth):

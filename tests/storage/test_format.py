@@ -21,7 +21,7 @@ from edgeckpt.tools.export import archive
 from edgeckpt.tools.importers.import_from import import_from
 from edgeckpt.values import rope
 from tests.fixtures import samples, scenes
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 
 SAMPLES = [f"v{n + 1}/{name}" for n in range(FORMAT_VERSION) for name in samples.SERDES]
 UNFOLDED = [f"{sample}-unfolded" for sample in SAMPLES if not sample.startswith("v1")]
@@ -43,6 +43,7 @@ def restore(sample, form, path):
     ("sample", "form"),
     [*product(SAMPLES, ["database", "export"]), *product(UNFOLDED, ["database"])],
 )
+@versions.needs("transcript")
 def test_all_of_a_sample_reads_as_it_was_written_and_can_be_built_on(tmp_path, sample, form):
     serde = restore(sample, form, tmp_path)
     expected = json.loads((samples.HOME / sample / "expected.json").read_text())

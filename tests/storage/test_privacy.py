@@ -8,9 +8,8 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
-from benchmarks import workloads
 from edgeckpt import EdgeStore, EncryptionError
-from tests.support import disk
+from tests.support import disk, versions
 from tests.support.graphs import KINDS, chat, config, history, noise, put, question, talk
 
 
@@ -74,6 +73,6 @@ def test_encryption_keeps_the_savings(open_saver):
     sizes = []
     for name, serde in (("plain", None), ("locked", encrypted())):
         saver = open_saver(name, serde=serde, flush_interval=60)
-        workloads.build("chat", turns=30).run(saver)
+        versions.workloads().build("chat", turns=30).run(saver)
         sizes.append(saver.threads()[0].bytes)
     assert sizes[1] < 1.1 * sizes[0]

@@ -22,7 +22,7 @@ from edgeckpt.storage.lmdb.rows import Rows
 from edgeckpt.storage.lmdb.tree_check import TreeCheck
 from edgeckpt.storage.tables import CATALOG
 from edgeckpt.tools.check import check
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 from tests.support.internals import database_of
 from tests.support.stores import index_of
 
@@ -40,7 +40,7 @@ def fill(path, serde=None, turns=10):
     with EdgeSaver(path, serde=serde, flush_interval=0.02) as saver:
         for kind in graphs.KINDS:
             long = 3 * turns if kind == "delta" else turns  # to get past a snapshot
-            graph = graphs.talk(graphs.chat(saver, kind, size=4000), long, kind)
+            graph = graphs.talk(graphs.chat(saver, versions.or_plain(kind), size=4000), long, kind)
             fork = next(islice(graph.get_state_history(graphs.config(kind)), 6, None))
             graph.invoke(graphs.question("fork"), fork.config)
         graphs.talk(graphs.delegating(saver, pause_on="q2"), 3, "paused")
@@ -51,9 +51,9 @@ def fill(path, serde=None, turns=10):
         first = graphs.put(saver, "clock", {"n": graphs.noise(1, 300)}, id="9")
         graphs.put(saver, first, {"n": graphs.noise(2, 300)}, id="1")
     with EdgeSaver(path, serde=serde, retention=Retention(keep_last=4)) as saver:
-        graphs.talk(graphs.chat(saver, "delta"), 4, "pruned")
+        graphs.talk(graphs.chat(saver, versions.or_plain("delta")), 4, "pruned")
         saver.prune(["pruned"])
-        graphs.talk(graphs.chat(saver, "delta"), range(4, 7), "pruned")
+        graphs.talk(graphs.chat(saver, versions.or_plain("delta")), range(4, 7), "pruned")
     with EdgeStore(path, serde=serde, index=index_of()) as store:
         for n in range(30):
             value = {"text": graphs.noise(n, 6000 if n % 5 == 0 else 60)}

@@ -11,6 +11,7 @@ from langgraph.checkpoint.base import empty_checkpoint
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
 from edgeckpt.system.background import Periodic
+from tests.support import versions
 from tests.support.children import in_child, wait_until
 from tests.support.graphs import config
 
@@ -88,6 +89,7 @@ def test_a_dropped_store_writes_its_refreshes_without_waiting_for_their_timer(
         assert store.sweep_ttl() == 0
 
 
+@versions.needs("allowlist")
 def test_a_copy_of_a_dropped_saver_keeps_the_sweeper(tmp_path):
     saver = used_saver(tmp_path)
     periodic = saver._sweeper._periodic

@@ -19,7 +19,7 @@ from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
 from edgeckpt.tools.check import child
 from edgeckpt.tools.check.check import check, problems
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 from tests.support.encryption import encrypted
 from tests.support.integrity import keys_in, layout_of, spoil
 from tests.support.internals import database_of
@@ -39,6 +39,7 @@ def test_a_sound_database_passes_and_is_left_alone(sample, image):
     assert disk.fingerprint(image) == before
 
 
+@versions.needs("transcript")
 def test_it_names_the_damaged_threads_and_namespaces_and_no_others(image):
     for table, thread in ((BLOCKS, "plain"), (WRITES, "delta"), (TRANSCRIPTS, "transcript")):
         spoil(image, table, keys_in(image, table, thread)[2])
@@ -163,7 +164,7 @@ def test_a_live_writer_causes_no_false_alarm(image):
     def churn():
         while not stop.is_set():
             name = f"small-{len(turns) % 40}"
-            graphs.talk(graphs.chat(saver, "delta"), 1, f"busy-{name}")
+            graphs.talk(graphs.chat(saver, versions.or_plain("delta")), 1, f"busy-{name}")
             saver.delete_thread(name)
             saver.copy_thread("paused", name)
             saver.prune([name])

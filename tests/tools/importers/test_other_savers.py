@@ -23,7 +23,6 @@ from langgraph.store.sqlite import SqliteStore
 from langgraph.types import Command
 from langgraph_checkpoint_lmdb import LMDBSaver
 
-from benchmarks import workloads
 from edgeckpt import (
     BusyError,
     CorruptionError,
@@ -39,7 +38,7 @@ from edgeckpt.storage import Database
 from edgeckpt.tools.importers.import_from import import_from
 from tests.fixtures import scenes
 from tests.fixtures.scenes import PORTABLE
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 from tests.support.cli import refusal
 from tests.support.graphs import config
 
@@ -90,6 +89,7 @@ def test_sqlite_with_a_live_log_arrives_whole_and_resumes(file, old, new):
     scenes.assert_sound(new.path)
 
 
+@versions.needs("delta")
 def test_a_snapshot_shows_in_later_checkpoints(file, old, new):
     scenes.play(old, ["fan"])
     scenes.fan(old).invoke({"letters": ["2"]}, config("fan"))
@@ -145,7 +145,8 @@ def test_a_second_import_brings_what_the_source_has_gained(file, old, new):
 
 def test_a_file_without_task_paths_reads_as_sqlite_reads_it(file, old, new):
     scenes.play(old, ["fan", "form"])
-    old.conn.execute("ALTER TABLE writes DROP COLUMN task_path")
+    if "task_path" in [row[1] for row in old.conn.execute("PRAGMA table_info(writes)")]:
+        old.conn.execute("ALTER TABLE writes DROP COLUMN task_path")
     import_from(new.path, file)
     with closing((upgraded := sqlite_saver(file)).conn):
         assert scenes.story(new, ["fan", "form"]) == scenes.story(upgraded, ["fan", "form"])
@@ -441,7 +442,7 @@ print(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
 
 @pytest.mark.slow
 def test_the_large_chat_fits_in_three_megabytes(file, old, tmp_path):
-    chat, path = workloads.build("chat"), tmp_path / "new"
+    chat, path = versions.workloads().build("chat"), tmp_path / "new"
     theirs = chat.run(old)
     old.conn.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     command = [sys.executable, "-c", MEASURED, path, file]

@@ -21,7 +21,7 @@ from edgeckpt.tools.push.push import push
 from tests.fixtures import scenes
 from tests.fixtures.postgres import PASSWORD, postgres, url
 from tests.fixtures.scenes import PORTABLE
-from tests.support import graphs
+from tests.support import graphs, versions
 from tests.support.graphs import config
 
 # Fixtures are imported, and then named as arguments.
@@ -81,11 +81,24 @@ def test_any_saver_gets_parallel_writes_in_their_order(full, tmp_path, kind):
         assert {name for name, _ in far.blobs.values()} >= {"msgpack+aes", "bytes+aes"}
 
 
-def test_a_saver_that_loses_the_order_of_writes_is_found_out(full):
-    class Pathless(InMemorySaver):
-        def put_writes(self, config, writes, task_id):
-            super().put_writes(config, writes, task_id)
+class Pathless(InMemorySaver):
+    def put_writes(self, config, writes, task_id):
+        super().put_writes(config, writes, task_id)
 
+
+def test_the_order_of_tasks_does_not_matter_without_a_delta_channel(edge):
+    where = graphs.put(edge, "t", {"x": 1})
+    for task_id, task_path in ("b", "first"), ("a", "second"):
+        edge.put_writes(where, [("x", task_path)], task_id, task_path)
+    assert push(edge.path, far := Pathless(), store=False).skipped == ()
+    assert sorted(far.get_tuple(where).pending_writes) == [
+        ("a", "x", "second"),
+        ("b", "x", "first"),
+    ]
+
+
+@versions.needs("delta")
+def test_a_saver_that_loses_the_order_of_writes_is_found_out(full):
     far = Pathless()
     assert "back changed" in reasons(push(full.path, far, threads=["fan"]))["fan"]
     assert list(far.list(None)) == []
@@ -154,13 +167,13 @@ def test_a_different_thread_at_the_target_is_left_alone(edge, far, how):
 
 
 def test_what_postgres_would_change_is_skipped_and_reported(edge, url, far):
-    def raw_put(where, values, versions):
-        checkpoint = empty_checkpoint() | {"channel_values": values, "channel_versions": versions}
+    def raw_put(where, values, counts):
+        checkpoint = empty_checkpoint() | {"channel_values": values, "channel_versions": counts}
         where = config(where, checkpoint_ns="") if isinstance(where, str) else where
         return edge.put(where, checkpoint, {}, {})
 
     graphs.put(edge, graphs.put(edge, "clock", {"x": 1}, id="9"), {"x": 2}, id="1")
-    scenes.play(edge, ["transcript"])
+    scenes.play(edge, transcripts := ["transcript"] * versions.HAS["transcript"])
     graphs.put(edge, "JSON", {}, reading=scenes.Reading(1.0))
     graphs.put(edge, "'writes'", {}, writes={"node": 1})
     graphs.put(edge, "backslash", {"backslash\\": [1]})
@@ -172,7 +185,9 @@ def test_what_postgres_would_change_is_skipped_and_reported(edge, url, far):
     raw_put(raw_put("fine", {"x": {0, 8}}, {"x": "1.1"}), {"x": set([8, 0])}, {"x": "1.1"})  # noqa: C405
     found = reasons(push(edge.path, url))
     assert "Postgres refuses" in found.pop(long)
-    assert len(found) == 9 and all(name.strip("\0") in found[name] for name in found)
+    assert len(found) == 8 + len(transcripts) and all(
+        name.strip("\0") in found[name] for name in found
+    )
     assert {item.config["configurable"]["thread_id"] for item in far.list(None)} == {"fine"}
 
 

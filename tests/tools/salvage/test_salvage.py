@@ -18,7 +18,7 @@ from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCR
 from edgeckpt.tools.check.check import check
 from edgeckpt.tools.check.reports import ThreadLoss
 from edgeckpt.tools.salvage.salvage import salvage
-from tests.support import disk, graphs
+from tests.support import disk, graphs, versions
 from tests.support.encryption import encrypted
 from tests.support.integrity import (
     contents,
@@ -114,7 +114,7 @@ def test_a_checkpoint_inherits_the_history_of_a_parent_that_lost_something_else(
     [
         pytest.param("plain", BLOCKS, -4, marks=pytest.mark.slow),
         ("delta", BLOCKS, -1),
-        ("transcript", TRANSCRIPTS, 12),
+        pytest.param("transcript", TRANSCRIPTS, 12, marks=versions.needs("transcript")),
     ],
 )
 def test_a_thread_that_lost_its_end_goes_on_from_what_is_left(

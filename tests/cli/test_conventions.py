@@ -134,6 +134,11 @@ def test_the_demo_is_given_its_path(tmp_path):
     assert f"{tmp_path} already holds data" in refusal("demo", tmp_path, code=Exit.FAILED)
 
 
+def printed(*arguments, code):
+    result = run(*arguments, code=code)
+    return result.stdout + result.stderr
+
+
 def test_stored_text_cannot_control_the_terminal(saver):
     call = {"name": HOSTILE, "args": {HOSTILE: HOSTILE}, "id": "1"}
     message = AIMessage(f"{HOSTILE}\nhuman:", name=HOSTILE, tool_calls=[call])
@@ -157,10 +162,10 @@ def test_stored_text_cannot_control_the_terminal(saver):
         (Exit.USAGE, "show", thread, ""),
         (Exit.NOT_FOUND, "show", thread, "--channel", "nothing"),
     ]:
-        text = run(name, saver.path, *rest, code=code).output
+        text = printed(name, saver.path, *rest, code=code)
         assert "[bold red]x[/]" in text and not control_characters(text), name
         assert not re.search("^(forged|human:|  human:)", text, re.MULTILINE), name
-        assert not control_characters(run(name, saver.path, *rest, "--json", code=code).output)
+        assert not control_characters(printed(name, saver.path, *rest, "--json", code=code))
     assert thread_ids(saver.path) == [thread]
     screen = Terminal("show", saver.path, thread).finish()
     assert not control_characters(re.sub(r"\x1b\[\d+m", "", screen))

@@ -42,9 +42,9 @@ def shimmed(tmp_path_factory):
 @pytest.fixture
 def mount(tmp_path):
     """Mounts something on a new directory for the length of the test, or skips the test."""
+    target = tmp_path / "mounted"
 
-    def attach(*arguments, name="mounted"):
-        target = tmp_path / name
+    def attach(*arguments):
         if os.geteuid() or not shutil.which("mount"):
             pytest.skip("mounting a file system needs root")
         target.mkdir()
@@ -56,5 +56,5 @@ def mount(tmp_path):
 
     attached = []
     yield attach
-    for directory in reversed(attached):
+    for directory in attached:
         subprocess.run(["umount", "--lazy", directory], check=True)

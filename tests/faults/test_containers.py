@@ -1,5 +1,6 @@
 """Containers that share a volume, in each of which the agent is process 1, and their images."""
 
+import os
 import select
 import subprocess
 
@@ -103,14 +104,15 @@ def test_a_read_that_has_ended_has_no_place_in_the_table(tmp_path):
         assert db.engine.env._env.readers() == "(no active readers)\n"
 
 
-@pytest.mark.parametrize("other_file_system", [False, *slow(True)])
+@pytest.mark.parametrize("changes_inode", [False, *slow(True)])
 def test_a_reader_follows_a_database_that_came_with_the_image(
-    tmp_path, mount, remote, other_file_system
+    tmp_path, mount, remote, changes_inode
 ):
-    layers = mount("-t", "tmpfs", "tmpfs", name="layers") if other_file_system else tmp_path
-    lower, upper, work = tmp_path / "lower", layers / "upper", layers / "work"
+    lower, upper, work = (tmp_path / name for name in ("lower", "upper", "work"))
     with EdgeStore(lower / "db") as store:
         store.put(("a",), "k", {"v": 0})
+    if changes_inode:  # which copying a file does if it has a second name
+        os.link(disk.lmdb_file(lower / "db"), lower / "link")
     upper.mkdir(), work.mkdir()
     options = f"lowerdir={lower},upperdir={upper},workdir={work}"
     path = mount("-t", "overlay", "overlay", "-o", options) / "db"

@@ -70,10 +70,11 @@ class Remote:
         assert self.process.returncode == 0
 
     def kill(self):
-        self.process.kill()
-        if not self.process.stdout.closed:
-            self.process.stdout.read()  # a container's process dies a moment after its parent
-        for pipe in (self.process.stdin, self.process.stdout):
-            with suppress(OSError):
-                pipe.close()
-        self.process.wait()
+        """It lets go of the process, which LMDB on Windows would otherwise take for alive."""
+        process, self.process = self.process, None
+        if process:
+            process.kill()
+            if not process.stdout.closed:
+                process.stdout.read()  # a container's process dies a moment after its parent
+            with suppress(OSError), process:
+                pass

@@ -108,6 +108,8 @@ def install_wheels():
     )
     # What an editable install would leave, so that every child process finds edgeckpt.
     (PACKAGES / "edgeckpt.pth").write_text("../../../source\n")
+    # Wine aborts in this function, and shutil does without it.
+    (PACKAGES / "wine.pth").write_text("import _winapi; vars(_winapi).pop('CopyFile2', None)\n")
     version = project()["version"]
     metadata = PACKAGES / f"edgeckpt-{version}.dist-info/METADATA"
     metadata.parent.mkdir()

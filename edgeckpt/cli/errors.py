@@ -11,6 +11,7 @@ import click
 
 from edgeckpt import errors
 from edgeckpt.cli import options, output
+from edgeckpt.system.platforms import host
 
 
 class Exit(IntEnum):
@@ -85,7 +86,9 @@ class Program(options.OrderedGroup):
                 return super().invoke(ctx)
             finally:
                 _flush_output()
-        except BrokenPipeError:
+        except OSError as error:
+            if error.errno not in host.broken_pipe_errors:
+                raise
             ctx.exit(Exit.PIPE_CLOSED)
 
 

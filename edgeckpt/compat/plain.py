@@ -6,6 +6,7 @@ description under "$opaque", its size, and a digest by which to tell two of them
 
 import json
 import math
+import ntpath
 import posixpath
 import uuid
 from collections.abc import Callable, Iterable
@@ -134,5 +135,7 @@ _SHORT_FORMS: dict[str, Callable[[Any], Any]] = {
     "decimal.Decimal": str,
     "pathlib.PosixPath": lambda parts: posixpath.join("", *parts),
     "pathlib._local.PosixPath": lambda parts: posixpath.join("", *parts),
+    "pathlib.WindowsPath": lambda parts: ntpath.join("", *parts),
+    "pathlib._local.WindowsPath": lambda parts: ntpath.join("", *parts),
     "uuid.UUID": lambda digits: str(uuid.UUID(digits)),
 }

@@ -19,6 +19,7 @@ from rich.table import Column, Table
 from edgeckpt import EdgeError, EdgeSaver
 from edgeckpt.demo import agent, wear
 from edgeckpt.demo.agent import Script
+from edgeckpt.system.platforms import host
 
 _TIME_LIMIT = 10.0  # seconds; a slow board gets a shorter chat instead of a longer wait
 _MIN_TURNS = 5
@@ -37,7 +38,7 @@ class _Measured:
     @property
     def disk_bytes(self) -> int:
         """Allocated blocks, so that a sparse file counts for what it occupies."""
-        return sum(file.stat().st_blocks * 512 for file in self.directory.iterdir())
+        return sum(host.allocated_size(file.stat()) for file in self.directory.iterdir())
 
     @contextmanager
     def timed(self) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The process that the demo kills. It prints each tool call, and stalls inside one of them."""
 
 import os
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -23,16 +22,16 @@ runpy.run_module({__name__!r}, run_name="__main__")
 
 
 def run_and_kill(directory: Path) -> tuple[int, list[str]]:
-    """Run this module until it stalls, and SIGKILL it. Returns its pid and its finished calls."""
+    """Run this module until it stalls, and kill it. Returns its pid and its finished calls."""
     command = [sys.executable, "-c", _PROGRAM, str(directory), *sys.path]
     pipe = subprocess.PIPE
-    finished = []
+    finished, stalled = [], False
     with subprocess.Popen(
         command, stdin=pipe, stdout=pipe, text=True, start_new_session=True
     ) as process:
         try:
             for call in map(str.strip, process.stdout or ()):
-                if call == STALLS_IN:
+                if stalled := call == STALLS_IN:
                     break
                 finished.append(call)
             else:
@@ -40,7 +39,7 @@ def run_and_kill(directory: Path) -> tuple[int, list[str]]:
         finally:
             process.kill()
     agent.require(
-        process.returncode == -signal.SIGKILL,
+        stalled,
         f"the first process runs until it is killed (it ended with {process.returncode})",
     )
     return process.pid, finished

@@ -139,6 +139,11 @@ class Writer:
         if self._tail.file and not (keep_log and self._tail.is_empty):
             self._commit({}, Purpose.FOLD, keep_log=keep_log)
 
+    def drop_log_while_locked(self) -> None:
+        """After a compaction. A removed file keeps its contents for as long as it is open."""
+        self._catch_up()
+        self._follower.latest = self._tail
+
     def stop_threads(self) -> None:
         """From now on, every call waits for its flush."""
         self._flush_alarm.stop()

@@ -1,6 +1,7 @@
 """What all commands share: help, errors, terminals, pipes, keys, and its manual."""
 
 import json
+import os
 import re
 import shlex
 import signal
@@ -203,6 +204,7 @@ def test_a_closed_pipe_ends_it_quietly(saver):
     assert process.returncode == Exit.PIPE_CLOSED
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs a POSIX shell")
 def test_it_runs_with_its_streams_closed(saver):
     graphs.put(saver, "t", {})
     line = shlex.join([*COMMAND, "rm", saver.path, "t", "--yes"])

@@ -12,10 +12,9 @@ from tests.support.graphs import chat, messages, talk
 
 @pytest.fixture
 def folder(tmp_path):
-    folder = tmp_path / os.fsdecode(b"caf\xe9")
     try:
-        folder.mkdir()
-    except OSError:
+        (folder := tmp_path / os.fsdecode(b"caf\xe9")).mkdir()
+    except (OSError, UnicodeError):
         pytest.skip("this file system takes only UTF-8")
     with EdgeSaver(folder / "db") as saver:
         talk(chat(saver), 2)

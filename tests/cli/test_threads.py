@@ -240,7 +240,7 @@ def test_objects_become_plain_data(saver):
     found = values(saver.path)
     kind = f"{__name__}.Reading"
     assert found["object"] == {"$type": kind, "sensor": "shed", "at": noon.isoformat()}
-    assert found["familiar"] == ["2026-01-02", str(UUID(int=1)), "1.50", "/a/b", [1, 3]]
+    assert found["familiar"] == ["2026-01-02", str(UUID(int=1)), "1.50", str(Path("/a/b")), [1, 3]]
     assert found["keys"] == {"1": "number", "1'": "text", "[2, 3]": "pair"}
     text = run("show", saver.path, "t").stdout
     for expected in ('"nan"', "<secret>", "<bytes, 5 B>", "<array of <f4, shape [2, 3], 24 B>"):

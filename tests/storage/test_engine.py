@@ -85,6 +85,7 @@ def test_the_map_grows_beside_readers(tmp_path, monkeypatch):
         assert db.read(lambda txn: txn.get(BLOBS, b"19")) == blob
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a symbolic link needs a privilege")
 def test_one_database_is_shared_by_all_paths_to_it(tmp_path):
     (tmp_path / "link").symlink_to(tmp_path / "db")
     with Database(tmp_path / "db") as first:
@@ -120,6 +121,7 @@ def test_a_frame_that_claims_a_huge_size_is_refused_before_it_is_allocated(tmp_p
         db.engine.codec.decode(b"\x01" + frame)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="files have no modes")
 def test_copies_are_private_and_hold_nothing_deleted(tmp_path):
     path, backup, secret = tmp_path / "db", tmp_path / "backup", b"a secret of some length"
     with Database(path) as db:

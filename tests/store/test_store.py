@@ -1,5 +1,6 @@
 import asyncio
 import random
+import re
 import subprocess
 import sys
 from datetime import datetime, timezone
@@ -193,7 +194,7 @@ def test_a_batch_reads_the_state_before_it_and_its_last_put_wins(store):
     ],
 )
 def test_one_bad_operation_stores_nothing_of_its_batch(store, op, error):
-    with pytest.raises(error, match=store.path) as caught:
+    with pytest.raises(error, match=re.escape(store.path)) as caught:
         store.batch([PutOp(("good",), "k", {}), op])
     assert isinstance(caught.value, EdgeError)
     assert store.list_namespaces() == []

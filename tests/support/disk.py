@@ -106,7 +106,8 @@ def allocated(directory):
 def footprint(directory):
     """The directory and all in it, each by its length or its blocks, whichever is more."""
     entries = [Path(directory), *Path(directory).rglob("*")]
-    return sum(max(status.st_size, status.st_blocks * 512) for status in map(os.stat, entries))
+    statuses = map(os.stat, entries)
+    return sum(max(each.st_size, getattr(each, "st_blocks", 0) * 512) for each in statuses)
 
 
 def has_holes(directory):

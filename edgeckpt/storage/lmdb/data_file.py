@@ -39,6 +39,8 @@ def exists(directory: str) -> bool:
     try:
         os.stat(os.path.join(directory, header.DATA_FILE))
     except FileNotFoundError:
+        if os.path.isfile(directory):  # Windows has one error for both
+            raise NotADirectoryError(directory) from None
         return False
     return True
 

@@ -1,5 +1,6 @@
 """What a platform provides. A method that has a body here is one that some platforms do without."""
 
+import errno
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -64,6 +65,9 @@ class Platform(ABC):
         """Reserve disk blocks without writing them. False if the file system cannot."""
         return False
 
+    def allocated_size(self, status: os.stat_result) -> int:
+        return status.st_size
+
     def copy_access(self, source: str, descriptor: int) -> None:
         """Give an open file the mode, group and owner of `source`, as far as this user may."""
         return
@@ -111,6 +115,8 @@ class Platform(ABC):
         """Seconds, with sleep included. Without a boot id, they may count from any moment."""
 
     # Processes.
+
+    broken_pipe_errors: tuple[int, ...] = (errno.EPIPE,)
 
     def at_fork(self, before: Hook, in_parent: Hook, in_child: Hook) -> None:
         return

@@ -51,6 +51,9 @@ class Posix(Platform):
         with suppress(FileNotFoundError):
             os.unlink(path)
 
+    def allocated_size(self, status: os.stat_result) -> int:
+        return status.st_blocks * 512
+
     def copy_access(self, source: str, descriptor: int) -> None:
         status = os.stat(source)
         with suppress(PermissionError):

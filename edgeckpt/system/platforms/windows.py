@@ -1,6 +1,7 @@
 """Windows. Its files are used through the C runtime's descriptors, like those of other systems."""
 
 import ctypes
+import errno
 import faulthandler
 import os
 import stat
@@ -81,6 +82,7 @@ _handle = msvcrt.get_osfhandle
 class Windows(Platform):
     shrinks_mapped_files = False
     read_only_maps_grow = False
+    broken_pipe_errors = errno.EPIPE, errno.EINVAL
     directory_lock_file = "queue.lock"  # a database has it anyway, and uses another of its bytes
 
     def open(self, path: str, flags: int) -> int:

@@ -33,7 +33,9 @@ def assert_no_leak(function, *arguments, watched=()):
             except Exception:
                 continue
         gc.collect()
-        return [sys.getallocatedblocks(), *map(sys.getrefcount, (None, *arguments, *watched))]
+        counts = map(sys.getrefcount, (None, *arguments, *watched))
+        # From Python 3.12 some objects are immortal. Their huge counts drift, and mean nothing.
+        return [sys.getallocatedblocks(), *(min(count, 2**29) for count in counts)]
 
     gc.freeze()  # or each collection walks all that has been imported
     try:

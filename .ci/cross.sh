@@ -152,7 +152,7 @@ test_on_target() {
     if [ -n "$emulator" ]; then set -- -k 'not another_process_s_writes' "$@"; fi
     # LangChain's dependencies bring pytest plugins that take long to load under emulation.
     PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 CC=$triplet-gcc \
-        on_target -m pytest -q -p timeout -p xdist -o addopts=-ra "$@"
+        on_target -m pytest -q --timeout 900 -p timeout -p xdist -o addopts=-ra "$@"
 }
 
 C_MODULE_TESTS="tests/values/test_delta.py tests/values/test_delta_decoding.py

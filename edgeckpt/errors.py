@@ -58,6 +58,13 @@ def disk_full(path: str, cause: object) -> StorageFullError:
     )
 
 
+def no_address_space(path: str) -> StorageFullError:
+    return StorageFullError(
+        f"{path} does not fit in this process's address space, which on 32 bits holds 1 to 2 GB. "
+        "Delete threads or items, or raise the process's limit if it has one."
+    )
+
+
 def needs_key(path: str) -> EncryptionError:
     return EncryptionError(
         f"{path} is encrypted. Pass its EncryptedSerializer as serde, "

@@ -6,7 +6,7 @@ import math
 import os
 import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -64,10 +64,7 @@ class Database:
         self.closed = False
         self._hooks = hooks
         self._engine = registry.acquire(self.path, readonly=readonly, cipher=cipher)
-        # Python's collector may run inside any of our locks, so the release gets its own thread.
-        self._finalizer = weakref.finalize(
-            self, _thread.start_new_thread, _release_unclosed, (self._engine, hooks)
-        )
+        self._finalizer = weakref.finalize(self, _when_collected, self._engine, hooks)
         self._finalizer.atexit = False
 
     @property
@@ -165,6 +162,12 @@ def _finish_writing(engine: Engine, hooks: Hooks | None) -> None:
     engine.flush()
     if hooks:
         hooks.on_close(engine)
+
+
+def _when_collected(engine: Engine, hooks: Hooks | None) -> None:
+    """Python's collector may run inside any of our locks, so the release gets its own thread."""
+    with suppress(RuntimeError):  # no thread can start, which leaves the flush to the exit hook
+        _thread.start_new_thread(_release_unclosed, (engine, hooks))
 
 
 def _release_unclosed(engine: Engine, hooks: Hooks | None) -> None:

@@ -8,6 +8,7 @@ import os
 import pickle
 import subprocess
 import sys
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -42,14 +43,15 @@ class Worker:
 
     def call(self, *arguments: Any) -> Any:
         for _ in range(2):  # after the first timeout, the machine may only have been suspended
-            process = self._process or self._start()
+            process, started = self._process or self._start(), time.monotonic()
             with suppress(EOFError, OSError, pickle.UnpicklingError):  # it has died
                 return self._exchange(process.stdin, process.stdout, arguments)
             stderr, status = process.communicate()[1], process.returncode
             self._process = None
             if fault := host.crash_name(status):
                 raise Crashed(fault)
-            if not host.ended_by_watchdog(status, stderr):
+            # On Windows, an uncaught exception and a kill have the watchdog's status too.
+            if status != host.watchdog_status or time.monotonic() - started < self._timeout / 2:
                 raise Stopped(f"status {status} {stderr.decode(errors='replace')[-300:]}")
         raise Hung
 

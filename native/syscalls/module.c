@@ -56,7 +56,7 @@ static PyObject *unlock(PyObject *self, PyObject *file)
     int descriptor = PyObject_AsFileDescriptor(file);
     if (descriptor < 0 || flock(descriptor, LOCK_UN))
         return os_error();
-    Py_RETURN_NONE;
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *try_hold_byte(PyObject *self, PyObject *const *args, Py_ssize_t count)
@@ -71,11 +71,11 @@ static PyObject *try_hold_byte(PyObject *self, PyObject *const *args, Py_ssize_t
     short type = hold == 2 ? F_WRLCK : hold == 1 ? F_RDLCK : F_UNLCK;
     struct flock range = {.l_type = type, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
     if (!fcntl(descriptor, F_OFD_SETLK, &range))
-        Py_RETURN_TRUE;
+        return Py_NewRef(Py_True);
     if (errno != EAGAIN && errno != EACCES && errno != EINVAL)
         return os_error();
 #endif
-    Py_RETURN_FALSE;
+    return Py_NewRef(Py_False);
 }
 
 static PyObject *holds(PyObject *self, PyObject *const *args, Py_ssize_t count)

@@ -68,7 +68,7 @@ def test_an_existing_database_is_refused_and_left_as_it_was(tmp_path):
     with EdgeSaver(tmp_path) as saver:
         agent.build(script, saver).invoke(script.opening.input, THREAD)
     before = disk.snapshot(tmp_path)
-    with pytest.raises(EdgeError, match=f"{tmp_path} already holds data"):
+    with pytest.raises(EdgeError, match=re.escape(f"{tmp_path} already holds data")):
         demo.run(str(tmp_path))
     assert disk.snapshot(tmp_path) == before
 

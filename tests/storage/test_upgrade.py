@@ -122,7 +122,7 @@ def test_a_file_that_is_replaced_between_calls_is_not_mixed_with_the_caches(old,
     with EdgeSaver(old) as saver:
         assert state_of(saver, "old") == {"text": "a" * 500}
         wait_until(lambda: engine_of(saver).env.directory_lock.descriptor is None)
-        disk.replace_files(other, old, os.rename)
+        disk.replace_files(other, old, os.replace)
         assert state_of(saver, "old") == {"text": "b" * 500}
 
 

@@ -1,5 +1,6 @@
 """One durable LMDB commit, within the limits that `storage.space` sets."""
 
+import math
 import time
 from contextlib import suppress
 
@@ -137,7 +138,7 @@ class _Commit:
                     f"{env.path}: a long read, such as a backup, keeps freed space from being "
                     "reused under the size cap. Write again when it has ended."
                 ) from error
-            if env.read(Snapshot.cap) is None:
+            if env.mappable < math.inf:
                 raise env.explain(lmdb.MemoryError("map")) from error
             raise self._cap_reached() from error
         except _DAMAGE as error:
@@ -205,6 +206,8 @@ class _Commit:
     def _require_reserve(self, live: int, cap: int | None) -> None:
         if cap is not None and live > space.live_limit(cap):
             raise self._cap_reached()
+        if live + space.RESERVE + space.fold_step(live) > self._env.mappable:
+            raise lmdb.MapFullError("the reserve must lie within the map")
         allocate(self._env, live + space.RESERVE)
 
     def _cap_reached(self) -> CapReachedError:

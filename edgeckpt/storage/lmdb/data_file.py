@@ -8,7 +8,7 @@ from typing import Any
 
 import lmdb
 
-from edgeckpt.errors import disk_full
+from edgeckpt.errors import disk_full, no_address_space
 from edgeckpt.storage.lmdb import header, links
 from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.locks import DirectoryLock
@@ -115,6 +115,8 @@ def _open_draft(draft: str) -> lmdb.Environment:
 def _translate_write_errors(directory: str) -> Iterator[None]:
     try:
         yield
+    except lmdb.MemoryError as error:
+        raise no_address_space(directory) from error
     except lmdb.Error as error:
         raise disk_full(directory, error) from error
 

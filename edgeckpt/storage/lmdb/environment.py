@@ -2,6 +2,7 @@
 
 import math
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -11,7 +12,7 @@ from typing import Any, TypeVar, cast
 
 import lmdb
 
-from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError, closed, damaged
+from edgeckpt.errors import BusyError, CorruptionError, EdgeError, closed, damaged, no_address_space
 from edgeckpt.storage.lmdb import data_file, header
 from edgeckpt.storage.lmdb.guard import Guard
 from edgeckpt.storage.lmdb.identity import Identity
@@ -29,6 +30,8 @@ LmdbError = lmdb.Error
 Stamp = tuple[tuple[int, int], syscalls.Status]
 
 _EXTRA_MAP = 256 << 20  # address space beyond the file; a map costs nothing until it is used
+# On 32 bits LMDB cannot open a file of 2 GiB, and ours may be a little longer than its map.
+_LARGEST_MAP = sys.maxsize - (16 << 20)
 _BUSY_TIMEOUT = 30.0  # seconds
 
 
@@ -71,6 +74,7 @@ class Environment:
         self.own_commit = -1  # the last that this process made
         self._alone = False  # we hold the directory's lock exclusively, or are waiting to
         self.limit: int | None = None  # on the size of the map, and so of the file
+        self.mappable = math.inf  # the map's size, unless it is `limit` that holds that down
         self._closed = False
         self._map_lock = threading.RLock()
         self._active: set[object] = set()
@@ -237,10 +241,7 @@ class Environment:
 
     def explain(self, error: lmdb.Error) -> EdgeError:
         if isinstance(error, lmdb.MemoryError):
-            return StorageFullError(
-                f"{self.path} does not fit in this process's address space. Raise its limit, "
-                "or prune and compact the database from a process that has room."
-            )
+            return no_address_space(self.path)
         if isinstance(error, lmdb.ReadersFullError):
             return _too_busy(self.path)
         if isinstance(error, lmdb.LockError | lmdb.ReadonlyError):
@@ -413,13 +414,19 @@ class Environment:
 
     def _map_size(self, extra: int) -> int:
         size = self.file_size() + (extra if self.writable or host.read_only_maps_grow else 0)
-        size = size if self.limit is None else min(size, self.limit)
+        size = min(size, _LARGEST_MAP, self.limit or size)
         return size - size % header.PAGE_SIZE
+
+    def _note_map(self, env: Any) -> None:
+        size = env.info()["map_size"]
+        at_limit = self.limit is not None and size > self.limit - header.PAGE_SIZE
+        self.mappable = math.inf if at_limit else size
 
     def _remap(self, extra: int) -> None:
         if self._env is not None:
             try:
                 self._env.set_mapsize(self._map_size(extra))
+                self._note_map(self._env)
             except lmdb.Error:  # no address space; the failure has also ruined the environment
                 self.unmap()
                 self._open(extra // 2)
@@ -460,6 +467,7 @@ class Environment:
                     raise  # `_transact` waits for a slot
                 except lmdb.Error as error:
                     raise self.explain(error) from error
+            self._note_map(env)
             self._opened = opened.pop_all()
         self._lock_file, self._env = lock_file, env
         return env

@@ -4,6 +4,7 @@ A log that cannot be folded would block every write, deletions too. So each reco
 most that folding the log can add to LMDB's pages, and the file is given that much beforehand.
 """
 
+import errno
 import math
 from bisect import bisect_right, insort
 
@@ -96,13 +97,16 @@ class Room:
         self.wal_bytes = min(self._wal_limit, max(self.wal_bytes, worthwhile))
 
     def allocate(self, claim: int) -> None:
-        """Give the LMDB file room for `claim`. Raises `OSError` if the disk has none."""
+        """Give the LMDB file room for `claim`. Raises `OSError` if the disk or map has none."""
         needed = max(self._live + claim + self._step + space.RESERVE, self._fresh_end)
+        if needed > self._env.mappable:
+            raise OSError(errno.ENOMEM, "only a commit can grow the map")
         if self._file_bytes < min(needed, self._largest_file):
             size = int(min(needed + _ALLOCATION_STEP, self._largest_file))
             self._env.read(lambda _: commit.allocate(self._env, size))
             self._file_bytes = size
-        self.allocated = self._file_bytes - self._live - self._step - space.RESERVE
+        usable = int(min(self._file_bytes, self._env.mappable))
+        self.allocated = usable - self._live - self._step - space.RESERVE
 
 
 def _most_bytes(key: bytes, value: bytes) -> int:

@@ -117,6 +117,8 @@ class Platform(ABC):
     # Processes.
 
     broken_pipe_errors: tuple[int, ...] = (errno.EPIPE,)
+    watchdog_status: int
+    """The exit status of a process that `set_watchdog` has ended."""
 
     def at_fork(self, before: Hook, in_parent: Hook, in_child: Hook) -> None:
         return
@@ -135,9 +137,6 @@ class Platform(ABC):
     @abstractmethod
     def set_watchdog(self, seconds: int) -> None:
         """End this process then, even inside C code. 0 cancels. Call `expect_crashes` first."""
-
-    @abstractmethod
-    def ended_by_watchdog(self, status: int, stderr: bytes) -> bool: ...
 
     @abstractmethod
     def crash_name(self, status: int) -> str | None:

@@ -18,6 +18,7 @@ _SEM_FAILED = None, c_void_p(-1).value  # on Linux, and on macOS
 
 
 class Posix(Platform):
+    watchdog_status = -signal.SIGALRM
     read_at = staticmethod(os.pread)
     write_at = staticmethod(os.pwrite)
 
@@ -129,9 +130,6 @@ class Posix(Platform):
 
     def set_watchdog(self, seconds: int) -> None:
         signal.alarm(seconds)
-
-    def ended_by_watchdog(self, status: int, stderr: bytes) -> bool:
-        return status == -signal.SIGALRM
 
     def crash_name(self, status: int) -> str | None:
         return signal.Signals(-status).name if -status in _CRASHES else None

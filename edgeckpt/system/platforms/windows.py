@@ -37,14 +37,14 @@ _TIME_OF_DAY = 3  # a class of system information, with this layout:
 _TIMES = Struct("<q24xq8x")  # the date of the boot, and how far the clock has been set since
 
 _CRASHES = {
-    3: "abort",
+    3: "SIGABRT",
     0xC000_0005: "access violation",
     0xC000_0006: "in-page error",
     0xC000_001D: "illegal instruction",
     0xC000_0094: "division by zero",
     0xC000_00FD: "stack overflow",
     0xC000_0374: "heap corruption",
-    0xC000_0409: "abort",
+    0xC000_0409: "SIGABRT",
 }
 
 _PATIENCE = 2.0  # seconds for which a virus scanner or an indexer may have a file open
@@ -82,6 +82,7 @@ _handle = msvcrt.get_osfhandle
 class Windows(Platform):
     shrinks_mapped_files = False
     read_only_maps_grow = False
+    watchdog_status = 1
     broken_pipe_errors = errno.EPIPE, errno.EINVAL
     directory_lock_file = "queue.lock"  # a database has it anyway, and uses another of its bytes
 
@@ -193,9 +194,6 @@ class Windows(Platform):
             faulthandler.dump_traceback_later(seconds, file=self._nowhere, exit=True)
         else:
             faulthandler.cancel_dump_traceback_later()
-
-    def ended_by_watchdog(self, status: int, stderr: bytes) -> bool:
-        return status == 1 and b"Traceback" not in stderr
 
     def crash_name(self, status: int) -> str | None:
         return _CRASHES.get(status)

@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from edgeckpt.checkpoints import ancestry, get, index, status, writes
+from edgeckpt.checkpoints import ancestry, delta_channels, get, index, status, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import POINTER, Address, Write
 from edgeckpt.compat import ext, plain, routing, schema
@@ -97,7 +97,7 @@ def _load(thread: Thread, address: Address) -> RawState:
             raw.values[channel] = value
     # A channel with a version and no value is a DeltaChannel, or else is simply empty.
     absent = routing.state_channels(header, sorted(header.channels_to_rebuild()))
-    declared = schema.Hints.delta_channels_in(metadata)
+    declared = delta_channels.in_use(thread, namespace, entry, plain.decode_mapping)
     for channel, past in ancestry.load(thread, namespace, entry, absent).items():
         if channel in declared or (past.seed and ext.is_snapshot(past.seed)):
             raw.deltas[channel] = past.seed, [value for _, value in past.writes]

@@ -3,7 +3,6 @@
 import dataclasses
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -76,7 +75,7 @@ def test_it_goes_on_past_a_thread_that_kills_its_process(image, monkeypatch, fat
 
 
 def test_a_child_that_is_killed_is_not_taken_for_damage(image, monkeypatch):
-    monkeypatch.setattr(child, "_PROGRAM", f"import os; os.kill(os.getpid(), {signal.SIGKILL:d})")
+    monkeypatch.setattr(child, "_PROGRAM", "import os; os.kill(os.getpid(), 9)")
     with pytest.raises(EdgeError, match="could not run to its end"):
         check(image)
 

@@ -307,7 +307,10 @@ def test_a_file_is_replaced_only_on_request_and_only_by_a_whole_export(full, tmp
         export_to(tmp_path / "typo", file, overwrite=True)
     calls = []
     export_to(full[0], file, overwrite=True, progress=lambda *call: calls.append(call))
-    assert (os.listdir(tmp_path), file.stat().st_mode & 0o777) == (["file"], 0o600)
+    assert (os.listdir(tmp_path), file.stat().st_mode & 0o777) == (
+        ["file"],
+        0o666 if os.name == "nt" else 0o600,
+    )
     assert calls == sorted(calls) and calls[-1] == (9, 9)
 
 

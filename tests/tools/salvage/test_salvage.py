@@ -15,6 +15,7 @@ from edgeckpt.storage import Database
 from edgeckpt.storage.lmdb import header
 from edgeckpt.storage.lmdb.pages import HEAD, PAGE_SIZE, WORD
 from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, CHECKPOINTS, TRANSCRIPTS, WRITES
+from edgeckpt.system import locks
 from edgeckpt.tools.check.check import check
 from edgeckpt.tools.check.reports import ThreadLoss
 from edgeckpt.tools.salvage.salvage import salvage
@@ -56,7 +57,7 @@ def test_a_sound_database_comes_back_whole_and_the_source_is_untouched(sample, i
     disk.remove_locks(image)
     before, calls = disk.fingerprint(image), []
     report = salvage(image, new, progress=lambda *call: calls.append(call))
-    assert os.listdir(image) == os.listdir(new) == [disk.lmdb_file(new).name]
+    assert set(os.listdir(image)) == locks.entries(new) == {disk.lmdb_file(new).name}
     assert disk.fingerprint(image) == before
     assert {file.stat().st_mode & 0o077 for file in disk.files(new)} == {0}
     assert report.ok and sample.require_truthful(report) == sample.contents

@@ -108,7 +108,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
                 if policy.max_bytes is not None:
                     maintenance.set_cap(self._db, policy.max_bytes)
         except BaseException:
-            self.close()
+            # Not `close`, whose thread would wait for a deferred opening, which waits for it.
+            self._db.close(self._sweeper.stop)
             raise
 
     def _end_background_work(self) -> None:

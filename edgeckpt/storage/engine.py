@@ -239,7 +239,7 @@ class Engine:
                     )
                 self._view(partial(self._write_draft, self.path))
                 self.env.replace_file()
-                wal_file.remove(self.path)
+                wal_file.remove(self.path, wait=True)
                 self.writer.drop_log_while_locked()
                 files.sync_directory(self.path)  # since the log may hold rows that are to be erased
                 commit.restore_reserve(self.env)

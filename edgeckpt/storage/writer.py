@@ -389,7 +389,8 @@ class Writer:
             try:
                 return WalFile.create(self._env.path)
             except OSError:  # go on without one. If the disk is at fault, the commit says so
-                wal_file.remove(self._env.path)
+                with suppress(OSError):
+                    wal_file.remove(self._env.path)
         return None
 
     def _seal(self) -> None:

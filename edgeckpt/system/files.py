@@ -36,8 +36,8 @@ def explain(path: str, error: OSError) -> EdgeError:
             "Choose another path; `edgeckpt import` reads a SQLite file."
         )
     return EdgeError(
-        f"{path} cannot be used: {error.strerror}. Check that it is there and writable, "
-        "or open it with readonly=True."
+        f"{path} cannot be used: {str(error.strerror).rstrip('.')}. Check that it is there and "
+        "writable, or open it with readonly=True."
     )
 
 
@@ -56,7 +56,8 @@ def make_directory(path: str) -> None:
     """Create `path` and its parents, private to the user and safe from a power cut."""
     if not os.path.isdir(path):
         parent = os.path.dirname(path)
-        make_directory(parent)
+        if parent != path:  # as it is for a drive that is not there
+            make_directory(parent)
         try:
             os.mkdir(path, 0o700)
         except FileExistsError:

@@ -123,3 +123,21 @@ def test_a_reader_follows_a_database_that_came_with_the_image(
             writer.do(f"store.put(('a',), 'k', {{'v': {value + 1}}})")
         writer.end()
         assert reader.get(("a",), "k").value == {"v": 4}
+
+
+@pytest.mark.slow
+def test_overlapping_reads_let_a_namesake_open_and_close(container):
+    busy = container()
+    busy.do("""
+import threading
+write(b'a')
+def read():
+    while True:
+        db.read(lambda txn: time.sleep(0.01))
+for _ in range(4):
+    threading.Thread(target=read, daemon=True).start()
+    time.sleep(0.0025)
+""")
+    late = container()
+    assert late.ask("db.read(values)") == [b"a"]
+    late.do("db.close()")

@@ -8,8 +8,10 @@ import threading
 import time
 from contextlib import suppress
 from multiprocessing import Pipe
+from pathlib import Path
 
 from edgeckpt import EdgeSaver
+from edgeckpt.storage import Database
 from edgeckpt.storage.locks import WriterLock
 from tests.faults import script
 from tests.faults.conftest import both_modes, count
@@ -154,3 +156,26 @@ def test_a_cancelled_graph_resumes(tmp_path):
             f"q{turn}{mark}" for turn in range(turns) for mark in ("", "!")
         ]
         script.assert_intact(saver)
+
+
+def test_ctrl_c_in_a_read_leaves_no_lock_that_others_wait_for(tmp_path):
+    def held(db):
+        """The locked bytes of the readers' table, but for byte 0, which says that it is in use."""
+        text = Path(f"/proc/self/fdinfo/{db.engine.env._lock_file._descriptor}").read_text()
+        return {line.split()[-2] for line in text.splitlines() if line.startswith("lock:")} - {"0"}
+
+    def run():
+        rng = random.Random(0)
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        with Database(str(tmp_path)) as db:
+            assert db.read(lambda txn: held(db))
+            for _ in range(500):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, rng.uniform(0.0001, 0.0003))
+                    for _ in range(10_000):  # the signal may fall into a finalizer, and be dropped
+                        db.read(lambda txn: None)
+                    signal.setitimer(signal.ITIMER_REAL, 0)
+                except KeyboardInterrupt:  # whose traceback is alive here, as in a notebook
+                    assert not held(db)
+
+    in_child(run)

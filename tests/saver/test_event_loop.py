@@ -13,12 +13,21 @@ from blockbuster import BlockBusterFunction, BlockingError, blockbuster_ctx
 from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.store.base import GetOp, PutOp
 
-from edgeckpt import EdgeError, EdgeSaver, EdgeStore, InputError, NotFoundError, Retention
+from edgeckpt import (
+    EdgeError,
+    EdgeSaver,
+    EdgeStore,
+    InputError,
+    NotFoundError,
+    Retention,
+    StorageFullError,
+)
 from edgeckpt.storage import Engine, registry
 from tests.support import graphs
 from tests.support.children import PATIENCE, wait_until
 from tests.support.encryption import encrypted
 from tests.support.graphs import config, put, state_of
+from tests.support.internals import refusing_disk
 from tests.support.marks import slow
 from tests.support.stores import index_of, keys_of
 from tests.support.versions import HAS
@@ -174,6 +183,15 @@ def test_runs_that_collect_garbage_and_reach_the_cap_do_not_block(tmp_path, flus
                 assert len([item async for item in saver.alist(None)]) < 3 * 40 * 3
 
     run_without_blocking(main())
+
+
+def test_a_first_use_that_cannot_store_the_cap_raises(tmp_path):
+    EdgeSaver(tmp_path).close()
+    saver = in_loop(EdgeSaver.from_conn_string, tmp_path, retention=Retention(max_bytes=10**8))
+    with refusing_disk(), pytest.raises(StorageFullError):
+        saver.threads()
+    with saver:
+        assert saver.threads() == []
 
 
 def test_a_refused_put_does_not_block(tmp_path):

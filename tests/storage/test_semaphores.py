@@ -13,9 +13,8 @@ TAKE = """
 from edgeckpt.system.platforms import host
 guard = db.engine.env._env._semaphores
 def hold_readers():
-    with guard.readers():
-        assert not host.libc.sem_trywait(host.libc.sem_open(b"/MDBr" + guard._name, 0))
-        stall()
+    assert not host.libc.sem_trywait(host.libc.sem_open(b"/MDBr" + guard._name, 0))
+    stall()
 def die_before_publishing(snapshot):
     os.pwrite(guard._lock_file, (snapshot.txn.id() - 2).to_bytes(4, sys.byteorder), 8)
     stall()
@@ -35,7 +34,7 @@ def _only_with_semaphores(tmp_path):
 def test_the_readers_semaphore_does_not_outlive_its_holder(tmp_path, remote, first):
     survivor, victim = remote(tmp_path, OPEN), remote(tmp_path, OPEN + TAKE)
     survivor.do("write(b'a')")
-    victim.stall_in("hold_readers()")
+    victim.stall_in("guard.as_reader(hold_readers)")
     victim.kill()
     reader = remote(tmp_path, OPEN) if first == "opens" else survivor
     assert reader.ask("db.read(values)") == [b"a"]

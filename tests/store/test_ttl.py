@@ -1,5 +1,6 @@
 import gc
 import multiprocessing
+import os
 import subprocess
 import sys
 import threading
@@ -158,6 +159,7 @@ def test_a_script_that_never_closes_keeps_its_refreshes(store):
     assert remaining(store) > 1000
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system has no fork")
 def test_a_forked_worker_keeps_its_refreshes(store):
     put_short_lived(store)
     worker = multiprocessing.get_context("fork").Process(target=store.get, args=AT)

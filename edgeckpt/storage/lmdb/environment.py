@@ -130,8 +130,10 @@ class Environment:
             try:
                 with self._map_lock:
                     env = self._env or self._open()
+                    if lock_file := self._lock_file:
+                        lock_file.give_way(self._active)
                     self._active.add(token)
-                guard, lock_file = self._guard, self._lock_file
+                guard = self._guard
                 if lock_file:
                     lock_file.attend()
                 if hold:
@@ -139,7 +141,8 @@ class Environment:
                     self._active.add(snapshot)
                     return use(snapshot)
                 if write:
-                    return self._commit(env, use)
+                    assert lock_file  # only a reader can do without
+                    return lock_file.as_writer(partial(self._commit, env, use))
                 txn = env.begin(buffers=True)
                 try:
                     if unwritten := self._unwritten:
@@ -155,8 +158,12 @@ class Environment:
             except (lmdb.PanicError, _StaleMap):  # the first: a meta page could not be written
                 remedy = self._reopen
             finally:
-                self._active.discard(token)
-                self._leave_if_idle()
+                try:
+                    self._active.discard(token)
+                    self._leave_if_idle()
+                except BaseException:  # Ctrl-C, after which the process may stay idle for long
+                    self._leave_if_idle()
+                    raise
             deadline = deadline or time.monotonic() + _BUSY_TIMEOUT
             if time.monotonic() > deadline:
                 raise _too_busy(self.path)
@@ -343,7 +350,14 @@ class Environment:
                 raise
             self.unmap()
             self._forget_file()  # Windows replaces no file that is open
-            data_file.publish_draft(self.path)
+            try:
+                data_file.publish_draft(self.path)
+            except PermissionError as error:
+                data_file.remove_draft(self.path)
+                raise BusyError(
+                    f"{self.path}: its file cannot be replaced, as when another program, such as "
+                    "a backup tool, has it open. Try again when that has ended."
+                ) from error
             self.read(lambda snapshot: None)
 
     def _reopen(self) -> None:

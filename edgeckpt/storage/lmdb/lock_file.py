@@ -5,13 +5,15 @@ that number. Containers break this, since many of their processes have the same 
 cannot take the lock, and one that closes LMDB clears the other's readers along with its own.
 
 So on Linux a process holds the byte shared, and only while it has transactions. It holds it alone
-to open and to close LMDB. These locks, and one on byte 0 that says that the table is in use, belong
-to a descriptor. Unlike LMDB's, they survive when the program opens the file, as `copytree` would.
+to open and to close LMDB. While it waits for that, it holds a gate, which asks the others to pause.
+These locks, and one on byte 0 that says that the table is in use, belong to a descriptor. Unlike
+LMDB's, they survive when the program opens the file, as `copytree` would.
 """
 
+import math
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from contextlib import ExitStack
 from typing import Any
 
@@ -25,6 +27,7 @@ from edgeckpt.system.platforms.interface import Hold
 
 LOCK_FILE_BYTES = 8192  # LMDB's table of 126 readers
 _NAMESAKE_WAIT = 30.0  # seconds
+_GATES = 1 << 29  # a process's gate is the byte this far past its id
 _NONE, _SHARED = Hold.NONE, Hold.SHARED
 
 # Ends a read, and frees its place in the table. In py-lmdb's C module, `abort` keeps the place for
@@ -42,6 +45,7 @@ class LockFile:
     def __init__(self, directory: str) -> None:
         self._directory, self._pid = directory, os.getpid()
         self._is_shared = False  # LMDB is open, and the descriptor owns the locks
+        self._next_look = 0.0  # at the gate
         path = os.path.join(directory, "lock.mdb")
         with ExitStack() as opened:
             self._descriptor = files.open_file(path, os.O_RDWR | os.O_CREAT)
@@ -54,8 +58,15 @@ class LockFile:
         self, open_lmdb: Callable[[], Any], prepare: Callable[[Any], None], data_file: int
     ) -> Any:
         """`prepare` must read, which makes LMDB take its locks. A failed call may be repeated."""
-        self._wait_for_namesakes()
-        env = Semaphores(self._descriptor, data_file).open(open_lmdb)
+        # This is the lock that LMDB is about to take, and LMDB would not wait for it.
+        if not self._wait_to_be_alone(host.hold_byte_for_process, _NAMESAKE_WAIT):
+            raise BusyError(
+                f"{self._directory} is held by a process in another container that has the same "
+                f"id ({self._pid}). It is in a long read, such as a backup, or runs an older "
+                "edgeckpt. Try again, or upgrade it."
+            )
+        semaphores = Semaphores(self._descriptor, data_file)
+        env, self.as_writer = semaphores.open(open_lmdb), semaphores.as_writer
         try:
             prepare(env)
         except BaseException:
@@ -76,7 +87,7 @@ class LockFile:
         """Call it with no transaction alive."""
 
         def wait_and_close() -> None:
-            host.hold_byte(self._descriptor, self._pid, Hold.EXCLUSIVE, wait=True)
+            self._wait_to_be_alone(host.hold_byte, math.inf)
             self._opened.close()
 
         was_shared, self._is_shared = self._is_shared, False
@@ -85,6 +96,22 @@ class LockFile:
         else:
             self._try(self._pid, Hold.NONE)  # or two that close at once would wait for each other
             background.uninterrupted(wait_and_close, "edgeckpt-close")
+
+    def give_way(self, transactions: Sized) -> None:
+        """Pause for a namesake that waits, since overlapping reads would keep it out for ever.
+
+        Call it before a transaction, while no other can start.
+        """
+        if (now := time.monotonic()) < self._next_look or not self._is_shared:
+            return
+        self._next_look = now + 0.05
+        if self._is_gate_free():
+            return
+        if _wait_until(lambda: not transactions, 0.25):
+            self.leave()
+            _wait_until(self._is_gate_free, 0.05)
+        else:  # a long read, for whose end the short ones need not wait
+            self._next_look = now + 1.25
 
     def attend(self) -> None:
         """Before each transaction."""
@@ -109,14 +136,27 @@ class LockFile:
     def _try(self, offset: int, hold: Hold) -> bool:
         return syscalls.try_hold_byte(self._descriptor, offset, hold)
 
-    def _wait_for_namesakes(self) -> None:
-        """Take the lock that LMDB is about to take, since LMDB would not wait for it."""
-        descriptor, deadline = self._descriptor, time.monotonic() + _NAMESAKE_WAIT
-        while not host.hold_byte_for_process(descriptor, self._pid, Hold.EXCLUSIVE, wait=False):
-            if time.monotonic() > deadline:
-                raise BusyError(
-                    f"{self._directory} is held by a process in another container that has the "
-                    f"same id ({self._pid}). It is in a long read, such as a backup, or runs an "
-                    "older edgeckpt. Try again, or upgrade it."
-                )
-            time.sleep(0.001)
+    def _is_gate_free(self) -> bool:
+        try:
+            return self._try(_GATES + self._pid, Hold.SHARED)
+        finally:
+            syscalls.try_hold_byte(self._descriptor, _GATES + self._pid, _NONE)
+
+    def _wait_to_be_alone(self, hold_byte: Callable[..., bool], seconds: float) -> bool:
+        def take() -> bool:
+            self._try(_GATES + self._pid, Hold.EXCLUSIVE)  # or another waiter has it
+            return hold_byte(self._descriptor, self._pid, Hold.EXCLUSIVE, wait=False)
+
+        try:
+            return _wait_until(take, seconds)
+        finally:
+            self._try(_GATES + self._pid, Hold.NONE)
+
+
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.001)
+    return True

@@ -7,16 +7,18 @@ nobody alive has the semaphore, and resets it. The writers' is taken before the 
 
 import threading
 from base64 import b85encode
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from functools import partial
 from struct import Struct
-from typing import Any
+from typing import Any, TypeVar
 
 from edgeckpt.storage.lmdb import header
 from edgeckpt.storage.lmdb.pages import PAGE_SIZE, WORD
 from edgeckpt.system import files
 from edgeckpt.system.platforms import host
 from edgeckpt.system.platforms.interface import Hold
+
+T = TypeVar("T")
 
 _HEAD = Struct("@IINIQ")  # of lock.mdb: magic, format, last commit, readers, the semaphores' id
 _FORMAT_AT = 4  # reading starts here, since on Windows the lock on byte 0 can forbid it
@@ -26,6 +28,8 @@ _READERS_BYTE = 1 << 30  # of lock.mdb, past any process id
 
 
 class Semaphores:
+    """It takes calls, since Ctrl-C can leave a context manager suspended with a lock held."""
+
     def __init__(self, lock_file: int, data_file: int) -> None:
         self._lock_file, self._data_file = lock_file, data_file
         self._reading = threading.RLock()  # a signal handler may read
@@ -38,36 +42,48 @@ class Semaphores:
 
         Only lock.mdb tells, once it has been opened. So every process opens it under the lock.
         """
-        with self.readers():
+
+        def open_under_lock() -> Any:
             self._name = self._read_name()
             self._reset(b"r")
             env = open_lmdb()
             self._name = self._read_name()
-        return env if self._name is None else _Guarded(env, self)
+            return env if self._name is None else _Guarded(env, self)
 
-    @contextmanager
-    def readers(self) -> Iterator[None]:
+        return self.as_reader(open_under_lock)
+
+    def as_reader(self, call: Callable[[], T]) -> T:
         with self._reading:
+            depth = self._depth
             try:
-                self._depth += 1
+                self._depth = depth + 1
                 self._hold_readers_byte(Hold.EXCLUSIVE)
                 self._reset(b"r")
-                yield
+                return call()
             finally:
-                self._depth -= 1
-                if not self._depth:
-                    self._hold_readers_byte(Hold.NONE)
+                self._depth = depth
+                if not depth:
+                    try:
+                        self._hold_readers_byte(Hold.NONE)
+                    except BaseException:  # Ctrl-C
+                        self._hold_readers_byte(Hold.NONE)
+                        raise
 
-    @contextmanager
-    def writers(self) -> Iterator[None]:
+    def as_writer(self, call: Callable[[], T]) -> T:
+        if self._name is None:
+            return call()
         with self._writing:
             try:
                 host.lock(self._data_file, shared=False, wait=True)
                 self._publish_last_commit()
                 self._reset(b"w")
-                yield
+                return call()
             finally:
-                host.unlock(self._data_file)
+                try:
+                    host.unlock(self._data_file)
+                except BaseException:  # Ctrl-C
+                    host.unlock(self._data_file)
+                    raise
 
     def _publish_last_commit(self) -> None:
         """A killed writer may not have. The next commit would then overwrite that one's pages."""
@@ -107,25 +123,17 @@ class _Guarded:
         return getattr(self._env, name)
 
     def begin(self, *, write: bool = False, buffers: bool = False) -> Any:
-        if write:
-            return self._begin_writing(buffers)
-        with self._semaphores.readers():
-            return self._env.begin(buffers=buffers)
-
-    @contextmanager
-    def _begin_writing(self, buffers: bool) -> Iterator[Any]:
-        with self._semaphores.writers(), self._env.begin(write=True, buffers=buffers) as txn:
-            yield txn
+        """A write transaction must lie within `as_writer`."""
+        begin = partial(self._env.begin, write=write, buffers=buffers)
+        return begin() if write else self._semaphores.as_reader(begin)
 
     def open_db(self, name: bytes, *, create: bool) -> Any:
-        with self._semaphores.writers(), self._semaphores.readers():
-            return self._env.open_db(name, create=create)
+        open_db = partial(self._env.open_db, name, create=create)
+        return self._semaphores.as_writer(partial(self._semaphores.as_reader, open_db))
 
     def reader_check(self) -> None:
-        with self._semaphores.readers():
-            self._env.reader_check()
+        self._semaphores.as_reader(self._env.reader_check)
 
     def close(self) -> None:
         """The last to close removes the semaphores, which must not happen as another opens."""
-        with self._semaphores.readers():
-            self._env.close()
+        self._semaphores.as_reader(self._env.close)

@@ -107,5 +107,5 @@ class WalFile:
                 self._is_flushing = False
 
 
-def remove(directory: str) -> None:
-    files.remove(os.path.join(directory, WAL_FILE))
+def remove(directory: str, *, wait: bool = False) -> None:
+    files.remove(os.path.join(directory, WAL_FILE), wait=wait)

@@ -58,8 +58,11 @@ class Platform(ABC):
         """Rename atomically. It may be refused while `target` is open."""
 
     @abstractmethod
-    def remove(self, path: str) -> None:
-        """Free the name at once, even if the file is open elsewhere. It need not exist."""
+    def remove(self, path: str, *, wait: bool) -> None:
+        """Free the name at once, even if we have the file open elsewhere. It need not exist.
+
+        Another program that has it open may prevent that. `wait` gives it a moment to finish.
+        """
 
     def preallocate(self, descriptor: int, start: int, length: int) -> bool:
         """Reserve disk blocks without writing them. False if the file system cannot."""

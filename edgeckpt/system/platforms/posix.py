@@ -48,7 +48,7 @@ class Posix(Platform):
     def replace(self, source: str, target: str) -> None:
         os.rename(source, target)
 
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, *, wait: bool) -> None:
         with suppress(FileNotFoundError):
             os.unlink(path)
 

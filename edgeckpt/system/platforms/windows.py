@@ -8,7 +8,6 @@ import stat
 import sys
 import time
 import uuid
-from collections.abc import Callable
 from contextlib import suppress
 from ctypes import byref, c_size_t, c_ulonglong, c_void_p, create_string_buffer
 from ctypes.wintypes import BOOL, DWORD, HANDLE, LONG, LPCWSTR, UINT
@@ -128,18 +127,14 @@ class Windows(Platform):
             os.close(descriptor)
 
     def replace(self, source: str, target: str) -> None:
-        def move() -> None:
-            if not _move_file(source, target, _REPLACE_EXISTING | _WRITE_THROUGH):
-                _raise_unless()
+        _move(source, target, _PATIENCE)
 
-        _when_not_in_use(move)
-
-    def remove(self, path: str) -> None:
+    def remove(self, path: str, *, wait: bool) -> None:
         """A deleted file may keep its name for as long as it is open, so it gets another first."""
         directory, name = os.path.split(path)
         with suppress(FileNotFoundError):
             if os.path.exists(path):
-                self.replace(path, f"{path}{_REMOVED}{uuid.uuid4().hex}")
+                _move(path, f"{path}{_REMOVED}{uuid.uuid4().hex}", _PATIENCE if wait else 0)
             for each in os.listdir(directory):  # a crash may have left some
                 if each.startswith(name + _REMOVED):
                     with suppress(FileNotFoundError, PermissionError):  # it is deleted already
@@ -221,13 +216,10 @@ def _raise_unless(*expected: int) -> None:
         raise ctypes.WinError(code)
 
 
-def _when_not_in_use(action: Callable[[], None]) -> None:
-    deadline = time.monotonic() + _PATIENCE
-    while True:
-        try:
-            return action()
-        except OSError as error:
-            is_in_use = error.winerror in (_ACCESS_DENIED, _SHARING_VIOLATION)
-            if not is_in_use or time.monotonic() > deadline:
-                raise
+def _move(source: str, target: str, patience: float) -> None:
+    deadline = time.monotonic() + patience
+    while not _move_file(source, target, _REPLACE_EXISTING | _WRITE_THROUGH):
+        if time.monotonic() >= deadline:
+            _raise_unless()
+        _raise_unless(_ACCESS_DENIED, _SHARING_VIOLATION)
         time.sleep(0.01)

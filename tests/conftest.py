@@ -1,3 +1,4 @@
+import os
 import time
 
 import pytest
@@ -24,7 +25,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    if not config.getoption("--slow"):
+    if not (config.getoption("--slow") or os.environ.get("EDGECKPT_FAULTS") == "full"):
         for item in items:
             if item.get_closest_marker("slow"):
                 item.add_marker(pytest.mark.skip(reason="slow: run with --slow"))

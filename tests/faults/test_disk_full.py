@@ -110,6 +110,7 @@ def test_a_full_disk_refuses_writes_until_a_thread_is_deleted(volume, flush_inte
 
 @both_modes
 @pytest.mark.parametrize("then", ["close", "delete", "die"])
+@pytest.mark.slow
 def test_calls_in_the_log_can_be_folded_after_the_disk_has_filled(volume, flush_interval, then):
     def run():
         volume.start()

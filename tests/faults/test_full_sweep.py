@@ -63,7 +63,8 @@ class Filler:
 
 
 @campaign
-@pytest.mark.parametrize("seed", count(quick=[3, 4, *slow(5, 6)], full=range(3, 93)))
+@pytest.mark.parametrize("seed", count(quick=[3, 4, 5, 6], full=range(3, 93)))
+@pytest.mark.slow
 def test_a_cap_refuses_a_write_only_when_no_history_is_left(tmp_path, seed):
     rng = random.Random(seed)
     cap = rng.randrange(500_000, count(quick=560_000, full=1_500_000))
@@ -107,6 +108,7 @@ def test_on_a_full_disk_pruning_leaves_the_room_to_delete(tmp_path, seed):
 
 @campaign
 @pytest.mark.parametrize("seed", range(count(quick=1, full=20)))
+@pytest.mark.slow
 def test_a_log_of_vectors_can_be_folded_into_scattered_free_pages(tmp_path, seed):
     """A page of sketches needs consecutive pages, also when only its link changes."""
     cap, rng = 1_500_000 + seed * 150_000, random.Random(seed)
@@ -204,6 +206,7 @@ def test_a_full_cap_can_be_compacted_and_raised(open_saver):
 
 @pytest.mark.parametrize("flush_interval", [0, 60])
 @pytest.mark.parametrize(("kind", "reply"), [("plain", 3000), ("plain", 3400), ("delta", 600)])
+@pytest.mark.slow
 def test_pruning_short_chats_takes_no_more_room(open_saver, kind, reply, flush_interval):
     threads = [f"t{n}" for n in range(40)]
     with open_saver(flush_interval=60) as saver:

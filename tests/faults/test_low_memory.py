@@ -16,7 +16,6 @@ from tests.faults.conftest import FULL, campaign, count
 from tests.support.children import in_child
 from tests.support.graphs import put, state_of
 from tests.support.internals import engine_of
-from tests.support.marks import slow
 
 STATM = Path("/proc/self/statm")
 pytestmark = pytest.mark.skipif(not STATM.exists(), reason="it needs Linux's /proc")
@@ -69,8 +68,9 @@ CASES = [(shape, call) for shape in SHAPES for call in ("put", "store", "get", "
 
 @campaign
 @pytest.mark.parametrize(
-    ("shape", "call"), count(quick=[CASES[5], *slow(CASES[0], CASES[10])], full=CASES)
+    ("shape", "call"), count(quick=[CASES[0], CASES[5], CASES[10]], full=CASES)
 )
+@pytest.mark.slow
 def test_a_call_works_or_raises(tmp_path, shape, call):
     worked = []
     for share in count(

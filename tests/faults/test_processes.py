@@ -171,6 +171,7 @@ def test_the_map_makes_do_with_the_address_space_that_is_left(tmp_path):
     assert in_child(run) == values_of("first")
 
 
+@pytest.mark.slow
 def test_a_graph_runs_in_two_gigabytes_of_address_space(tmp_path):
     program = """if True:
         import resource, sys

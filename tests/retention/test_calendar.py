@@ -184,6 +184,7 @@ def test_a_jump_just_before_closing_is_no_downtime(device):
     assert device.boot(days_off=0, date=device.clocks.date + 30).survivors() == ["a"]
 
 
+@pytest.mark.slow
 def test_over_many_boots_nothing_expires_early_or_much_too_late(device):
     rng, written = random.Random(0), {}
     device.start(days=40)

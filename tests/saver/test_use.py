@@ -65,6 +65,7 @@ def test_a_script_that_never_closes_exits_with_everything_stored(open_saver, tmp
     assert len(messages(chat(open_saver(), KIND))) == 2
 
 
+@pytest.mark.slow
 def test_the_python_encoder_goes_on_from_the_other_and_back(saver):
     graph = talk(chat(saver, KIND), 2)
     turn_in_a_process(saver.path, "2", EDGECKPT_PURE="1")
@@ -72,6 +73,7 @@ def test_the_python_encoder_goes_on_from_the_other_and_back(saver):
 
 
 @pytest.mark.skipif(not shutil.which("faketime"), reason="faketime is not installed")
+@pytest.mark.slow
 def test_a_turn_after_the_clock_went_back_is_the_latest(saver):
     graph = talk(chat(saver, "delta"), 1)
     turn_in_a_process(saver.path, "1", under=["faketime", "-f", "-1h"], DONT_FAKE_MONOTONIC="1")

@@ -82,6 +82,7 @@ def layers(value):
     [None, Model(item=in_dicts(250)), ToolMessage("", tool_call_id="c", artifact=in_dicts(250))],
     ids=["dataclass", "model", "message"],
 )
+@pytest.mark.slow
 def test_the_deepest_value_has_the_stock_bytes_and_loads_equal(serde, within, core):
     value = [deepest(within, core)]
     stored = STOCK.dumps_typed(value)
@@ -132,6 +133,7 @@ def assert_holds(saver, store, value):
 
 @pytest.mark.parametrize("encrypted", [False, True])
 @pytest.mark.parametrize("within", [in_lists, in_dicts])
+@pytest.mark.slow
 def test_the_deepest_value_is_stored_checked_and_moved(tmp_path, within, encrypted):
     db, copy, file, value = tmp_path / "db", tmp_path / "copy", tmp_path / "export", deepest(within)
     serde = cli.encrypted() if encrypted else None

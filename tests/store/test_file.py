@@ -97,6 +97,7 @@ def test_nothing_of_a_forgotten_user_is_left_after_compaction(open_store):
 
 
 @pytest.mark.parametrize("how", ["delete", "delete_namespace", "sweep_ttl"])
+@pytest.mark.slow
 def test_removing_works_at_the_size_cap_and_writes_resume(open_store, machine, how):
     store = open_store(index=index_of(384))
     store.set_max_bytes(1_500_000)

@@ -69,10 +69,8 @@ def check_name(txn: Transaction, name: bytes, order: bytes) -> list[Problem]:
     """Reports a problem unless the item that this row of the name index points to exists."""
     stem = layout.stem_in(name)
     with suppress(CorruptionError):
-        if (
-            layout.name_key(stem, reading.row_at(txn, stem, int.from_bytes(order, "big")).key)
-            == name
-        ):
+        row = reading.row_at(txn, stem, int.from_bytes(order, "big"))
+        if layout.name_key(stem, row.key) == name:
             return []
     key = name[1 + len(stem) :][: layout.CLIP].decode(errors="replace")
     return [problem_in(txn, stem, key, "the item is damaged or missing")]

@@ -202,10 +202,8 @@ def _consider(thread: Thread, criteria: Criteria, keep_last: int | None) -> _Cho
         return None
     if criteria.metadata and not _has_metadata(thread, criteria.metadata):
         return None
-    fingerprint, updated = (
-        _fingerprint(thread),
-        datetime.fromtimestamp(record.updated, timezone.utc),
-    )
+    fingerprint = _fingerprint(thread)
+    updated = datetime.fromtimestamp(record.updated, timezone.utc)
     lost = _size(thread) if keep_last is None else _prune_as_dry_run(thread, keep_last)
     if keep_last is not None and not lost[0]:
         return None

@@ -107,6 +107,10 @@ class Engine:
 
         return self._view(measure)
 
+    def database_id(self) -> str | None:
+        """None at format 1, which has none."""
+        return self._view(lambda snapshot, tail: snapshot.marker().database_id).hex() or None
+
     def _view(self, use: Callable[[Snapshot, Tail], T]) -> T:
         result: T = self.callers.run(self._view_in_place, use)
         return result

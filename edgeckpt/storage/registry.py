@@ -13,7 +13,7 @@ from edgeckpt.storage.codec import Cipher, Codec
 from edgeckpt.storage.engine import Engine
 from edgeckpt.storage.lmdb import data_file, header
 from edgeckpt.storage.lmdb.marker import Marker
-from edgeckpt.system import files, process
+from edgeckpt.system import process
 from edgeckpt.system.callers import Callers
 from edgeckpt.system.files import translate_os_errors
 
@@ -55,9 +55,7 @@ def _acquire(path: str, readonly: bool, codec: Codec) -> Engine:
 def _create(path: str, codec: Codec, readonly: bool) -> None:
     if readonly:
         raise no_database(path)
-    marker = Marker.new(codec.key_check())
-    files.make_directory(path)
-    data_file.create(path, lambda: data_file.write_draft(path, marker, data_file.no_rows))
+    data_file.create_empty(path, Marker.new(codec.key_check()))
 
 
 def release(engine: Engine) -> None:

@@ -62,6 +62,11 @@ def create(directory: str, draft: Callable[[], None]) -> bool:
         directory_lock.close()
 
 
+def create_empty(directory: str, marker: Marker) -> None:
+    files.make_directory(directory)
+    create(directory, lambda: write_draft(directory, marker, no_rows))
+
+
 def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
     return [(links.SENTINEL, links.empty_sentinel(table))] if table.linked else []
 

@@ -20,10 +20,11 @@ class Marker(NamedTuple):
     salt: bytes = bytes(8)  # of the log's records that follow this commit
     flushed: int = 0  # the log is on disk at least up to here; 0 if there is no log
     writes: int = 0  # how many calls had changed rows when the salt was made
+    database_id: bytes = b""  # random; a copy of the database has the same
 
     @classmethod
-    def new(cls, key_check: bytes | None) -> "Marker":
-        return cls(FORMAT_VERSION, key_check)
+    def new(cls, key_check: bytes | None, database_id: bytes = b"") -> "Marker":
+        return cls(FORMAT_VERSION, key_check, database_id=database_id or os.urandom(16))
 
     @property
     def has_log(self) -> bool:
@@ -33,7 +34,8 @@ class Marker(NamedTuple):
         """For a commit that leaves the log empty. Salts count up, so salvage can order them."""
         count = (int.from_bytes(self.salt[:4], "big") + 1) % (1 << 32)
         salt = count.to_bytes(4, "big") + os.urandom(4)
-        return Marker(FORMAT_VERSION, self.key_check, salt, flushed, writes)
+        current = Marker.new(self.key_check, self.database_id)
+        return current._replace(salt=salt, flushed=flushed, writes=writes)
 
     def pack(self) -> bytes:
         body = encoding.pack(self[:2] if self.version == 1 else self)

@@ -95,6 +95,7 @@ def _build(
         logged = rescue(codec, marker, is_last=is_last)
         names = NameIndex(source)
     data_file.publish_draft(extracted)
+    data_file.create_empty(result, Marker.new(codec.key_check(), marker.database_id))
     with (
         Database(extracted, cipher=cipher, readonly=True) as rows,
         open_database(result, cipher, flush_interval=_FLUSH_INTERVAL) as db,

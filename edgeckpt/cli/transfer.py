@@ -1,12 +1,20 @@
 """`export`, `import` and `push`: the commands that move data in and out."""
 
-from typing import Any
+import json
+import sys
+from collections.abc import Iterator
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 import click
 
 import edgeckpt
 from edgeckpt.cli import library, options, output, units
 from edgeckpt.cli.errors import Exit
+from edgeckpt.system import signals
+
+if TYPE_CHECKING:
+    from edgeckpt.tools.common.reports import PushReport
 
 # How to describe the kinds of `Skipped` that have no name.
 _UNNAMED = {"threads": "any threads that cannot be found", "store": "items of the store"}
@@ -69,22 +77,53 @@ def import_(db: str, source: str, **settings: Any) -> Exit:
 @options.command(
     "edgeckpt push agent.db postgresql://agent@hub/fleet --prefix pi-7/",
     "edgeckpt push agent.db postgresql://agent@hub/fleet --thread support-17",
+    "edgeckpt push agent.db postgresql://agent@hub/fleet --watch 1m",
 )
 @click.argument("url")
 @_prefix
 @_threads
 @_no_store
 @_plaintext
-def push(db: str, url: str, no_store: bool, **settings: Any) -> Exit:
+@click.option("--watch", type=options.AGE, help="Keep pushing at this interval, such as 1m.")
+def push(db: str, url: str, no_store: bool, watch: timedelta | None, **settings: Any) -> Exit:
     """Copy what is new to Postgres.
 
     Give the password in PGPASSWORD or ~/.pgpass, since other users can see a command line.
     """
-    settings |= {"store": not no_store, "serde": library.serde_for(db)}
+    settings["store"] = not no_store
+    if watch is not None:
+        return _watch(db, url, watch, settings)
     with output.progress("Pushing") as progress:
-        report = edgeckpt.push(db, url, progress=progress, **settings)
+        report = edgeckpt.push(db, url, serde=library.serde_for(db), progress=progress, **settings)
+    output.json(report)
+    output.lines(_push_lines(report))
+    return Exit.INCOMPLETE if report.skipped else Exit.OK
+
+
+def _watch(db: str, url: str, interval: timedelta, settings: dict[str, Any]) -> Exit:
+    with signals.termination() as stop:  # first, since loading LangChain takes seconds on a board
+        from edgeckpt.tools.push.watch import keep_pushing
+
+        serde = library.serde_for(db)
+        for report in keep_pushing(db, url, interval, serde=serde, stop=stop, **settings):
+            _json_line(report)
+            output.lines(_push_lines(report))
+            sys.stdout.flush()
+    return Exit.OK
+
+
+def _json_line(report: "PushReport") -> None:
+    """One object to a line, since the output has no end."""
+    if click.get_current_context().meta["edgeckpt.json"]:
+        print(json.dumps(report, default=output.fields_of))
+
+
+def _push_lines(report: "PushReport") -> Iterator[output.Line]:
+    for adapted in report.adapted:
+        yield f"Adapted thread {adapted.name}: {adapted.detail}.", None
+    yield from _skipped_lines(report)
     unchanged = _unchanged(report.threads_unchanged, report.items_unchanged)
-    return _print_report(report, f"Pushed {units.totals(report)}.{unchanged}")
+    yield f"Pushed {units.totals(report)}.{unchanged}", None
 
 
 def _unchanged(threads: int, items: int) -> str:
@@ -94,8 +133,11 @@ def _unchanged(threads: int, items: int) -> str:
 
 def _print_report(report: "library.TransferReport", summary: str) -> Exit:
     output.json(report)
+    output.lines([*_skipped_lines(report), (summary, None)])
+    return Exit.INCOMPLETE if report.skipped else Exit.OK
+
+
+def _skipped_lines(report: "library.TransferReport") -> Iterator[output.Line]:
     for skipped in report.skipped:
         what = _UNNAMED.get(skipped.kind) or f"{skipped.kind} {skipped.name}"
-        output.text(f"Skipped {what}: {skipped.reason}", "yellow")
-    output.text(summary)
-    return Exit.INCOMPLETE if report.skipped else Exit.OK
+        yield f"Skipped {what}: {skipped.reason}", "yellow"

@@ -10,6 +10,7 @@ PLAIN_FIELDS = frozenset({LAYOUT, TIME, VERSIONS, SEEN, UPDATED})
 
 # The keys that LangGraph itself puts in the metadata.
 STEP, SOURCE, PARENTS, COUNTERS = "step", "source", "parents", "counters_since_delta_snapshot"
+NODE_OUTPUTS = "writes"  # up to 0.4. The Postgres saver drops it
 
 _MAPPING = dict, Mapping  # the first is far quicker to test
 
@@ -44,6 +45,11 @@ _NO_HINTS = Hints()
 def may_lack_counters(metadata: Mapping[str, Any], layout: object) -> bool:
     """Early releases of LangGraph 1.2 store no counters when a state is updated or forked."""
     return layout == 4 and COUNTERS not in metadata and metadata.get(SOURCE) in ("update", "fork")
+
+
+def has_pending_sends(fields: Mapping[str, Any]) -> bool:
+    """Whether a checkpoint's layout keeps its Sends under a key, and not in a channel."""
+    return fields.get(LAYOUT) in (1, 2, 3)
 
 
 def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | None:

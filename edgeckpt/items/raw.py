@@ -10,7 +10,7 @@ from itertools import islice
 from typing import NamedTuple
 
 from edgeckpt.errors import CorruptionError, InputError
-from edgeckpt.items import consistency, layout, reading, sketches
+from edgeckpt.items import changes, consistency, layout, reading, sketches
 from edgeckpt.items.consistency import Problem, problem_in
 from edgeckpt.items.consistency import verify as verify
 from edgeckpt.items.editor import Editor, remove_all
@@ -78,6 +78,7 @@ def page(
 
 def put(txn: Transaction, items: Iterable[RawItem]) -> None:
     """Store items with their own dates and vectors, replacing any of the same namespace and key."""
+    changes.note_copy(txn)
     with Editor(txn) as editor:
         for item in items:
             namespace = _checked(txn, item.namespace)

@@ -87,12 +87,29 @@ def test_encrypted_data_leaves_in_the_clear_only_when_asked(open_saver, tmp_path
 def test_push_sends_what_is_new_to_postgres(device, url):
     push = "push", device.path, url, "--prefix", "pi-7/"
     assert "1 thread, 6 checkpoints and 0 items" in run(*push, "--thread", "t", "--no-store").stdout
-    graphs.talk(graphs.chat(device, "transcript"), 1, "unfit")
+    graphs.put(device, "unfit", {"back\\slash": [1]})
     sent = report(*push, code=Exit.INCOMPLETE)
     assert (sent["threads"], sent["threads_unchanged"], sent["items"]) == (1, 1, 1)
     assert [skipped["name"] for skipped in sent["skipped"]] == ["unfit"]
     with PostgresSaver.from_conn_string(url) as far:
         assert graphs.history(graphs.chat(far), "pi-7/t") == graphs.history(graphs.chat(device))
+
+
+def test_push_says_what_it_adapted_and_still_succeeds(device, url):
+    device.prune(["t"])
+    push = "push", device.path, url, "--prefix"
+    assert "Adapted thread t: there is a gap" in run(*push, "a/").stdout
+    assert [(one["name"], one["kind"]) for one in report(*push, "b/")["adapted"]] == [("t", "gap")]
+
+
+def test_a_watch_with_a_bad_argument_fails_at_once(device, closed_url, tmp_path):
+    for code, *arguments in [
+        (Exit.USAGE, device.path, closed_url, "--watch", "0s"),
+        (Exit.USAGE, device.path, "hub", "--watch", "1m"),
+        (Exit.NOT_FOUND, device.path, closed_url, "--watch", "1m", "--thread", "typo"),
+        (Exit.NOT_FOUND, tmp_path / "typo", closed_url, "--watch", "1m"),
+    ]:
+        refusal("push", *arguments, code=code)
 
 
 def test_a_password_is_never_printed(device, closed_url):

@@ -9,6 +9,7 @@ from edgeckpt.items.raw import RawItem
 
 Progress = Callable[[int, int], object]  # work done and its total, in units that may differ
 SourceKind = Literal["export", "sqlite", "lmdb"]
+AdaptedKind = Literal["gap", "ids", "metadata", "writes", "versions", "sends", "transcript"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +19,15 @@ class Skipped:
     kind: Literal["thread", "item", "threads", "store"]
     name: str  # a thread's id, or an item's namespace and key joined by slashes
     reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Adapted:
+    """A way in which a thread that was pushed differs at the target."""
+
+    name: str  # the thread's id here
+    kind: AdaptedKind
+    detail: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +59,7 @@ class PushReport:
     threads_unchanged: int = 0
     items_unchanged: int = 0
     skipped: tuple[Skipped, ...] = ()
+    adapted: tuple[Adapted, ...] = ()
 
 
 ItemOutcome = bool | Skipped  # True if it was copied, False if it was there already
@@ -60,6 +71,7 @@ class Tally:
     def __init__(self, progress: Progress | None) -> None:
         self.counts: Counter[str] = Counter()  # by the name of the report's field
         self.skipped: list[Skipped] = []
+        self.adapted: list[Adapted] = []
         self.done = self.total = 0
         self._progress = progress
 

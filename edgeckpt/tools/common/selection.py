@@ -47,7 +47,7 @@ def copy_all(
             tally.skip_thread(name, error)
         tally.advance()
     if copy_items:
-        for page in filter(None, _item_pages(db, tally.skipped)):
+        for page in filter(None, item_pages(db, tally.skipped)):
             copy_items(page)
             tally.advance(len(page))
 
@@ -60,7 +60,7 @@ def item_count(db: Database) -> int:
         return 1
 
 
-def _item_pages(db: Database, skipped: list[Skipped]) -> Iterator[list[raw.RawItem]]:
+def item_pages(db: Database, skipped: list[Skipped]) -> Iterator[list[raw.RawItem]]:
     after = None
     try:
         while True:

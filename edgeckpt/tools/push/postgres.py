@@ -1,11 +1,12 @@
 """Postgres as the target of a push."""
 
+import math
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from typing import Any, TypeVar, cast
 
 import psycopg
 from langgraph.checkpoint.postgres import PostgresSaver
@@ -13,13 +14,17 @@ from langgraph.store.base import BaseStore
 from langgraph.store.postgres import PostgresStore
 from psycopg.conninfo import conninfo_to_dict
 from psycopg.rows import dict_row, tuple_row
+from psycopg.types.json import Jsonb
 
 from edgeckpt.compat import features
 from edgeckpt.compat.serialized import TransferError
 from edgeckpt.errors import EdgeError, InputError
-from edgeckpt.tools.push.planning import CheckpointSummary, ThreadSummary
+from edgeckpt.system import clock
+from edgeckpt.tools.push import origin
 from edgeckpt.tools.push.raw_serde import with_raw_serde
-from edgeckpt.tools.push.targets import Target
+from edgeckpt.tools.push.summaries import TAIL, Key, Summary
+from edgeckpt.tools.push.target_limits import Abilities
+from edgeckpt.tools.push.targets import LoginError, Target
 
 T = TypeVar("T")
 
@@ -40,25 +45,55 @@ _DELTA_REQUIREMENT = (
     else None
 )
 _REFUSED_VALUE = ("22", "54")  # SQLSTATE classes: bad data, and over a limit
+# A failure to connect has no SQLSTATE. One that these do not match counts as an outage.
+_REFUSED_LOGIN = re.compile(
+    "authentication failed|no password supplied|does not exist|no pg_hba|invalid .*(value|port)"
+)
+_CLOCK_SECONDS = 60  # for which a reading of the server's clock is used
 
 # The saver's own `list` would download every state, and hold them all in memory.
-_CHECKPOINTS = """
-SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint -> 'ts'
+_CHECKPOINTS = f"""
+SELECT checkpoint_ns, checkpoint_id, parent_checkpoint_id, checkpoint -> 'ts',
+    checkpoint -> '{origin.KEY}'
 FROM checkpoints WHERE thread_id = %s"""
 _WRITES = """
 SELECT checkpoint_ns, checkpoint_id, task_id, channel, type, CASE WHEN idx < 0 THEN blob END
 FROM checkpoint_writes WHERE thread_id = %s"""
+_TAIL = f"{_CHECKPOINTS} AND checkpoint_ns = %s ORDER BY checkpoint_id DESC LIMIT {TAIL}"
+_TAIL_WRITES = f"{_WRITES} AND checkpoint_ns = %s AND checkpoint_id >= %s"
+_UPDATE_RECORD = """
+UPDATE checkpoints SET checkpoint = checkpoint || %s
+WHERE thread_id = %s AND checkpoint_ns = %s AND checkpoint_id = %s RETURNING 1"""
 
 
 class PostgresTarget(Target):
     """A `PostgresSaver` whose connection or pool is the caller's."""
 
-    limits_known = True
+    abilities = Abilities(True, True, _DELTA_REQUIREMENT)
+    _clock = -math.inf, 0.0  # our uptime, and the server's date then
 
-    def lacks_for_delta_channels(self) -> str | None:
-        return _DELTA_REQUIREMENT
+    def now(self) -> float:
+        uptime = clock.uptime()[1]
+        if uptime - self._clock[0] > _CLOCK_SECONDS:
+            date = self._query("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0]
+            self._clock = uptime, date
+        return self._clock[1] + uptime - self._clock[0]
 
-    def summarize(self, thread: str) -> ThreadSummary:
+    def summarize(self, thread: str) -> dict[Key, Summary]:
+        rows = self._query(_CHECKPOINTS, thread)
+        return self._summaries(rows, self._query(_WRITES, thread)) if rows else {}
+
+    def summarize_tail(self, thread: str, namespace: str) -> dict[Key, Summary]:
+        if not (rows := self._query(_TAIL, thread, namespace)):
+            return {}
+        return self._summaries(rows, self._query(_TAIL_WRITES, thread, namespace, rows[-1][1]))
+
+    def update_record(
+        self, thread: str, key: Key, record: origin.Record, put_again: Callable[[], object]
+    ) -> None:
+        self._query(_UPDATE_RECORD, Jsonb({origin.KEY: record.to_json()}), thread, *key)
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
         saver: Any = self.saver
         single = isinstance(saver.conn, psycopg.Connection)
         with (
@@ -66,15 +101,19 @@ class PostgresTarget(Target):
             nullcontext(saver.conn) if single else saver.conn.connection() as connection,
             connection.cursor(binary=True, row_factory=tuple_row) as cursor,
         ):
-            checkpoints = cursor.execute(_CHECKPOINTS, [thread]).fetchall()
-            rows = cursor.execute(_WRITES, [thread]).fetchall() if checkpoints else []
+            rows: list[Any] = cursor.execute(statement, values).fetchall()
+            if saver.pipe:
+                saver.pipe.sync()
+        return rows
+
+    def _summaries(self, checkpoints: list[Any], pending: list[Any]) -> dict[Key, Summary]:
         writes = defaultdict(list)
-        for namespace, id_, task_id, channel, kind, data in rows:
-            value = None if data is None else saver.serde.loads_typed((kind, data))
+        for namespace, id_, task_id, channel, kind, data in pending:
+            value = None if data is None else self.saver.serde.loads_typed((kind, data))
             writes[namespace, id_].append((task_id, channel, value))
         return {
-            (namespace, id_): CheckpointSummary.of(parent, ts, writes[namespace, id_])
-            for namespace, id_, parent, ts in checkpoints
+            (namespace, id_): Summary.of(parent, ts, record, writes[namespace, id_])
+            for namespace, id_, parent, ts, record in checkpoints
         }
 
     def _run(self, work: Callable[[], T]) -> T:
@@ -91,17 +130,32 @@ class PostgresUrlTarget(PostgresTarget):
 
     name = "Postgres"
 
-    def __init__(self, url: str, store: BaseStore | bool) -> None:
+    def __init__(self, url: str, store: BaseStore | bool, *, retries: int | None = None) -> None:
         self._settings = _parse_url(url)
         self._store_option = store
+        self._delays = RETRY_DELAYS[:retries]
         self._connection: psycopg.Connection[Any] | None = None
+
+    def connect(self) -> None:
         try:
-            self._connect()
+            if self._connection is None:
+                self._connect()
             return
         except psycopg.Error as error:
             self.close()
             cause = self._redact(error)
-        raise EdgeError(f"Postgres cannot be used: {cause}. Check the URL and the server.")
+        kind = LoginError if _REFUSED_LOGIN.search(cause) else EdgeError
+        raise kind(f"Postgres cannot be used: {cause}. Check the URL and the server.")
+
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        sent, saver = self.checkpoints_sent, cast(PostgresSaver, self.saver)
+        try:
+            with cast("psycopg.Connection[Any]", saver.conn).transaction():
+                yield
+        except BaseException:
+            self.checkpoints_sent = sent
+            raise
 
     def close(self) -> None:
         if self._connection:
@@ -109,7 +163,7 @@ class PostgresUrlTarget(PostgresTarget):
         self._connection = None
 
     def _run(self, work: Callable[[], T]) -> T:
-        delays, sent = iter(RETRY_DELAYS), self.checkpoints_sent
+        delays, sent = iter(self._delays), self.checkpoints_sent
         while True:
             try:
                 if self._connection is None:
@@ -120,10 +174,10 @@ class PostgresUrlTarget(PostgresTarget):
                 cause = self._redact(error)
             self.close()
             if self.checkpoints_sent > sent:
-                delays, sent = iter(RETRY_DELAYS), self.checkpoints_sent
+                delays, sent = iter(self._delays), self.checkpoints_sent
             if not dropped or (delay := next(delays, None)) is None:
                 what = "the link to Postgres was lost" if dropped else "Postgres refused"
-                raise EdgeError(f"{what}: {cause}. Push again to go on from where this stopped.")
+                raise EdgeError(f"{what}: {cause}. The next push goes on from where this stopped.")
             time.sleep(delay)
 
     def _connect(self) -> None:

@@ -1,66 +1,51 @@
-"""Refusing what a target would silently change. The rules are Postgres's, and apply to all."""
+"""Refusing what a target would change, and what cannot be adapted. The rules are Postgres's."""
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
-from langchain_core.runnables import RunnableConfig
-from langgraph.checkpoint.base import BaseCheckpointSaver
-
-from edgeckpt.checkpoints import ancestry, delta_channels, index, writes
+from edgeckpt.checkpoints import index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import POINTER, Header, IndexEntry
-from edgeckpt.compat import serialized
-from edgeckpt.compat.schema import Hints
+from edgeckpt.compat import features, serialized
+from edgeckpt.compat.schema import PENDING_SENDS, has_pending_sends
 from edgeckpt.compat.serialized import TransferError
-from edgeckpt.saver.translate import config_of
-from edgeckpt.tools.push.planning import ThreadSummary
-from edgeckpt.values.heap import Ref
-
-Saver = BaseCheckpointSaver[Any]
-Versions = dict[tuple[str, Any], Ref | None]  # a channel's value at each of its versions
 
 _PLAIN_FLOATS = 1e16  # from here Python prints an exponent, and Postgres answers with an integer
 
 
-def check_thread(thread: Thread, saver: Saver, name: str, theirs: ThreadSummary) -> None:
-    """Raise `TransferError` unless `saver`, which has `theirs` under `name`, can hold `thread`."""
-    textual = isinstance(saver.get_next_version(None, None), str)
-    for namespace in thread.namespaces():
-        entries = list(index.oldest_first(thread, namespace))
-        ids = [entry.id for entry in entries]
-        if ids != sorted(ids):
-            raise TransferError(
-                "the clock stepped back during it, and the target orders checkpoints by id, so it "
-                "would resume from the wrong one. Prune its older history, or export it"
-            )
-        versions: Versions = {}
-        for entry in entries:
-            header = index.header(thread, entry)
-            _check_names(thread, namespace, entry, header)
-            metadata = _check_json(thread, header)
-            _check_versions(thread, header, versions, textual)
-            if not entry.row.replay_base or (namespace.name, entry.id) in theirs:
-                continue
-            replayed = Hints.delta_channels_in(metadata)
-            pasts = {c: p for c, p in ancestry.replay_base(thread, entry).items() if c in replayed}
-            parent = namespace.name, header.parent or ""
-            if pasts and not (
-                parent in theirs and _has_history(thread, saver, config_of(name, *parent), pasts)
-            ):
-                raise TransferError(
-                    f"DeltaChannel {min(pasts)!r} is rebuilt from checkpoints that were pruned "
-                    "before the target had them. Export it instead"
-                )
+class Abilities(NamedTuple):
+    textual_versions: bool
+    limits_known: bool  # to this module; if not, every checkpoint is read back to verify it
+    lacks_for_delta_channels: str | None  # what must be installed before it can be given one
 
 
-def a_delta_channel(thread: Thread) -> str | None:
-    """The name of one that any of the thread's checkpoints uses."""
-    for namespace in thread.namespaces():
-        for entry in index.oldest_first(thread, namespace):
-            if found := delta_channels.in_use(thread, namespace, entry, serialized.plain):
-                return min(found)
-    return None
+def check(
+    thread: Thread, namespace: Namespace, entry: IndexEntry, abilities: Abilities
+) -> dict[str, Any]:
+    """Raise `TransferError` unless the target can take this checkpoint. Returns its metadata."""
+    header = index.header(thread, entry)
+    _check_names(thread, namespace, entry, header)
+    metadata = serialized.plain(thread.heap.load(header.metadata))
+    if not isinstance(metadata, dict):
+        raise TransferError("its metadata cannot be read without its serializer. Export it instead")
+    fields = header.plain_fields()
+    extras = serialized.plain(thread.heap.load(header.extras)) if header.extras else {}
+    if isinstance(extras, dict) and has_pending_sends(fields):
+        extras.pop(PENDING_SENDS, None)
+    if not survives_json([fields, extras]):
+        raise TransferError(
+            "a checkpoint has a key of its own that is not plain JSON. Export it instead"
+        )
+    has_transcript = any(ref[0] == POINTER for ref in header.values.values())
+    if has_transcript and not features.TRANSCRIPT.is_installed:
+        raise TransferError(
+            f"it has a transcript. Upgrade to {features.TRANSCRIPT.requirement}, or export it"
+        )
+    if not abilities.textual_versions and any(type(v) is str for v in header.versions().values()):
+        raise TransferError(
+            "the target could not count on from its channel versions. Export it instead"
+        )
+    return metadata
 
 
 def survives_json(item: Any) -> bool:
@@ -92,68 +77,3 @@ def _check_names(thread: Thread, namespace: Namespace, entry: IndexEntry, header
         raise TransferError(
             "a name in it has a NUL, a backslash or broken Unicode. Export it instead"
         )
-
-
-def _check_json(thread: Thread, header: Header) -> dict[str, Any]:
-    metadata = _plain(thread, header.metadata)
-    parts = [metadata, header.extras and _plain(thread, header.extras), header.plain_fields()]
-    if not isinstance(metadata, dict) or not survives_json(parts):
-        raise TransferError(
-            "its metadata is not plain JSON, as the target needs. Export it instead"
-        )
-    if "writes" in metadata:
-        raise TransferError(
-            "the target would drop the key 'writes' from its metadata. Export it instead"
-        )
-    return metadata
-
-
-def _check_versions(thread: Thread, header: Header, known: Versions, textual: bool) -> None:
-    """The target keeps one value for each version of a channel, and none without a version."""
-    if any(ref[0] == POINTER for ref in header.values.values()):
-        raise TransferError("it has a transcript, which push does not carry. Export it instead")
-    versions = header.versions()
-    if unversioned := header.values.keys() - versions.keys():
-        raise TransferError(
-            f"channel {min(unversioned)!r} has a value but no version. Export it instead"
-        )
-    for channel, version in versions.items():
-        if isinstance(version, str) != textual:
-            raise TransferError(
-                "the target could not count on from its channel versions. Export it instead"
-            )
-        ref = header.values.get(channel)
-        first = known.setdefault((channel, version), ref)
-        if ref != first and not (
-            ref
-            and first
-            and serialized.same_channel(channel, _plain(thread, first), _plain(thread, ref))
-        ):
-            raise TransferError(
-                f"channel {channel!r} changed without a new version, as when a node alters its "
-                "state in place, and the target would keep the old value. Export it instead"
-            )
-
-
-def _has_history(
-    thread: Thread, saver: Saver, config: RunnableConfig, pasts: Mapping[str, ancestry.Past]
-) -> bool:
-    """Whether a child of `config` would get the same DeltaChannel values at the target as here."""
-    parent = saver.get_tuple(config)
-    if parent is None:
-        return False
-    values = parent.checkpoint["channel_values"]
-    older = saver.get_delta_channel_history(
-        config=config, channels=[channel for channel in pasts if channel not in values]
-    )
-    for channel, (seed, refs) in pasts.items():
-        start: Any = older.get(channel) or {"seed": values.get(channel), "writes": []}
-        found = [w for w in (*start["writes"], *(parent.pending_writes or ())) if w[1] == channel]
-        wanted = [(task_id, channel, _plain(thread, ref)) for task_id, ref in refs]
-        if not serialized.same([seed and _plain(thread, seed), wanted], [start.get("seed"), found]):
-            return False
-    return True
-
-
-def _plain(thread: Thread, ref: Ref) -> Any:
-    return serialized.plain(thread.heap.load(ref))

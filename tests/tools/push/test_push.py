@@ -1,12 +1,10 @@
 """Pushing to a real Postgres, and to other savers."""
 
-import socket
 import threading
 import traceback
-from contextlib import closing, suppress
+from contextlib import closing
 
 import pytest
-from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -19,13 +17,11 @@ from edgeckpt import EdgeError, EdgeSaver, EdgeStore, EncryptionError, InputErro
 from edgeckpt.tools.push import postgres as postgres_target
 from edgeckpt.tools.push.push import push
 from tests.fixtures import scenes
-from tests.fixtures.postgres import PASSWORD, postgres, url
+from tests.fixtures.postgres import PASSWORD
 from tests.fixtures.scenes import PORTABLE
 from tests.support import graphs, versions
 from tests.support.graphs import config
-
-# Fixtures are imported, and then named as arguments.
-# ruff: noqa: F401, F811
+from tests.tools.push.support import Flaky, reasons
 
 
 @pytest.fixture(scope="module")
@@ -36,28 +32,11 @@ def full(tmp_path_factory):
         yield saver
 
 
-@pytest.fixture
-def edge(tmp_path):
-    with EdgeSaver(tmp_path / "edge", flush_interval=9) as saver:
-        yield saver
-
-
-@pytest.fixture
-def far(url):
-    with PostgresSaver.from_conn_string(url) as saver:
-        saver.setup()
-        yield saver
-
-
-def reasons(report):
-    return {skipped.name: skipped.reason for skipped in report.skipped}
-
-
 def test_threads_arrive_whole_under_a_prefix_and_resume(full, url, monkeypatch):
     with monkeypatch.context() as patch:
         patch.delattr(scenes, "Reading")
         report = push(full.path, url, prefix="pi/")
-    assert (report.threads, report.skipped) == (5, ())
+    assert (report.threads, report.skipped, report.adapted) == (5, (), ())
     assert report.checkpoints == len(list(full.list(None)))
     with PostgresSaver.from_conn_string(url) as far:
         assert scenes.story(far, PORTABLE, "pi/") == scenes.story(full, PORTABLE)
@@ -166,31 +145,6 @@ def test_a_different_thread_at_the_target_is_left_alone(edge, far, how):
     assert list(far.list(None)) == before
 
 
-def test_what_postgres_would_change_is_skipped_and_reported(edge, url, far):
-    def raw_put(where, values, counts):
-        checkpoint = empty_checkpoint() | {"channel_values": values, "channel_versions": counts}
-        where = config(where, checkpoint_ns="") if isinstance(where, str) else where
-        return edge.put(where, checkpoint, {}, {})
-
-    graphs.put(edge, graphs.put(edge, "clock", {"x": 1}, id="9"), {"x": 2}, id="1")
-    scenes.play(edge, transcripts := ["transcript"] * versions.HAS["transcript"])
-    graphs.put(edge, "JSON", {}, reading=scenes.Reading(1.0))
-    graphs.put(edge, "'writes'", {}, writes={"node": 1})
-    graphs.put(edge, "backslash", {"backslash\\": [1]})
-    graphs.put(edge, "NUL\0", {})
-    graphs.put(edge, long := graphs.noise(0, 9000), {})
-    raw_put("no version", {"x": [1]}, {})
-    raw_put("count on", {"x": [1]}, {"x": 1})
-    raw_put(raw_put("in place", {"x": [1]}, {"x": "1.1"}), {"x": [1, 2]}, {"x": "1.1"})
-    raw_put(raw_put("fine", {"x": {0, 8}}, {"x": "1.1"}), {"x": set([8, 0])}, {"x": "1.1"})  # noqa: C405
-    found = reasons(push(edge.path, url))
-    assert "Postgres refuses" in found.pop(long)
-    assert len(found) == 8 + len(transcripts) and all(
-        name.strip("\0") in found[name] for name in found
-    )
-    assert {item.config["configurable"]["thread_id"] for item in far.list(None)} == {"fine"}
-
-
 @pytest.mark.parametrize("kind", ["plain", "delta"])
 def test_a_device_with_retention_builds_the_whole_history_at_the_target(tmp_path, far, kind):
     whole = graphs.talk(graphs.chat(InMemorySaver(), kind), 4)
@@ -199,22 +153,6 @@ def test_a_device_with_retention_builds_the_whole_history_at_the_target(tmp_path
             graphs.talk(graphs.chat(edge, kind), [turn])
             assert push(edge.path, far).checkpoints == 3
         assert graphs.history(graphs.chat(far, kind)) == graphs.history(whole)
-
-        late = push(edge.path, far, prefix="late/")
-        if kind == "delta":
-            assert "pruned" in reasons(late)["t"] and not far.get_tuple(config("late/t"))
-        else:
-            assert graphs.history(graphs.chat(far), "late/t") == graphs.history(whole)[:3]
-            assert list(far.list(config("late/t")))[-1].parent_config is None
-
-
-def test_pruned_history_must_match_the_one_at_the_target(tmp_path, far):
-    with EdgeSaver(tmp_path, flush_interval=9, retention=Retention(keep_last=3)) as edge:
-        graph = graphs.talk(graphs.chat(edge, "delta"), 1)
-        push(edge.path, far)
-        far.conn.execute("DELETE FROM checkpoint_writes")
-        graphs.talk(graph, [1])
-        assert "pruned" in reasons(push(edge.path, far))["t"]
 
 
 def test_items_go_once_and_never_over_a_later_value(edge, url):
@@ -263,41 +201,6 @@ def test_an_encrypted_database_is_pushed_only_when_plaintext_is_asked_for(tmp_pa
         assert list(far.list(None)) == []
         push(edge.path, url, serde=edge.serde, plaintext=True)
     assert graphs.state_of(far, "t") == {"x": [1]}
-
-
-class Flaky:
-    """A proxy that cuts each connection after `allowance` bytes, and takes only so many."""
-
-    def __init__(self, port, allowance, connections):
-        self._listener = socket.create_server(("127.0.0.1", 0))
-        self.port, self.cuts = self._listener.getsockname()[1], 0
-        arguments = port, allowance, connections
-        threading.Thread(target=self._serve, args=arguments, daemon=True).start()
-
-    def url(self, direct, port):
-        return direct.replace(f":{port}/", f":{self.port}/")
-
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-
-    def _serve(self, port, allowance, connections):
-        with self._listener, suppress(OSError):
-            for _ in range(connections):
-                client, server = (
-                    self._listener.accept()[0],
-                    socket.create_connection(("127.0.0.1", port)),
-                )
-                for ends in ((client, server, allowance), (server, client, 1 << 60)):
-                    ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._carry, args=ends, daemon=True).start()
-
-    def _carry(self, source, sink, allowance):
-        with source, suppress(OSError):
-            while allowance > 0 and (data := source.recv(min(allowance, 4096))):
-                sink.sendall(data)
-                allowance -= len(data)
-            self.cuts += not allowance
-            sink.shutdown(socket.SHUT_RDWR)
 
 
 def test_a_connection_that_keeps_dropping_is_reopened(full, url, postgres, far, monkeypatch):

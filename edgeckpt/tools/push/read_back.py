@@ -1,10 +1,9 @@
 """Comparing what the target gives back with what it was sent."""
 
 from collections.abc import Iterable, Mapping
-from operator import itemgetter
 from typing import Any
 
-from langgraph.checkpoint.base import CheckpointTuple
+from langgraph.checkpoint.base import WRITES_IDX_MAP, CheckpointTuple
 
 from edgeckpt.compat import serialized
 from edgeckpt.compat.schema import PARENTS
@@ -13,10 +12,15 @@ from edgeckpt.tools.push.adapting import Outgoing
 
 
 def is_same(found: CheckpointTuple | None, sent: Outgoing, *, order_matters: bool) -> bool:
-    """Older savers order tasks by their ids, which matters only to a DeltaChannel."""
+    """Older savers order writes in their own ways, which matters only to a DeltaChannel."""
 
     def comparable(writes: Iterable[tuple[str, str, Any]]) -> list[tuple[str, str, Any]]:
-        return list(writes) if order_matters else sorted(writes, key=itemgetter(0))
+        def place(write: tuple[str, str, Any]) -> tuple[str, str]:
+            if write[1] in WRITES_IDX_MAP:  # never replayed
+                return write[:2]
+            return "" if order_matters else write[0], ""
+
+        return sorted(writes, key=place)
 
     writes = ((w.task_id, w.channel, serialized.plain(w.value)) for w in sent.writes)
     return (

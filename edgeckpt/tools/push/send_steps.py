@@ -106,7 +106,9 @@ class StepSender:
 
     def _put_writes(self, sent: Outgoing) -> None:
         config = config_of(self._thread, *sent.key)
-        for task_id, task_path, writes in _put_writes_calls(sent.writes):
+        # The caller's answer goes last, or a task could take it for that to an earlier question.
+        calls = sorted(_put_writes_calls(sent.writes), key=lambda call: _is_answer(call[2]))
+        for task_id, task_path, writes in calls:
             pairs = [(write.channel, SerializedValue(write.value)) for write in writes]
             if self._target.takes_task_path:
                 self._target.saver.put_writes(config, pairs, task_id, task_path)
@@ -120,6 +122,10 @@ class StepSender:
             raise _came_back_changed(sent)
 
 
+def _is_answer(writes: list[Write]) -> bool:
+    return all(write.task_id == NO_TASK and write.slot < 0 for write in writes)
+
+
 def _came_back_changed(sent: Outgoing) -> TransferError:
     return TransferError(
         f"the target gave checkpoint {sent.key[1]} back changed. Export it instead"
@@ -131,8 +137,7 @@ def _put_writes_calls(writes: list[Write]) -> Iterator[tuple[str, str, list[Writ
     tasks = defaultdict(list)
     for write in writes:
         tasks[write.task_id].append(write)
-    # The caller's answer goes last, or a task could take it for that to an earlier question.
-    for task_id, own in sorted(tasks.items(), key=lambda task: task[0] == NO_TASK):
+    for task_id, own in tasks.items():
         # Only a call without ordinary writes replaces an earlier value.
         if special := [write for write in own if write.slot < 0]:
             yield task_id, special[0].task_path, special

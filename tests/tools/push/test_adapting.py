@@ -59,19 +59,20 @@ OLD = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "release",
-    ["0.4.10", *(pytest.param(r, marks=pytest.mark.slow) for r in ("0.2.0", "0.2.76", "0.3.21"))],
+    ["0.2.0", "0.2.76", "0.3.21", "0.4.10"],
 )
 def test_threads_of_old_releases_go_on_as_they_would_here(tmp_path, far, release):
-    # The Sends of 0.2.0 name a class that has moved, so they cannot be loaded here either.
-    names = [name for name in OLD if release != "0.2.0" or not name.startswith(("send", "q"))]
-    chosen = names if release == "0.4.10" else None
+    # Not every LangGraph can resume these, with any saver.
+    unfit = {"0.2.0": ("send", "question"), "0.2.76": ("question",)}.get(release, ())
+    names = [name for name in OLD if not name.startswith(unfit)]
     packed = Path(scenes.__file__).with_name("old_langgraph") / f"{release}.sqlite.xz"
     (tmp_path / "old").write_bytes(lzma.decompress(packed.read_bytes()))
     import_from(path := tmp_path / "db", tmp_path / "old")
-    assert {"writes", "sends"} <= adapted(push(path, far, threads=chosen))
-    assert is_unchanged(push(path, far, threads=chosen))
+    assert {"writes", "sends"} <= adapted(push(path, far))
+    assert is_unchanged(push(path, far))
     with EdgeSaver(path, flush_interval=9) as edge:
         for name in names:
             here, there = (old_shape(name.partition("/")[0], saver) for saver in (edge, far))

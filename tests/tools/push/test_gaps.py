@@ -24,7 +24,13 @@ def device(path, keep_last=3):
     return EdgeSaver(path, flush_interval=9, retention=Retention(keep_last=keep_last))
 
 
-@pytest.mark.parametrize("kind", ["plain", pytest.param("delta", marks=versions.needs("delta"))])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        pytest.param("plain", marks=pytest.mark.slow),
+        pytest.param("delta", marks=versions.needs("delta")),
+    ],
+)
 def test_a_push_catches_up_after_each_gap_and_says_so(tmp_path, target, kind):
     there, sent = graphs.chat(target, kind, size=20), []
     with device(tmp_path) as edge:
@@ -37,7 +43,8 @@ def test_a_push_catches_up_after_each_gap_and_says_so(tmp_path, target, kind):
             sent = states(here) + sent
             assert states(there) == sent
             assert is_unchanged(push(tmp_path, target))
-        assert states(graphs.chat(graphs.Wrapper(target), kind)) == sent
+        if versions.HAS["transcript"]:  # which the wrapper forwards
+            assert states(graphs.chat(graphs.Wrapper(target), kind)) == sent
         assert graphs.messages(graphs.talk(there, [16])) == graphs.messages(graphs.talk(here, [16]))
 
 

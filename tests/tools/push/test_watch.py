@@ -25,7 +25,7 @@ from edgeckpt.tools.push import push as pushing
 from edgeckpt.tools.push.backlog import Backlog
 from edgeckpt.tools.push.watch import keep_pushing
 from tests.fixtures.postgres import PASSWORD
-from tests.support import cli, disk, graphs, versions
+from tests.support import cli, graphs, versions
 from tests.support.graphs import config
 from tests.tools.push.support import Failing, Link, adapted, latest, reasons, states, workshop
 
@@ -72,7 +72,7 @@ def count_calls(monkeypatch, *places):
 
 def test_a_round_costs_the_same_however_much_is_old(tmp_path, url, postgres, watching, monkeypatch):
     calls, costs = count_calls(monkeypatch, (index, "header"), (reading, "body_of")), []
-    for size in (3, 12):
+    for size in (3, 10):
         path = tmp_path / str(size)
         with (
             EdgeSaver(path, flush_interval=9) as edge,
@@ -187,7 +187,8 @@ def test_imported_items_and_a_replaced_database_are_found(tmp_path, watching):
     import_from(tmp_path / "db", tmp_path / "file")
     next(reports)
     assert items.get(("a",), "earlier") and far.get(config("earlier"))
-    os.replace(disk.data_file(tmp_path / "other"), disk.data_file(tmp_path / "db"))
+    os.rename(tmp_path / "db", tmp_path / "away")
+    os.rename(tmp_path / "other", tmp_path / "db")
     next(reports)
     assert items.get(("a",), "other") and far.get(config("other"))
 

@@ -26,6 +26,8 @@ if TYPE_CHECKING:
     from edgeckpt.tools.importers.import_from import import_from
     from edgeckpt.tools.inspect.inspector import Inspector
     from edgeckpt.tools.push.push import push
+    from edgeckpt.tools.rekey.rekey import rekey
+    from edgeckpt.tools.restore.restore import restore
     from edgeckpt.tools.salvage.salvage import salvage
 
 __all__ = [
@@ -48,6 +50,8 @@ __all__ = [
     "export_to",
     "import_from",
     "push",
+    "rekey",
+    "restore",
     "salvage",
 ]
 
@@ -63,6 +67,8 @@ _HOMES = {
     "export_to": "tools.export.export_to",
     "import_from": "tools.importers.import_from",
     "push": "tools.push.push",
+    "rekey": "tools.rekey.rekey",
+    "restore": "tools.restore.restore",
     "salvage": "tools.salvage.salvage",
 }
 

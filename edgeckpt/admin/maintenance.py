@@ -9,6 +9,7 @@ from edgeckpt.errors import StorageFullError
 from edgeckpt.retention import cap, garbage, removal, timekeeping, tombstones
 from edgeckpt.retention.policy import require_cap
 from edgeckpt.storage import Database, Purpose, Transaction, encoding, space
+from edgeckpt.storage.replacement import TIMEOUT
 from edgeckpt.storage.tables import BLOBS, CAP_KEY, CATALOG, ITEMS
 
 
@@ -23,7 +24,7 @@ def compact(db: Database, timeout: float) -> None:
     db.engine.compact(timeout)
 
 
-def set_cap(db: Database, max_bytes: int | None, timeout: float = 2.0) -> None:
+def set_cap(db: Database, max_bytes: int | None, timeout: float = TIMEOUT) -> None:
     """A database that is over the new cap loses its oldest history, and is compacted."""
     require_cap(max_bytes)
     db.require_writable()

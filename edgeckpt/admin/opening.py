@@ -42,7 +42,7 @@ def existing(path: StrPath) -> str:
 def is_encrypted(path: StrPath) -> bool:
     directory = existing(path)
     with translate_os_errors(directory):
-        return header.inspect(directory) is not None
+        return header.inspect(directory).key_check is not None
 
 
 def cipher_in(serde: "SerializerProtocol | None") -> Cipher | None:

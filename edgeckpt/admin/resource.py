@@ -8,6 +8,7 @@ from typing_extensions import Self
 
 from edgeckpt.admin import deferred, maintenance
 from edgeckpt.storage import Database, StrPath, absolute
+from edgeckpt.storage.replacement import TIMEOUT
 
 
 class _Done:
@@ -62,10 +63,11 @@ class Resource:
     def _end_background_work(self) -> None:
         raise NotImplementedError
 
-    def compact(self, *, timeout: float = 2.0) -> None:
+    def compact(self, *, timeout: float = TIMEOUT) -> None:
         """Shrink the file to its live data, leaving no trace of what was deleted.
 
-        Raises `BusyError` if another process still has it open after `timeout` seconds.
+        Other processes pause, and go on with the new file. Raises `BusyError` if one has not paused
+        after `timeout` seconds. On Windows none can, so they have to close the database.
         """
         maintenance.compact(self._db, timeout)
 

@@ -6,7 +6,17 @@ A command parses its arguments (`options`), calls the library (`library`) and pr
 
 import click
 
-from edgeckpt.cli import library, maintenance, options, remove, repair, store, threads, transfer
+from edgeckpt.cli import (
+    library,
+    maintenance,
+    options,
+    remove,
+    repair,
+    replace,
+    store,
+    threads,
+    transfer,
+)
 from edgeckpt.cli.errors import Program
 
 __all__ = ["main"]
@@ -46,7 +56,8 @@ def demo(path: str | None) -> None:
 for _command in (
     *(threads.threads, threads.history, threads.show, threads.diff, store.store),
     *(maintenance.stats, remove.prune, remove.rm),
-    *(maintenance.cap, maintenance.compact, maintenance.backup, repair.check, repair.salvage),
+    *(maintenance.cap, maintenance.compact, maintenance.backup, replace.restore, replace.rekey),
+    *(repair.check, repair.salvage),
     *(transfer.export, transfer.import_, transfer.push, demo),
 ):
     main.add_command(_command)

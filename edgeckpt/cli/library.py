@@ -4,13 +4,14 @@ Public names such as `edgeckpt.check` are imported on first use, and so are the 
 """
 
 import os
+from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import edgeckpt
 from edgeckpt.errors import CorruptionError, EncryptionError, FormatError
 
-KEY_VARIABLE = "LANGGRAPH_AES_KEY"
+KEY_VARIABLE, NEW_KEY_VARIABLE = "LANGGRAPH_AES_KEY", "EDGECKPT_NEW_KEY"
 
 
 class _LazyModule:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
     from edgeckpt import storage as storage
     from edgeckpt.admin import maintenance as maintenance
     from edgeckpt.admin import opening
+    from edgeckpt.admin import prometheus as prometheus
     from edgeckpt.admin import stats as stats
     from edgeckpt.retention import policy as policy
     from edgeckpt.storage import space as space
@@ -35,6 +37,8 @@ if TYPE_CHECKING:
     from edgeckpt.tools.inspect import items as items
     from edgeckpt.tools.inspect.plans import Loss as Loss
     from edgeckpt.tools.inspect.plans import RemovalPlan as RemovalPlan
+    from edgeckpt.tools.restore import restore as restore
+    from edgeckpt.tools.restore.preview import RestoreReport as RestoreReport
 
     TransferReport = ExportReport | ImportReport | PushReport
 else:
@@ -42,27 +46,37 @@ else:
     storage = _LazyModule("edgeckpt.storage")
     maintenance = _LazyModule("edgeckpt.admin.maintenance")
     opening = _LazyModule("edgeckpt.admin.opening")
+    prometheus = _LazyModule("edgeckpt.admin.prometheus")
     stats = _LazyModule("edgeckpt.admin.stats")
     policy = _LazyModule("edgeckpt.retention.policy")
     space = _LazyModule("edgeckpt.storage.space")
     items = _LazyModule("edgeckpt.tools.inspect.items")
+    restore = _LazyModule("edgeckpt.tools.restore.restore")
 
 
-def serde_from_environment() -> "SerializerProtocol | None":
-    if not os.environ.get(KEY_VARIABLE):
+def serde_from_environment(variable: str = KEY_VARIABLE) -> "SerializerProtocol | None":
+    if not (text := os.environ.get(variable)):
         return None
     from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 
+    key = b""
+    with suppress(UnicodeEncodeError):  # which would show a part of it
+        key = text.encode()
+    if len(key) not in (16, 24, 32):
+        hint = " Use the agent's own key." if variable == KEY_VARIABLE else ""
+        raise EncryptionError(f"{variable} must be 16, 24 or 32 bytes of text.{hint}")
     try:
-        return EncryptedSerializer.from_pycryptodome_aes()
+        return EncryptedSerializer.from_pycryptodome_aes(key=key)
     except ImportError as error:
         raise EncryptionError(
-            f"{KEY_VARIABLE} needs the encryption extra: pip install 'edgeckpt[encryption]'."
+            f"{variable} needs the encryption extra: pip install 'edgeckpt[encryption]'."
         ) from error
-    except ValueError:
-        raise EncryptionError(
-            f"{KEY_VARIABLE} must be 16, 24 or 32 bytes of text. Use the agent's own key."
-        ) from None
+
+
+def new_serde() -> "SerializerProtocol":
+    if serde := serde_from_environment(NEW_KEY_VARIABLE):
+        return serde
+    raise EncryptionError(f"there is no new key. Put it in {NEW_KEY_VARIABLE}.")
 
 
 def serde_for(path: str) -> "SerializerProtocol | None":

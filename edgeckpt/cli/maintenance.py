@@ -25,26 +25,33 @@ def _warn(flag: str, field: str, kind: Parsed, default: str, help: str) -> Calla
 @options.command(
     "edgeckpt stats agent.db",
     "edgeckpt stats agent.db --check --warn-checkpoint 5MB --warn-growth off",
+    "edgeckpt stats agent.db --prometheus",
 )
+@click.option("--prometheus", is_flag=True, help="Print metrics in Prometheus's text format.")
 @click.option("--check", is_flag=True, help="Print only warnings, and exit with 10 on any.")
 @_warn(
     "--warn-checkpoint", "checkpoint_bytes", _SIZE, "1MB", "Warn of a checkpoint over this size."
 )
 @_warn("--warn-growth", "daily_growth", _PERCENT, "5%", "Warn of growth over this much a day.")
 @_warn("--warn-threads", "threads", _NUMBER, "10000", "Warn of more threads than this.")
-def stats(db: str, check: bool, **limits: Any) -> Exit:
+def stats(db: str, check: bool, prometheus: bool, **limits: Any) -> Exit:
     """Show sizes, savings, the largest threads and warnings.
 
     The threshold `off` turns a warning off.
     """
+    if prometheus and output.wants_json():
+        raise click.UsageError("--prometheus and --json are two formats. Give one.")
     with library.open_database(db) as database:
         report = library.stats.gather(database, {}, library.stats.Thresholds(**limits))
     del report["latency"]  # Only the agent's own process knows it.
     output.json(report)
-    if not check:
-        _print_stats(report)
-    for warning in report["warnings"]:
-        output.text(f"warning: {warning['message']}", "yellow")
+    if prometheus:
+        output.raw(library.prometheus.render(report))
+    else:
+        if not check:
+            _print_stats(report)
+        for warning in report["warnings"]:
+            output.text(f"warning: {warning['message']}", "yellow")
     return Exit.WARNINGS if check and report["warnings"] else Exit.OK
 
 
@@ -117,7 +124,8 @@ def _cap_text(limit: int | None) -> str:
 def compact(db: str, wait: timedelta) -> None:
     """Shrink the file, leaving no trace of deleted data.
 
-    No other process may have DB open, and the disk needs room for a copy of the live data.
+    A running agent pauses, and goes on with the new file. The disk needs room for a copy of the
+    live data.
     """
     output.json(run_compaction(db, wait))
 

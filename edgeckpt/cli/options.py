@@ -96,6 +96,14 @@ as_json = click.option(
 full = click.option("--full", is_flag=True, help="Do not shorten long values.")
 yes = click.option("-y", "--yes", is_flag=True, help="Do not ask.")
 dry_run = click.option("-n", "--dry-run", is_flag=True, help="Only show what would go.")
+threads = click.option(
+    "--thread",
+    "threads",
+    multiple=True,
+    metavar="ID",
+    callback=none_if_empty,
+    help="Only this one. May be repeated.",
+)
 status = click.option(
     "--status",
     type=click.Choice(("idle", "interrupted", "error", "unfinished", "damaged")),
@@ -115,7 +123,7 @@ metadata = click.option(
 wait = click.option(
     "--wait",
     type=AGE,
-    default="2s",
+    default="10s",
     show_default=True,
-    help="How long compacting waits for other processes to close DB.",
+    help="How long to wait for other processes to let go of DB's file.",
 )

@@ -43,20 +43,20 @@ def choose_format(ctx: click.Context, param: click.Parameter, as_json: bool) -> 
     ctx.meta["edgeckpt.json"] = as_json
 
 
-def _wants_json() -> bool:
+def wants_json() -> bool:
     return bool(click.get_current_context().meta["edgeckpt.json"])
 
 
 def json(data: object) -> None:
     """The JSON is ASCII, so every control character in it is escaped."""
-    if _wants_json():
+    if wants_json():
         dump(data, sys.stdout, indent=2, default=_jsonable)
         sys.stdout.write("\n")
 
 
 def json_list(members: Iterable[object]) -> None:
     """Print one member to a line, without holding them all in memory."""
-    if _wants_json():
+    if wants_json():
         sys.stdout.write("[")
         for number, member in enumerate(members):
             sys.stdout.write(f"{',' if number else ''}\n  {dumps(member, default=_jsonable)}")
@@ -78,12 +78,17 @@ def text(line: str = "", color: str | None = None) -> None:
 
 
 def lines(colored: Iterable[Line]) -> None:
-    if _wants_json():
+    if wants_json():
         return
     use_color = _is_terminal(sys.stdout) and not os.environ.get("NO_COLOR")
     for line, color in colored:
         line = _escape(line, sys.stdout)
         print(f"\x1b[{_COLORS[color]}m{line}\x1b[0m" if color and use_color else line)
+
+
+def raw(data: bytes) -> None:
+    """For a format that has its own encoding, line ends and escapes."""
+    sys.stdout.buffer.write(data)
 
 
 def note(line: str) -> None:
@@ -113,7 +118,7 @@ def table(
     headings: Sequence[str], rows: Iterable[Row], *, clip_last: bool = False, if_empty: str = ""
 ) -> None:
     """`clip_last` cuts the last column to a terminal's width. `if_empty` is a note for no rows."""
-    if _wants_json():
+    if wants_json():
         return
     body = [row if isinstance(row, str) else [_escape(c, sys.stdout) for c in row] for row in rows]
     if not body:

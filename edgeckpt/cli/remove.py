@@ -72,8 +72,7 @@ def rm(db: str, erase: bool, wait: timedelta, dry_run: bool, yes: bool, **criter
             outcome["erased"] = True
     except BusyError as error:
         raise BusyError(
-            f"the threads are deleted but not yet erased, since {db} is open in another process. "
-            "Stop that process, and run `edgeckpt compact`."
+            f"the threads are deleted, and `edgeckpt compact` has still to erase them. {error}"
         ) from error
     finally:
         output.json(outcome)  # The threads are deleted even if the compaction failed.

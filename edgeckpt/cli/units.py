@@ -100,6 +100,6 @@ def count(number: int, noun: str) -> str:
 
 
 def totals(report: Any) -> str:
-    """The counts in the report of a check, a salvage, an export, an import or a push."""
+    """The counts in the report of a check, a salvage, a transfer, a restore or a rekeying."""
     threads, items = count(report.threads, "thread"), count(report.items, "item")
     return f"{threads}, {count(report.checkpoints, 'checkpoint')} and {items}"

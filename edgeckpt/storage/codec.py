@@ -73,17 +73,12 @@ class Codec:
 
     def encode(self, plain: bytes, zstd: _Zstd | None = THOROUGH) -> Encoded:
         frame = zstd.compress(plain) if zstd and len(plain) >= _WORTH_COMPRESSING else plain
-        body = _ZSTD + frame if len(frame) < len(plain) else _RAW + plain
-        if self.cipher is None:
-            return Encoded(body)
-        try:
-            name, ciphertext = self.cipher.encrypt(body)
-            label = name.encode()
-            return Encoded(bytes([len(label)]) + label + ciphertext)
-        except Exception as error:
-            raise EncryptionError(
-                f"{self.path}: the cipher could not encrypt ({error!r}). Check its key."
-            ) from error
+        return self._encrypt(_ZSTD + frame if len(frame) < len(plain) else _RAW + plain)
+
+    def recode(self, encoded: bytes, source: "Codec") -> Encoded:
+        """What `source` has encoded, with this cipher in place of its own."""
+        body = encoded if source.cipher is None else source._decrypt(source.cipher, encoded)
+        return self._encrypt(body)
 
     def decode(self, encoded: bytes | memoryview) -> bytes:
         """The result never shares memory with `encoded`, which may be a view of the map."""
@@ -108,7 +103,7 @@ class Codec:
         if key_check is None and self.cipher is not None:
             raise EncryptionError(
                 f"{self.path} is not encrypted, and encryption holds for a whole database. "
-                "Open it without a key, or export it and import that into an encrypted one."
+                "Open it without a key, or encrypt it with `edgeckpt rekey`."
             )
         if key_check is not None and self.cipher is None:
             raise needs_key(self.path)
@@ -119,6 +114,18 @@ class Codec:
         ):
             raise self._wrong_key()
 
+    def _encrypt(self, body: bytes) -> Encoded:
+        if self.cipher is None:
+            return Encoded(body)
+        try:
+            name, ciphertext = self.cipher.encrypt(body)
+            label = name.encode()
+            return Encoded(bytes([len(label)]) + label + ciphertext)
+        except Exception as error:
+            raise EncryptionError(
+                f"{self.path}: the cipher could not encrypt ({error!r}). Check its key."
+            ) from error
+
     def _decrypt(self, cipher: Cipher, encoded: bytes | memoryview) -> bytes:
         try:
             start = 1 + encoded[0]
@@ -128,5 +135,5 @@ class Codec:
 
     def _wrong_key(self) -> EncryptionError:
         return EncryptionError(
-            f"{self.path}: the key is wrong. Use the one that it was created with."
+            f"{self.path}: the key is wrong. Use the one that it was created or last rekeyed with."
         )

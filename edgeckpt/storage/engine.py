@@ -9,8 +9,8 @@ from functools import partial
 from typing import Any, Protocol, TypeVar
 from weakref import WeakSet
 
-from edgeckpt.errors import BusyError, CorruptionError, EdgeError, StorageFullError
-from edgeckpt.storage import space
+from edgeckpt.errors import CorruptionError, EdgeError, StorageFullError
+from edgeckpt.storage import replacement, space
 from edgeckpt.storage.cache import Cache
 from edgeckpt.storage.codec import Codec
 from edgeckpt.storage.handover import Call, Handover
@@ -18,6 +18,7 @@ from edgeckpt.storage.lmdb import commit, data_file
 from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.storage.lmdb.header import PAGE_SIZE
 from edgeckpt.storage.lmdb.lock_file import LOCK_FILE_BYTES
+from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.storage.lmdb.repacking import Window, window_below
 from edgeckpt.storage.lmdb.snapshot import Snapshot
 from edgeckpt.storage.lmdb.walker import BOTTOM, TOP
@@ -25,10 +26,10 @@ from edgeckpt.storage.space import Purpose
 from edgeckpt.storage.tables import TABLES, Table
 from edgeckpt.storage.transaction import Transaction
 from edgeckpt.storage.upgrade import Upgrade
-from edgeckpt.storage.wal import file as wal_file
 from edgeckpt.storage.wal.file import START
 from edgeckpt.storage.wal.follower import Follower
 from edgeckpt.storage.wal.tail import Tail
+from edgeckpt.storage.watcher import Watcher
 from edgeckpt.storage.writer import Receipt, Writer
 from edgeckpt.system import background, files, locks
 from edgeckpt.system.callers import Callers
@@ -67,6 +68,12 @@ class Engine:
             self.env, self.codec, self._follower, self._upgrade, self._new_transaction
         )
         self._handover = Handover(self.writer.flusher)
+        self._watcher = Watcher(self.env, self._drop_old_file)
+        self.env.on_open = self._watcher.ensure_running
+
+    def _drop_old_file(self) -> None:
+        self.cache.clear()
+        self.writer.drop_log_if_replaced()
 
     def enable_writing(self) -> None:
         if self.env.writable:
@@ -81,10 +88,9 @@ class Engine:
             raise
 
     def _prepare_directory(self) -> None:
-        """Inside a transaction, so that no compaction is running."""
         with translate_os_errors(self.path):
             self.writer.lock.create_files()
-            data_file.remove_draft(self.path)  # of a compaction that was cut short
+            replacement.remove_abandoned_draft(self.path)
 
     # Reading.
 
@@ -107,9 +113,13 @@ class Engine:
 
         return self._view(measure)
 
+    def marker(self) -> Marker:
+        """For a file that has all the calls so far, and so no log."""
+        return self._view(_marker_without_log)
+
     def database_id(self) -> str | None:
         """None at format 1, which has none."""
-        return self._view(lambda snapshot, tail: snapshot.marker().database_id).hex() or None
+        return self.marker().database_id.hex() or None
 
     def _view(self, use: Callable[[Snapshot, Tail], T]) -> T:
         result: T = self.callers.run(self._view_in_place, use)
@@ -232,27 +242,45 @@ class Engine:
             return False
 
     def compact(self, timeout: float) -> None:
-        """Replace the file with a tightly packed copy. Writers wait; readers go on."""
+        """Replace the file with a tightly packed copy."""
+
+        def draft(snapshot: Snapshot, tail: Tail) -> None:
+            self._write_copy(self.path, _marker_without_log(snapshot, tail), snapshot, tail)
+
+        self.replace_file(lambda: self._view(draft), timeout)
+
+    def replace_file(
+        self, write_draft: Callable[[], None], timeout: float, *, go_on: bool = True
+    ) -> None:
+        """Writers wait throughout, and readers for a moment. `replacement` has the steps.
+
+        Unless `go_on`, the new file is not one that those who have the old can go on with. Other
+        processes are then not asked to pause, and this engine can only be closed afterwards.
+        """
+        env = self.env
 
         def replace() -> None:
-            with self.env.alone(timeout) as alone:
-                if not alone:
-                    raise BusyError(
-                        f"{self.path} is open in another process, so its file cannot be replaced. "
-                        "Stop that process, or call compact() from it."
+            with replacement.draft_removed_on_error(env.directory_lock):
+                write_draft()
+                with env.quiesce():
+                    env.require_in_place()
+                    replacement.publish(
+                        env.directory_lock, timeout, ask=go_on, close_own=env.close_for_replacement
                     )
-                self._view(partial(self._write_draft, self.path))
-                self.env.replace_file()
-                wal_file.remove(self.path, wait=True)
-                self.writer.drop_log_while_locked()
-                files.sync_directory(self.path)  # since the log may hold rows that are to be erased
-                commit.restore_reserve(self.env)
+            self.cache.clear()
+            self.writer.drop_log_while_locked()
+            if go_on:
+                commit.restore_reserve(env)
 
         self._call(partial(self.writer.locked, replace))
 
     def backup(self, destination: str) -> None:
+        def copy(snapshot: Snapshot, tail: Tail) -> None:
+            marker = _marker_without_log(snapshot, tail).of_backup()
+            self._write_copy(destination, marker, snapshot, tail)
+
         def draft() -> None:
-            self.callers.run(self._follower.read, partial(self._write_draft, destination))
+            self.callers.run(self._follower.read, copy)
 
         with translate_os_errors(destination):
             files.make_directory(destination)
@@ -260,10 +288,9 @@ class Engine:
             if not (is_empty and data_file.create(destination, draft)):
                 raise EdgeError(f"{destination} is not empty. Give a new directory for the backup.")
 
-    def _write_draft(self, directory: str, snapshot: Snapshot, tail: Tail) -> None:
-        """The draft has the log's rows too, and needs no log of its own."""
+    def _write_copy(self, directory: str, marker: Marker, snapshot: Snapshot, tail: Tail) -> None:
+        """As a draft, which has the log's rows too."""
         logged = commit.as_stored(self.codec, tail.overlay.changes())
-        marker = snapshot.marker()._replace(flushed=0, writes=tail.writes)
         data_file.write_draft(directory, marker, lambda t: snapshot.rows(t).copy(logged.get(t, ())))
 
     # The end.
@@ -273,7 +300,13 @@ class Engine:
         self._handover.stop()
         self._upgrade.stop()
         self.writer.stop_threads()
-        self._call(self.writer.flush)
+        try:
+            self._call(self.writer.flush)
+            self._remove_log()
+        finally:
+            self._watcher.stop()  # last: whoever has the writer's lock may be waiting for us
+
+    def _remove_log(self) -> None:
         if self.env.writable and self._follower.latest.file:
             try:
                 self.fold(keep_log=False)
@@ -294,6 +327,10 @@ class Engine:
         self.env.leave_directory()
         self.callers.forget_other_threads()
         self._start_afresh()
+
+
+def _marker_without_log(snapshot: Snapshot, tail: Tail) -> Marker:
+    return snapshot.marker()._replace(flushed=0, writes=tail.writes)
 
 
 def _window(table: Table, high: bytes, budget: int, snapshot: Snapshot, _: Tail) -> Window:

@@ -37,7 +37,7 @@ def _acquire(path: str, readonly: bool, codec: Codec) -> Engine:
             status = os.stat(path)
             identity = status.st_dev, status.st_ino
             engine = _engines.get(identity)
-            engine = engine or Engine(path, codec, header.inspect(path))
+            engine = engine or Engine(path, codec, header.inspect(path).key_check)
         codec.require_key(engine.key_check)
         _engines[identity] = engine
         _users[engine] += 1

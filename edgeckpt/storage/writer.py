@@ -140,9 +140,20 @@ class Writer:
             self._commit({}, Purpose.FOLD, keep_log=keep_log)
 
     def drop_log_while_locked(self) -> None:
-        """After a compaction. A removed file keeps its contents for as long as it is open."""
-        self._catch_up()
-        self._follower.latest = self._tail
+        """The data file has been replaced. A removed log keeps its contents while it is open."""
+        self._follower.latest = self._tail = Tail()
+        self._stamp = None
+
+    def drop_log_if_replaced(self) -> None:
+        """After a pause. It never waits, since a call that has the mutex will catch up anyway."""
+        self._follower.latest = Tail()
+        if self._mutex.acquire(blocking=False):
+            try:
+                with suppress(EdgeError):
+                    if not self._env.read(Snapshot.marker).has_log:  # or a flush may be owed
+                        self.drop_log_while_locked()
+            finally:
+                self._mutex.release()
 
     def stop_threads(self) -> None:
         """From now on, every call waits for its flush."""

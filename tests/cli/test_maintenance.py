@@ -1,8 +1,14 @@
 """`stats`, `cap`, `compact` and `backup`."""
 
+import json
+import os
+
+import pytest
+
 from edgeckpt.cli.errors import Exit
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
+from tests.support.marks import can_pause
 
 
 def test_stats_are_those_of_the_library(saver):
@@ -13,6 +19,34 @@ def test_stats_are_those_of_the_library(saver):
     assert found == expected
     text = run("stats", saver.path).stdout
     assert "checkpoints   36" in text and "times what is in use" in text and "chat" in text
+
+
+def metrics(*arguments, **options):
+    """By name and by the labels after the path, which is checked too."""
+    parser = pytest.importorskip("prometheus_client.parser")
+    text, found = run("stats", *arguments, "--prometheus", **options).stdout_bytes.decode(), {}
+    for family in parser.text_string_to_metric_families(text):
+        assert family.type == "gauge" and family.documentation
+        for sample in family.samples:
+            assert sample.labels.pop("path") == str(arguments[0])
+            name = family.name.removeprefix("edgeckpt_")
+            found[(name, *sample.labels.values())] = sample.value
+    assert text.endswith("\n") and "\r" not in text and "private" not in text
+    return found
+
+
+def test_prometheus_gets_the_figures_of_stats(open_saver):
+    saver = open_saver("café" if os.name == "nt" else 'a "café"\\n\n')
+    graphs.talk(graphs.chat(saver), 3, "private")
+    found, expected = metrics(saver.path), saver.stats()
+    for name in ("file_bytes", "live_bytes", "logical_bytes", "threads", "checkpoints"):
+        assert found[name,] == expected[name] > 0
+    assert ("max_bytes",) not in found and found["warnings", "threads"] == 0
+
+    saver.set_max_bytes(5_000_000)
+    found = metrics(saver.path, "--warn-threads", "0", "--check", code=Exit.WARNINGS)
+    assert (found["max_bytes",], found["warnings", "threads"]) == (5_000_000, 1)
+    refusal("stats", saver.path, "--prometheus", "--json", code=Exit.USAGE)
 
 
 def test_stats_check_is_silent_until_a_threshold_is_passed(saver, clocks):
@@ -30,15 +64,15 @@ def test_stats_check_is_silent_until_a_threshold_is_passed(saver, clocks):
     refusal(*check, "--warn-growth", "5", code=Exit.USAGE)
 
 
-def test_compact_shrinks_the_file_once_the_agent_has_stopped(saver):
+@can_pause
+def test_compact_shrinks_the_file_beside_the_agent(saver):
     graphs.put(saver, "big", {"text": graphs.noise(1, 2_000_000)})
     graphs.put(saver, "kept", {"n": 1})
     saver.delete_thread("big")
-    assert "another process" in spawn("compact", saver.path, "--wait", "0s", code=Exit.BUSY).stderr
-    saver.close()
-    sizes = report("compact", saver.path)
+    sizes = json.loads(spawn("compact", saver.path, "--json").stdout)
     assert sizes["bytes_after"] < 200_000 < 1_000_000 < sizes["bytes_before"]
-    assert thread_ids(saver.path) == ["kept"]
+    graphs.put(saver, "later", {"n": 2})
+    assert thread_ids(saver.path) == ["kept", "later"]
 
 
 def test_backup_works_beside_the_agent_and_overwrites_nothing(open_saver, tmp_path):

@@ -7,8 +7,10 @@ import pytest
 from langgraph.types import Command
 
 from edgeckpt.cli.errors import Exit
+from edgeckpt.storage.lmdb import pause
 from tests.support import disk, graphs
-from tests.support.cli import refusal, report, run, spawn, thread_ids
+from tests.support.cli import refusal, report, run, thread_ids
+from tests.support.remote import ROWS
 from tests.support.terminal import Terminal
 
 
@@ -94,14 +96,16 @@ def test_prune_does_what_it_previews_and_keeps_the_state(saver, kind):
     assert len(graph.invoke(Command(resume="yes"), graphs.config())["messages"]) == 8
 
 
-def test_erase_leaves_no_trace_or_says_what_is_left_to_do(saver):
+def test_erase_leaves_no_trace_or_says_what_is_left_to_do(saver, remote):
     for name in ("first-secret", "second-secret", "kept"):
         graphs.put(saver, name, {"n": 1})
-    busy = spawn(
-        "rm", saver.path, "first-secret", "-y", "--erase", "--wait", "0s", "--json", code=Exit.BUSY
-    )
+    reader = remote(saver.path, ROWS + "db = Database(path, readonly=True)")
+    reader.stall_in("db.read(stall)")
+    busy = run("rm", saver.path, "first-secret", "-y", "--erase", "--wait", "0s", "--json", code=8)
     assert "edgeckpt compact" in busy.stderr and json.loads(busy.stdout)["erased"] is False
-    saver.close()
+    reader.go_on()
+    if not pause.IS_POSSIBLE:
+        reader.end()
     assert b"second-secret" in disk.all_bytes(saver.path)
     assert "Compacted" in run("rm", saver.path, "second-secret", "--yes", "--erase").stdout
     assert b"-secret" not in disk.all_bytes(saver.path) and thread_ids(saver.path) == ["kept"]

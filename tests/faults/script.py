@@ -3,8 +3,10 @@
 import random
 from typing import NamedTuple
 
+from edgeckpt import EdgeSaver, restore
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.tools.check.threads import verify
+from tests.support.children import in_child
 from tests.support.graphs import config, put
 from tests.support.internals import database_of
 from tests.support.page_faults import page_faults
@@ -50,6 +52,16 @@ def make(seed, length, weights, *, threads=3, size=3000, keep_last=None):
         elif verb == "forget":
             calls.append((verb, key))
             state = State(state.threads, {k: v for k, v in state.items.items() if k != key})
+        elif verb.startswith("restore"):
+            backup = max((call[1] for call in calls if call[0] == "backup"), default=None)
+            if backup is None or (verb == "restore thread" and name not in states[backup].threads):
+                calls.append(("backup", number))
+            elif verb == "restore":
+                calls.append((verb, backup, None))
+                state = states[backup]
+            else:
+                calls.append((verb, backup, [name]))
+                state = state.with_thread(name, states[backup].threads[name])
         else:
             calls.append((verb, number))
         states.append(state)
@@ -73,6 +85,10 @@ def perform(call, saver, store):
             store.delete(NAMESPACE, key)
         case "backup", number:
             saver.backup(f"{saver.path} backup {number}")
+        case "restore" | "restore thread", number, threads:
+            in_child(lambda: restore(saver.path, f"{saver.path} backup {number}", threads=threads))
+        case "compact elsewhere", _:
+            in_child(lambda: EdgeSaver(saver.path).compact())
         case verb, _:
             getattr(saver, verb)()
 

@@ -48,6 +48,15 @@ def test_both_write_and_read(container):
     assert container().ask("db.read(values)") == [b"z"]
 
 
+@pytest.mark.slow
+def test_one_pauses_while_its_namesake_compacts(container):
+    first, second = container(), container()
+    for number, (compactor, other) in enumerate([(first, second), (second, first)]):
+        other.do(f"write(b'{number}')")
+        compactor.do("db.engine.compact(30)")
+        assert other.ask("db.read(values)") == [b"%d" % number]
+
+
 @pytest.mark.parametrize("how", ["closes", *slow("stays", "exits", "forks", "is killed")])
 def test_a_long_read_keeps_its_snapshot_whatever_its_namesake_does(
     tmp_path, container, remote, how

@@ -13,7 +13,6 @@ from edgeckpt import BusyError, EdgeSaver, EdgeStore
 from edgeckpt.system import clock, worker
 from tests.support import disk, graphs
 from tests.support.children import wait_until
-from tests.support.internals import engine_of
 from tests.support.remote import ROWS
 
 AGENT = """
@@ -93,7 +92,7 @@ def test_a_reader_follows_a_file_that_grows(tmp_path, remote):
 
 
 @pytest.mark.slow
-def test_compaction_waits_until_it_is_alone_and_then_erases(tmp_path, remote):
+def test_compaction_waits_for_a_process_that_cannot_pause_and_then_erases(tmp_path, remote):
     secret = graphs.noise("secret", 400)
     with EdgeSaver(tmp_path) as saver:
         for thread in ("kept", "erased"):
@@ -101,8 +100,11 @@ def test_compaction_waits_until_it_is_alone_and_then_erases(tmp_path, remote):
         other = remote(tmp_path, OPEN)
         assert disk.shown(tmp_path, [secret])
         saver.delete_thread("erased")
+        other.stall_in("db.read(stall)")
         with pytest.raises(BusyError, match="another process"):
-            engine_of(saver).compact(0)
+            saver.compact(timeout=0)
+        assert not list(tmp_path.glob("*draft"))
+        other.go_on()
         other.end()
         saver.compact()
         assert not disk.shown(tmp_path, [secret])

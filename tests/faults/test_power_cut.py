@@ -10,7 +10,15 @@ from typing import NamedTuple
 import lmdb
 import pytest
 
-from edgeckpt import EdgeSaver, EdgeStore, Retention
+from edgeckpt import (
+    CorruptionError,
+    EdgeSaver,
+    EdgeStore,
+    EncryptionError,
+    Retention,
+    rekey,
+    restore,
+)
 from edgeckpt.storage import space
 from edgeckpt.storage.group_flush import GroupFlush
 from edgeckpt.storage.lmdb.marker import Marker
@@ -21,12 +29,15 @@ from tests.faults.conftest import FULL, both_modes, campaign, count, shrink_the_
 from tests.faults.crash_images import Disk
 from tests.support import disk
 from tests.support.children import Died, in_child
+from tests.support.encryption import encrypted
 from tests.support.graphs import put, state_of
 from tests.support.internals import engine_of
 
 DATABASE = "device/agent.db"
+NEW_KEY = b"n" * 32
 slow_unless_full = () if FULL else pytest.mark.slow
 USUAL = {"put": 10, "write": 4, "remember": 4, "forget": 1, "flush": 1}
+BY_ANOTHER_PROCESS = "compact elsewhere", "restore", "restore thread"
 
 
 class Scenario(NamedTuple):
@@ -49,6 +60,7 @@ SCENARIOS = {
     "size cap": Scenario(80, USUAL | {"remember": 1}, size=30_000, max_bytes=800_000),
     "log under a cap": Scenario(150, USUAL | {"remember": 1}, size=30_000, max_bytes=1_600_000),
     "copying": Scenario(30, USUAL | {"delete": 1, "compact": 3, "backup": 3}),
+    "replacing": Scenario(36, USUAL | dict.fromkeys(("backup", *BY_ANOTHER_PROCESS), 3)),
     "folding": Scenario(120, USUAL, size=4000, threads=8),
 }
 FOLDING = SCENARIOS["folding"]
@@ -103,7 +115,7 @@ def record(root, scenario, flush_interval, fault=None, numbers=None):
         for number in numbers:
             os.write(progress, b"started %d" % (number + 1))
             script.perform(call := calls[number], saver, store)
-            if not flush_interval or call[0] in ("flush", "compact", "backup"):
+            if not flush_interval or call[0] in ("flush", "compact", "backup", *BY_ANOTHER_PROCESS):
                 os.write(progress, b"stored %d" % (number + 1))
     os.write(progress, b"stored %d" % numbers.stop)
 
@@ -135,8 +147,8 @@ def images(root, number, start=None, done=0):
             shutil.rmtree(target)
 
 
-def require_one_of(path, states, matches):
-    with EdgeSaver(path) as saver, EdgeStore(path) as store:
+def require_one_of(path, states, matches, serde=None):
+    with EdgeSaver(path, serde=serde) as saver, EdgeStore(path, serde=serde) as store:
         seen = script.observe(saver, store)
         assert any(matches(seen, state) for state in states), "not a prefix of the calls"
         put(saver, "after", {"power": "back"})
@@ -159,14 +171,20 @@ def examine(image, stored, started, scenario, calls, states):
 
 @campaign
 @both_modes
-@pytest.mark.parametrize("name", SCENARIOS)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(name, marks=slow_unless_full if name == "replacing" else ())
+        for name in SCENARIOS
+    ],
+)
 def test_a_power_cut_leaves_a_prefix_with_all_that_was_stored(
     shimmed, tmp_path, name, flush_interval
 ):
     root, scenario = tmp_path / "disk", SCENARIOS[name]
     shimmed(record, root, scenario, flush_interval)
     calls, states = scenario.script()
-    for image in images(root, count(quick=4, full=200)):
+    for image in images(root, count(quick=24 if name == "replacing" else 4, full=200)):
         in_child(examine, *image, scenario, calls, states)
 
     with EdgeSaver(root / DATABASE) as saver, EdgeStore(root / DATABASE) as store:
@@ -255,6 +273,79 @@ def test_the_harness_catches(shimmed, tmp_path, fault, scenario, flush_interval)
                 break
     print(f"\nwith {fault.__name__}, {caught} of 200 images fail")
     assert caught
+
+
+def left_by_a_crash(path, serde, calls):
+    saver, store = EdgeSaver(path, serde=serde), EdgeStore(path, serde=serde)
+    for call in calls:
+        script.perform(call, saver, store)
+
+
+def record_chore(root, chore, *arguments):
+    shim.watch(root, root.with_name("log"))
+    chore(root / DATABASE, *arguments)
+    os.write(os.open(root / "progress", os.O_WRONLY | os.O_CREAT), b"stored 1")
+    os.fsync(os.open(root, os.O_RDONLY))  # somewhere to cut after the end
+
+
+def change_key(path, old):
+    rekey(path, encrypted(NEW_KEY), serde=old and encrypted(old))
+
+
+def key_that_opens(path, old, state):
+    try:
+        require_one_of(path, [state], operator.eq, encrypted(NEW_KEY))
+    except EncryptionError:
+        require_one_of(path, [state], operator.eq, old and encrypted(old))
+        return old
+    return NEW_KEY
+
+
+@campaign
+@pytest.mark.parametrize(
+    "old", [pytest.param(None, marks=slow_unless_full), b"an old key of 24 letters"]
+)
+def test_a_power_cut_during_a_rekeying_leaves_either_key_with_everything(shimmed, tmp_path, old):
+    start, root, (calls, states) = tmp_path / "start", tmp_path / "disk", FOLDING.script()
+    in_child(left_by_a_crash, start / DATABASE, old and encrypted(old), calls[:30])
+    assert disk.wal_file(start / DATABASE).exists()
+    shimmed(record_chore, disk.copy(start, root), change_key, old)
+    keys = set()
+    for image, stored, _ in images(root, count(quick=12, full=200), start):
+        keys.add(key := in_child(key_that_opens, image / DATABASE, old, states[30]))
+        assert key == NEW_KEY or not stored
+    assert keys == {old, NEW_KEY}
+
+    plain = [call[4]["log"][-32:] for call in calls[:30] if call[0] == "put"]
+    plain = [piece for piece in plain if len(piece) == 32]
+    assert old or any(piece in disk.all_bytes(start) for piece in plain)
+    written = root.with_name("log").read_bytes()
+    assert plain and not any(piece in written for piece in plain)
+
+
+def is_restored(path, state):
+    try:
+        require_one_of(path, [state], operator.eq)
+    except CorruptionError as error:
+        assert "meta pages" in str(error)
+        return False
+    return True
+
+
+@campaign
+@pytest.mark.slow
+def test_a_power_cut_during_a_restore_over_a_ruin_leaves_that_or_the_backup(shimmed, tmp_path):
+    start, root, (calls, states) = tmp_path / "start", tmp_path / "disk", FOLDING.script()
+    in_child(left_by_a_crash, tmp_path / "backup", None, calls[:20])
+    with EdgeSaver(start / DATABASE) as saver:
+        put(saver, "lost", {})
+    disk.zero(start / DATABASE, 0)
+    shimmed(record_chore, disk.copy(start, root), restore, tmp_path / "backup")
+    outcomes = set()
+    for image, stored, _ in images(root, count(quick=12, full=200), start):
+        outcomes.add(outcome := in_child(is_restored, image / DATABASE, states[20]))
+        assert outcome or not stored
+    assert outcomes == {False, True}
 
 
 def create_on_a_kernel_with_large_pages(path):

@@ -11,7 +11,7 @@ from multiprocessing import Pipe
 
 import pytest
 
-from edgeckpt import BusyError, EdgeSaver, EdgeStore
+from edgeckpt import EdgeSaver, EdgeStore
 from edgeckpt.storage.tables import BLOCKS, CATALOG
 from tests.faults import script
 from tests.faults.conftest import both_modes, campaign, count, shrink_the_map
@@ -82,25 +82,6 @@ def test_four_writers_and_four_readers_lose_nothing(tmp_path, monkeypatch, flush
         assert store.get(("counts",), "steps").value == {"n": STEPS * len(WRITERS)}
         script.assert_intact(saver)
     assert disk.size(path) > 8 * (128 << 10)
-
-
-def test_a_file_is_not_replaced_under_another_process(tmp_path):
-    def hold_open():
-        with EdgeSaver(tmp_path) as other:
-            theirs.send("open")
-            theirs.recv()
-            put(other, "other", {"n": 1})
-
-    ours, theirs = Pipe()
-    child = Child(hold_open)
-    ours.recv()
-    with EdgeSaver(tmp_path) as saver:
-        with pytest.raises(BusyError, match="another process"):
-            saver.compact(timeout=0.05)
-        ours.send("go on")
-        child.result()
-        saver.compact()
-        assert state_of(saver, "other") == {"n": 1}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs locks that belong to a descriptor")

@@ -21,8 +21,8 @@ def encrypted():
     return EncryptedSerializer.from_pycryptodome_aes(key=KEY.encode())
 
 
-def run(*arguments, code=0, key=None, input=None):
-    environment = dict.fromkeys(_UNSET) | {"LANGGRAPH_AES_KEY": key}
+def run(*arguments, code=0, key=None, new_key=None, input=None):
+    environment = dict.fromkeys(_UNSET) | {"LANGGRAPH_AES_KEY": key, "EDGECKPT_NEW_KEY": new_key}
     result = CliRunner(**_APART).invoke(
         main, list(map(str, arguments)), input=input, env=environment, catch_exceptions=False
     )

@@ -4,6 +4,10 @@ import os
 
 import pytest
 
+from edgeckpt.storage.lmdb import pause
+
+can_pause = pytest.mark.skipif(not pause.IS_POSSIBLE, reason="no open file can be replaced here")
+
 
 def slow(*cases):
     """Parameters that run only with --slow. A tuple has several arguments."""

@@ -83,17 +83,18 @@ def repack(env: Environment, table: Table, window: repacking.Window) -> bool:
 
 
 def restore_reserve(env: Environment) -> None:
-    """For a file that has just been compacted. If the disk is full, the next write restores it."""
+    """For a file that has just been replaced. If the disk is full, the next write restores it."""
 
-    def tree_pages(snapshot: Snapshot) -> int:
+    def restore(snapshot: Snapshot) -> None:
         trees = [tree_of(snapshot.txn, table) for table in TABLES]
-        return sum(tree.branch_pages + tree.leaf_pages for tree in trees)
+        pages = OWN_PAGES + sum(tree.branch_pages + tree.leaf_pages for tree in trees)
+        # A deletion cannot copy more pages than there are, so a small file needs less.
+        reserve = min(space.RESERVE, pages * PAGE_SIZE)
+        live, cap = snapshot.live_pages() * PAGE_SIZE, snapshot.cap()
+        with suppress(OSError):
+            allocate(env, (live if cap is None else min(live, space.live_limit(cap))) + reserve)
 
-    # A deletion cannot copy more pages than there are, so a small file needs less.
-    reserve = min(space.RESERVE, (env.read(tree_pages) + OWN_PAGES) * PAGE_SIZE)
-    live, cap = env.read(lambda snapshot: (snapshot.live_pages() * PAGE_SIZE, snapshot.cap()))
-    with suppress(OSError):
-        allocate(env, (live if cap is None else min(live, space.live_limit(cap))) + reserve)
+    env.read(restore)
 
 
 def trim(env: Environment) -> None:

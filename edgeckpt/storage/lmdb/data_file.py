@@ -64,15 +64,17 @@ def create(directory: str, draft: Callable[[], None]) -> bool:
 
 def create_empty(directory: str, marker: Marker) -> None:
     files.make_directory(directory)
-    create(directory, lambda: write_draft(directory, marker, no_rows))
+    create(directory, lambda: write_draft(directory, marker, _no_rows))
 
 
-def no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
+def _no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
     return [(links.SENTINEL, links.empty_sentinel(table))] if table.linked else []
 
 
-def write_draft(directory: str, marker: Marker, content: Content) -> None:
-    """Build a whole file under a temporary name. The caller has the directory to itself.
+def write_draft(
+    directory: str, marker: Marker, content: Content, order: Sequence[Table] = TABLES
+) -> None:
+    """Build a whole file under a temporary name. Nobody else may be writing one there.
 
     Rows are written one by one, since LMDB's own copy carries over traces of deleted keys.
     """
@@ -89,7 +91,7 @@ def write_draft(directory: str, marker: Marker, content: Content) -> None:
             with _translate_write_errors(directory), env.begin(write=True) as txn:
                 txn.put(MARKER_KEY, marker.pack())
                 handles = {table: env.open_db(table.name.encode(), txn=txn) for table in TABLES}
-            for chunk in _chunks(content):
+            for chunk in _chunks(content, order):
                 with _translate_write_errors(directory):
                     _append(env, handles, chunk)
         with open(draft, "r+b") as file:
@@ -126,9 +128,9 @@ def _translate_write_errors(directory: str) -> Iterator[None]:
         raise disk_full(directory, error) from error
 
 
-def _chunks(content: Content) -> Iterator[list[tuple[Table, bytes, bytes]]]:
+def _chunks(content: Content, order: Sequence[Table]) -> Iterator[list[tuple[Table, bytes, bytes]]]:
     chunk, size = [], 0
-    for table in TABLES:
+    for table in order:
         for key, value in content(table):
             chunk.append((table, key, value))
             size += len(key) + len(value) + 100

@@ -13,7 +13,7 @@ from typing import Any, TypeVar, cast
 import lmdb
 
 from edgeckpt.errors import BusyError, CorruptionError, EdgeError, closed, damaged, no_address_space
-from edgeckpt.storage.lmdb import data_file, header
+from edgeckpt.storage.lmdb import header, pause
 from edgeckpt.storage.lmdb.guard import Guard
 from edgeckpt.storage.lmdb.identity import Identity
 from edgeckpt.storage.lmdb.lock_file import LockFile, end_read
@@ -44,7 +44,7 @@ class _StaleMap(Exception):
 
 
 class Environment:
-    """Opens on first use, and again after a fork, a compaction or `close_if_idle` has closed it.
+    """Opens on first use, and again after a fork, a new file or `close_if_idle` has closed it.
 
     The map may move or close only while no transaction is alive. So a transaction adds itself to
     `_active` under `_map_lock`, and whoever moves the map holds that lock and finds none active.
@@ -54,6 +54,7 @@ class Environment:
         self.path = path
         self.writable = writable
         self.directory_lock = DirectoryLock(path)
+        self.on_open: Callable[[], object] = lambda: None  # called before the directory is locked
         self._identity = Identity(path)
         self._known_commit = 0.0  # the file has had this commit, so an earlier one means a rewind
         self.known_writes = 0  # likewise, but it counts logged calls too, and outlasts compaction
@@ -339,26 +340,26 @@ class Environment:
             forget()
             return True
 
-    def replace_file(self) -> None:
-        """Publish the draft that a compaction has written, and go on with it."""
-        with self.quiesce():
-            try:
-                self.require_in_place()
-            except EdgeError:  # the path may lead elsewhere, so go by the directory that we hold
-                with suppress(OSError):
-                    self.directory_lock.remove_entry(data_file.DRAFT_FILE)
-                raise
-            self.unmap()
-            self._forget_file()  # Windows replaces no file that is open
-            try:
-                data_file.publish_draft(self.path)
-            except PermissionError as error:
-                data_file.remove_draft(self.path)
-                raise BusyError(
-                    f"{self.path}: its file cannot be replaced, as when another program, such as "
-                    "a backup tool, has it open. Try again when that has ended."
-                ) from error
-            self.read(lambda snapshot: None)
+    def step_aside(self) -> None:
+        """Close the database for as long as a pause is requested. Calls wait meanwhile."""
+        with self._map_lock:
+            while self._active and pause.is_requested(self.path):
+                time.sleep(0.002)
+            is_idle = self.directory_lock.descriptor is not None and not self._active
+            if is_idle and pause.is_requested(self.path):
+                self.prepare_to_leave()
+                self.leave_directory()
+                self.read(lambda snapshot: None)
+                if self.writable:  # whoever renamed the file may have been killed before this
+                    with translate_os_errors(self.path):
+                        files.sync_directory(self.path)
+
+    def close_for_replacement(self) -> None:
+        """Call it inside `quiesce`, with the directory's lock held exclusively."""
+        self.require_in_place()
+        self._identity.note_marker()
+        self.unmap()
+        self._forget_file()  # Windows replaces no file that is open
 
     def _reopen(self) -> None:
         with self.quiesce():
@@ -372,15 +373,16 @@ class Environment:
             self._identity.close()
 
     def prepare_to_leave(self) -> None:
-        """Close LMDB, and look at the file while no compaction can have replaced it."""
+        """Close LMDB, and look at the file while no other process can have replaced it."""
         self._left_in_place = False
-        with suppress(EdgeError):  # the next call raises it again
+        with suppress(EdgeError, OSError):  # the next call raises it again
             self.require_in_place()
+            self._identity.note_marker()
             self._left_in_place = self._known_commit < math.inf
         self.unmap()
 
     def leave_directory(self) -> None:
-        """After `prepare_to_leave`. Until LMDB opens again, another process may compact it."""
+        """After `prepare_to_leave`. Until LMDB opens again, another process may replace it."""
         self.directory_lock.close()
         if self._left_in_place:
             self._forget_file()
@@ -452,9 +454,11 @@ class Environment:
         self._opened.close()  # an interrupt may have left the last attempt half done
         with translate_os_errors(self.path), ExitStack() as opened:
             self._identity.require()
-            self.directory_lock.join()
+            self.on_open()
+            if self.directory_lock.descriptor is None:
+                pause.wait_for_end(self.path)
+                self.directory_lock.join()
             self._identity.pin()
-            header.inspect(self.path)
             # An unwritable database is refused here, before a file is added to it.
             mode = os.O_RDWR if self.writable else os.O_RDONLY
             mtime = self._identity.status()[2]

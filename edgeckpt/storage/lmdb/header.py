@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 from edgeckpt.errors import CorruptionError, EdgeError, FormatError, damaged
 from edgeckpt.storage.lmdb import marker
-from edgeckpt.storage.lmdb.marker import MARKER_KEY
+from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.pages import HEAD, NO_PAGE, WORD, PageFile, Tree
 from edgeckpt.storage.lmdb.pages import PAGE_SIZE as PAGE_SIZE
 from edgeckpt.storage.tables import TABLES
@@ -94,8 +94,8 @@ def forget_failed_commit(descriptor: int) -> None:
         files.sync(descriptor)
 
 
-def inspect(directory: str) -> bytes | None:
-    """Raise unless `directory` holds a sound database that we can read. Return its key check."""
+def inspect(directory: str) -> Marker:
+    """Raise unless `directory` holds a sound database that we can read."""
     with open(os.path.join(directory, DATA_FILE), "rb", buffering=0) as file:
         while True:
             metas = files.read_at(file.fileno(), 2 * PAGE_SIZE, 0)
@@ -106,7 +106,7 @@ def inspect(directory: str) -> bytes | None:
                     raise  # otherwise a writer has committed meanwhile, so read them again
 
 
-def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
+def _inspect(directory: str, file: PageFile, pages: bytes) -> Marker:
     if len(pages) < 2 * PAGE_SIZE:
         raise damaged(directory, f"{DATA_FILE} is empty or cut short")
     metas = Meta.parse(pages), Meta.parse(pages[PAGE_SIZE:])
@@ -121,13 +121,13 @@ def _inspect(directory: str, file: PageFile, pages: bytes) -> bytes | None:
         if _was_ours(file, older, newest):
             raise damaged(directory, "it is cut short, or its list of tables is unreadable")
         raise _unrecognized(directory, pages)
-    key_check = marker.parse(directory, record).key_check
+    found = marker.parse(directory, record)
     _require_latest(directory, file, older, newest)
     for table in TABLES:
         tree = records.get(table.record_key)
         if not isinstance(tree, Tree) or tree.flags:
             raise damaged(directory, f"the record of its table of {table.name} is unreadable")
-    return key_check
+    return found
 
 
 def _require_latest(directory: str, file: PageFile, older: Meta, newest: Meta) -> None:

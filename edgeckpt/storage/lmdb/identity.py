@@ -2,12 +2,16 @@
 
 An open file outlives its name. Writes would go on into a file that nobody will open again, and
 reopening by name would mix another database with what is cached of this one.
+
+A process that lets go of the directory's lock may come back to a new file. It takes one whose
+marker continues that of the old, and no other.
 """
 
 import os
 
 from edgeckpt.errors import EdgeError
-from edgeckpt.storage.lmdb.header import DATA_FILE
+from edgeckpt.storage.lmdb import header
+from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.system import files, syscalls
 
 
@@ -44,14 +48,19 @@ class Identity:
         self._path = path
         self._directory: _Pin | None = None
         self._file: _Pin | None = None
+        self._left: Marker | None = None  # of the file that was last pinned
 
     def pin(self) -> None:
-        """Call it before each opening, with the directory lock held."""
+        """Call it before each opening, with the directory lock held. It checks the header too."""
         self._directory = self._directory or _Pin(self._path)
         if not self._directory.status_in_place():
             raise self._replaced()
         self.require()
-        self._file = self._file or _Pin(os.path.join(self._path, DATA_FILE))
+        marker = header.inspect(self._path)
+        if self._file is None:
+            if self._left and not marker.continues(self._left):
+                raise self._replaced()
+            self._file = _Pin(os.path.join(self._path, header.DATA_FILE))
 
     def is_in_place(self) -> bool:
         pin = self._file or self._directory
@@ -72,8 +81,13 @@ class Identity:
             return status
         raise self._replaced()
 
+    def note_marker(self) -> None:
+        """Call it before `forget_file`, while the directory lock keeps the file in place."""
+        if self._file:
+            self._left = header.inspect(self._path)
+
     def forget_file(self) -> None:
-        """Accept whichever data file the directory has next, as after a compaction."""
+        """Accept a data file that continues this one, as after a compaction."""
         file, self._file = self._file, None
         if file:
             file.close()

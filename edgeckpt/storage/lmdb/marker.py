@@ -20,11 +20,20 @@ class Marker(NamedTuple):
     salt: bytes = bytes(8)  # of the log's records that follow this commit
     flushed: int = 0  # the log is on disk at least up to here; 0 if there is no log
     writes: int = 0  # how many calls had changed rows when the salt was made
-    database_id: bytes = b""  # random; a copy of the database has the same
+    database_id: bytes = b""  # random; backups and salvaged copies have the same
+    lineage: bytes = b""  # random; only a file that is made to take this one's place has the same
 
     @classmethod
     def new(cls, key_check: bytes | None, database_id: bytes = b"") -> "Marker":
-        return cls(FORMAT_VERSION, key_check, database_id=database_id or os.urandom(16))
+        database_id, lineage = database_id or os.urandom(16), os.urandom(8)
+        return cls(FORMAT_VERSION, key_check, database_id=database_id, lineage=lineage)
+
+    def of_backup(self) -> "Marker":
+        return self._replace(lineage=os.urandom(8))
+
+    def continues(self, earlier: "Marker") -> bool:
+        """Whether a process that had the `earlier` file open may go on with this one."""
+        return self.key_check == earlier.key_check and earlier.lineage in (b"", self.lineage)
 
     @property
     def has_log(self) -> bool:
@@ -34,7 +43,7 @@ class Marker(NamedTuple):
         """For a commit that leaves the log empty. Salts count up, so salvage can order them."""
         count = (int.from_bytes(self.salt[:4], "big") + 1) % (1 << 32)
         salt = count.to_bytes(4, "big") + os.urandom(4)
-        current = Marker.new(self.key_check, self.database_id)
+        current = self if self.lineage else Marker.new(self.key_check, self.database_id)
         return current._replace(salt=salt, flushed=flushed, writes=writes)
 
     def pack(self) -> bytes:

@@ -19,6 +19,7 @@ from edgeckpt.errors import CorruptionError, damaged
 from edgeckpt.storage.lmdb.links import (
     END,
     SENTINEL,
+    TRAILER,
     checked_link,
     exits_prefix,
     leads_to,
@@ -124,11 +125,13 @@ def with_changes(
     kept = (row for row in stored if is_kept(row[0]))
     new = ((key, seal(table, key, payload, 0)) for key, payload in changes if payload is not None)
     rows = heapq.merge(kept, new)
-    if not table.linked:
-        yield from rows
-        return
-    for (key, row), (following, _) in pairwise(chain(rows, [(END, b"")])):
-        yield key, seal(table, key, row[:-8], link_to(key, following))
+    return sealed(table, ((key, row[:-8]) for key, row in rows)) if table.linked else iter(rows)
+
+
+def sealed(table: Table, rows: Iterable[tuple[bytes, bytes]]) -> Iterator[tuple[bytes, bytes]]:
+    """A whole table as it is stored, from its keys and payloads in order."""
+    for (key, payload), (following, _) in pairwise(chain(rows, [(END, b"")])):
+        yield key, seal(table, key, payload, link_to(key, following) if table.linked else 0)
 
 
 class Rows:
@@ -282,6 +285,13 @@ class Rows:
     def copy(self, changes: Sequence[Change] = ()) -> Iterator[tuple[bytes, bytes]]:
         """Every row as it would be stored after the sorted `changes`, for another database."""
         return with_changes(self._table, self._checked(), changes) if changes else self._checked()
+
+    def payloads(self, changes: Sequence[Change]) -> Iterator[tuple[bytes, bytes]]:
+        """Like `copy`, without the rows' trailers, and with split rows joined."""
+        for key, row in self.copy(changes):
+            link = 0 if self._table.linked else TRAILER.unpack(row[-8:])[0]
+            if not link & _IS_PART:
+                yield key, bytes(self.get(key) or b"") if link else row[:-8]
 
     def _checked(self) -> Iterator[tuple[bytes, bytes]]:
         expected, count = None, 0

@@ -20,6 +20,7 @@ class Platform(ABC):
 
     # Files.
 
+    replaces_open_files = True
     shrinks_mapped_files = True
     read_only_maps_grow = True
     """Whether such a map may be longer than its file, and then shows what is added."""

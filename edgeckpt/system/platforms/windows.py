@@ -79,6 +79,7 @@ _handle = msvcrt.get_osfhandle
 
 
 class Windows(Platform):
+    replaces_open_files = False
     shrinks_mapped_files = False
     read_only_maps_grow = False
     watchdog_status = 1

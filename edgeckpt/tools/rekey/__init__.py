@@ -1,0 +1,1 @@
+"""`rekey`: encrypting a database with a new key."""

@@ -1,4 +1,4 @@
-"""The recipes of docs/deployment.md, run for real on loopback."""
+"""The recipes of docs/deployment.md and docs/operations.md, run for real on loopback."""
 
 import configparser
 import json
@@ -21,7 +21,7 @@ import pytest
 
 from edgeckpt import EdgeSaver, EdgeStore, check
 from tests.support.children import PATIENCE
-from tests.support.graphs import state_of
+from tests.support.graphs import put, state_of
 from tests.support.marks import unavailable
 
 pytestmark = pytest.mark.slow
@@ -100,21 +100,41 @@ def serving(command, port, folder, environment):
 # FastAPI under uvicorn.
 
 
-def installed_unit(tmp_path):
+def installed_unit(tmp_path, name="agent.service"):
     """The unit's text, with this environment's paths."""
-    text = (ROOT / "examples/agent.service").read_text().replace("\\\n", "")
+    text = (ROOT / "examples" / name).read_text().replace("\\\n", "")
     places = {"/opt/agent/.venv/bin": PROGRAMS, "/opt/agent": ROOT, "/var/lib/agent": tmp_path}
+    places["/mnt/usb"] = tmp_path
     return re.sub("|".join(places), lambda found: str(places[found[0]]), text)
 
 
-def test_systemd_accepts_the_unit(tmp_path):
+def test_systemd_accepts_the_units(tmp_path):
     require("dev", "uvicorn")
     if not shutil.which("systemd-analyze"):
         unavailable("systemd-analyze is not installed")
-    (unit := tmp_path / "agent.service").write_text(installed_unit(tmp_path))
-    done = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    sources = [ROOT / "examples/agent.service", *(ROOT / "examples/operations").glob("agent-*")]
+    for source in sources:
+        (tmp_path / source.name).write_text(installed_unit(tmp_path, source))
+    units = [tmp_path / source.name for source in sources]
+    done = subprocess.run(["systemd-analyze", "verify", *units], capture_output=True, text=True)
     # A misspelt setting is only a warning, and other units may have their own.
-    assert done.returncode == 0 and unit.name not in done.stderr, done.stderr
+    assert done.returncode == 0 and not any(unit.name in done.stderr for unit in units), done.stderr
+
+
+def test_the_backup_unit_keeps_the_newest_and_drops_none_for_a_failure(tmp_path):
+    unit = configparser.ConfigParser()
+    unit.read_string(installed_unit(tmp_path, "operations/agent-backup.service"))
+    command, shelf = shlex.split(unit["Service"]["ExecStart"]), tmp_path / "agent"
+    environment = os.environ | dict([unit["Service"]["Environment"].split("=")])
+    for name in (*range(4, 11), "unfinished", "notes"):
+        (shelf / str(name)).mkdir(parents=True)
+    assert subprocess.run(command, env=environment).returncode and (shelf / "4").exists()
+    with EdgeSaver(tmp_path / "agent.db") as saver:
+        put(saver, "t", {"n": 1})
+        subprocess.run(command, env=environment, check=True)
+    assert {each.name for each in shelf.iterdir()} == {*map(str, range(5, 12)), "notes"}
+    with EdgeSaver(shelf / "11") as saver:
+        assert state_of(saver, "t") == {"n": 1}
 
 
 @pytest.mark.parametrize("ending", ["SIGTERM", "SIGKILL"])

@@ -19,7 +19,7 @@ class Record(NamedTuple):
 
     database: str | None = None  # None at format 1
     created: int = 0  # of the thread, in microseconds. Cards flashed from one image share an id
-    number: int = 0  # the thread's, which changes when it alone is restored
+    number: int = 0  # the thread's, which a restore changes
     restore: str | None = None  # the id of the database's last whole restore
     age: int = 0  # the database's, when the checkpoint was stored
     epoch: int = 0
@@ -71,6 +71,9 @@ class Origin(NamedTuple):
     def may_have_undone(self, record: Record) -> bool:
         """Whether a restore may have taken the thread back to before that checkpoint."""
         ids = [None, *(restore.id for restore in self.restores)]
-        if record.number != self.number or record.restore not in ids:
+        if record.restore not in ids:
             return True
-        return any(record.age > later.age for later in self.restores[ids.index(record.restore) :])
+        later = self.restores[ids.index(record.restore) :]
+        if record.number + sum(restore.shift for restore in later) != self.number:
+            return True  # the thread was restored alone, and to what point is not known
+        return any(record.age > restore.age for restore in later)

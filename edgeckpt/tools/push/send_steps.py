@@ -48,7 +48,7 @@ class StepSender:
             self._put(sent._replace(new_versions={}), plan.theirs[key].parent)
 
         # The record goes first, or the writes could be taken for those of a run at the target.
-        if step.update_record and key in plan.theirs:
+        if step.update_record:
             target.update_record(self._thread, key, record, put_again)
         if step.put_writes:
             self._put_writes(sent)

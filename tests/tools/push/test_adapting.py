@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
+from langgraph.channels import LastValue
 from langgraph.checkpoint.base import BaseCheckpointSaver, empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
+from langgraph.pregel import NodeBuilder, Pregel
 from langgraph.types import Command, Send, interrupt
 
 from edgeckpt import EdgeSaver, Retention, export_to, import_from, push
@@ -98,6 +100,30 @@ def test_numeric_versions_become_text_and_forks_keep_their_own_values(edge, targ
     assert scenes.story(target, ["forked", "form"]) == scenes.story(edge, ["forked", "form"])
     assert len(graphs.messages(graphs.talk(graphs.chat(target), [9], "forked"), "forked")) == 8
     assert scenes.form(target).invoke(Command(resume="two"), config("form"))["__interrupt__"]
+
+
+@pytest.mark.parametrize("counts_in_numbers", [False, True])
+def test_a_new_version_starts_no_node_again(edge, far, counts_in_numbers):
+    def doubling(saver):
+        node = NodeBuilder().subscribe_only("x").do(lambda x: x * 2).write_to("y")
+        channels = {name: LastValue(list) for name in "xy"}
+        ends = {"input_channels": "x", "output_channels": "y"}
+        return Pregel(nodes={"double": node}, channels=channels, checkpointer=saver, **ends)
+
+    if counts_in_numbers:
+        edge.get_next_version = partial(BaseCheckpointSaver.get_next_version, edge)
+    doubling(edge).invoke([1], config())
+    last = edge.get_tuple(config())
+    raw_put(
+        edge,
+        last.config,
+        {"x": [2], "y": [1, 1]},
+        last.checkpoint["channel_versions"],
+        v=4,
+        versions_seen=last.checkpoint["versions_seen"],
+    )
+    assert adapted(push(edge.path, far)) == {"versions"}
+    assert doubling(far).get_state(config()).next == doubling(edge).get_state(config()).next == ()
 
 
 def raw_put(saver, where, values, counts, **fields):

@@ -14,7 +14,11 @@ def latest_id(saver):
     return saver.get_tuple(config()).checkpoint["id"]
 
 
-@pytest.mark.parametrize("days", [(0, -20_000), (2, 0)], ids=["to 1970", "from the future"])
+@pytest.mark.parametrize(
+    "days",
+    [(0, -20_000), pytest.param((2, 0), marks=pytest.mark.slow)],
+    ids=["to 1970", "from the future"],
+)
 def test_the_latest_keeps_its_id_if_the_older_ones_can_move(edge, target, reboot, days):
     for off, order in zip(days, ("a", "b?"), strict=True):
         reboot(off)
@@ -30,7 +34,7 @@ def test_the_latest_keeps_its_id_if_the_older_ones_can_move(edge, target, reboot
     assert is_unchanged(push(edge.path, target))
 
 
-@pytest.mark.parametrize("keep_last", [None, 1])
+@pytest.mark.parametrize("keep_last", [pytest.param(None, marks=pytest.mark.slow), 1])
 def test_a_paused_run_resumes_under_new_ids_and_repeats_nothing(tmp_path, far, reboot, keep_last):
     with EdgeSaver(tmp_path, flush_interval=9, retention=Retention(keep_last=keep_last)) as edge:
         workshop(edge).invoke({"order": "a"}, config())

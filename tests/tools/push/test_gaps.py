@@ -8,9 +8,7 @@ import pytest
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.types import Command
 
-from edgeckpt import EdgeError, EdgeSaver, Retention, export_to, import_from, push
-from edgeckpt.admin.opening import open_existing
-from edgeckpt.checkpoints import restores
+from edgeckpt import EdgeError, EdgeSaver, Retention, push, restore
 from edgeckpt.tools.push import postgres as postgres_target
 from edgeckpt.tools.push import send_thread
 from tests.fixtures import scenes
@@ -102,17 +100,16 @@ def test_a_deep_agent_that_was_pruned_before_its_first_push_goes_on(tmp_path, fa
 
 
 @versions.needs("delta")
-@pytest.mark.parametrize("was_pushed", [False, True])
+@pytest.mark.parametrize("was_pushed", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_push_cut_at_any_call_leaves_a_real_state_and_is_finished_later(tmp_path, was_pushed):
-    real = [{"letters": []}, {}]
     with device(tmp_path / "db", keep_last=2) as edge:
         for turn in range(2):
-            given = {"letters": [str(turn)]}
-            real += scenes.fan(edge).stream(given, config(), stream_mode="values")
+            state = scenes.fan(edge).invoke({"letters": [str(turn)]}, config())
             if not turn:
+                real = [state if was_pushed else {"letters": []}]
                 edge.backup(tmp_path / "early")
         scenes.fan(edge).update_state(config(), {"letters": ["!"]}, as_node="rest")
-        real.append(scenes.fan(edge).get_state(config()).values)
+        real += (state[1] for state in states(scenes.fan(edge)))
         for calls in range(99):
             far = support.Failing()
             if was_pushed:
@@ -121,7 +118,7 @@ def test_a_push_cut_at_any_call_leaves_a_real_state_and_is_finished_later(tmp_pa
             with suppress(EdgeError):
                 push(edge.path, far)
                 break
-            assert scenes.fan(far).get_state(config()).values in real
+            assert (scenes.fan(far).get_state(config()).values or {"letters": []}) in real
             far.left[0] = 99
             assert adapted(push(edge.path, far)) <= {"gap"}
             assert states(scenes.fan(far))[:2] == states(scenes.fan(edge))
@@ -153,6 +150,24 @@ def test_a_link_cut_anywhere_keeps_a_subgraphs_memory_in_step(
     assert 4000 < allowance < 98_000
 
 
+@pytest.mark.slow
+def test_a_run_that_was_cut_short_ends_at_the_target_as_it_did_here(edge):
+    workshop(edge).invoke({"order": "a"}, config())
+    expected = workshop(edge).invoke({"order": "b"}, config())
+    edge.delete_thread("t")
+    workshop(edge).invoke({"order": "a"}, config())
+    for calls in range(3, 99):
+        far = support.Failing()
+        far.left[0] = calls
+        with suppress(EdgeError):
+            push(edge.path, far)
+            break
+        far.left[0] = float("inf")
+        workshop(far).invoke(None, config())
+        assert workshop(far).invoke({"order": "b"}, config()) == expected
+    assert 20 < calls < 98
+
+
 def test_history_pruned_in_the_middle_of_a_push_becomes_a_gap(edge, monkeypatch):
     class Slow(InMemorySaver):
         def put(self, *arguments):
@@ -173,6 +188,7 @@ def assert_refused(path, target, why):
     assert list(target.list(None)) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "whose", ["another device", "a card from the same image", "an earlier thread"]
 )
@@ -209,6 +225,7 @@ def test_what_the_target_did_during_a_gap_is_not_buried(tmp_path, target, there)
     assert_refused(tmp_path, target, "gone on differently")
 
 
+@pytest.mark.slow
 def test_answers_that_were_pushed_are_not_taken_for_the_targets(tmp_path, target):
     with device(tmp_path, keep_last=2) as edge:
         for given in ({"order": "a?"}, Command(resume="x")):
@@ -234,41 +251,36 @@ def test_a_thread_without_a_record_gains_one_when_it_is_proved_ours(tmp_path, fa
             assert_refused(tmp_path, far, "shares no checkpoint")
 
 
-def restored(backup, path, how):
-    """The path of a database that has been taken back to `backup`."""
-    if how == "whole":
-        with open_existing(backup, readonly=False) as db:
-            db.write(restores.record)
-        return backup
-    export_to(backup, backup.with_name("export"))
-    with EdgeSaver(path) as edge:
-        edge.delete_thread("t")
-    import_from(path, backup.with_name("export"))
-    return path
-
-
-@pytest.mark.parametrize("how", ["whole", "thread"])
+@pytest.mark.parametrize(
+    "how", ["on a new card", "one thread", pytest.param("in place", marks=pytest.mark.slow)]
+)
 def test_turns_that_a_restore_undid_are_not_buried(tmp_path, far, how):
-    with device(tmp_path / "db", keep_last=9) as edge:
+    with device(path := tmp_path / "db", keep_last=9) as edge:
         graph = graphs.talk(graphs.chat(edge), 1)
         edge.backup(tmp_path / "backup")
         graphs.talk(graph, [1])
-        push(edge.path, far)
-    with device(path := restored(tmp_path / "backup", tmp_path / "db", how), keep_last=9) as edge:
-        assert is_unchanged(push(path, far))
-        graphs.talk(graphs.chat(edge), [7])
-        assert_refused(path, far, "restored")
-        graphs.talk(graphs.chat(edge), range(8, 12))
-        assert_refused(path, far, "restored")
+        push(path, far)
+    path = tmp_path / "new" if how == "on a new card" else path
+    restore(path, tmp_path / "backup", threads=["t"] if how == "one thread" else None)
+    assert is_unchanged(push(path, far))
+    with device(path, keep_last=9) as edge:
+        for turns in ([7], range(8, 12)):  # without a gap, and with one
+            graph = graphs.talk(graphs.chat(edge), turns)
+            assert_refused(path, far, "restored")
+        assert push(path, far, prefix="again/").threads == 1
+        assert latest(graphs.chat(far), "again/t") == latest(graph)
 
 
-def test_a_restore_that_undid_nothing_of_the_targets_is_no_obstacle(tmp_path, far):
-    with device(tmp_path / "db") as edge:
+@pytest.mark.parametrize("place", ["new"])
+def test_a_restore_that_undid_nothing_of_the_targets_is_no_obstacle(tmp_path, far, place):
+    with device(path := tmp_path / "db") as edge:
         graph = graphs.talk(graphs.chat(edge), 1)
-        push(edge.path, far)
+        push(path, far)
         edge.backup(tmp_path / "backup")
-    with device(path := restored(tmp_path / "backup", None, "whole")) as edge:
-        graph = graphs.talk(graphs.chat(edge), range(1, 4))
+        graphs.talk(graph, [1])
+    restore(path := tmp_path / place, tmp_path / "backup")
+    with device(path) as edge:
+        graph = graphs.talk(graphs.chat(edge), range(2, 5))
         assert adapted(push(path, far)) == {"gap"}
         assert latest(graphs.chat(far)) == latest(graph)
 

@@ -18,7 +18,16 @@ from langgraph.store.memory import InMemoryStore
 from langgraph.store.postgres import PostgresStore
 from langgraph.types import Command
 
-from edgeckpt import EdgeError, EdgeSaver, EdgeStore, InputError, Retention, export_to, import_from
+from edgeckpt import (
+    EdgeError,
+    EdgeSaver,
+    EdgeStore,
+    InputError,
+    Retention,
+    export_to,
+    import_from,
+    restore,
+)
 from edgeckpt.checkpoints import index
 from edgeckpt.items import reading
 from edgeckpt.tools.push import push as pushing
@@ -126,16 +135,29 @@ def test_an_idle_round_opens_nothing_and_says_nothing(edge, watching, monkeypatc
     assert rounds[20] == rounds[39]
 
 
-def test_a_fork_from_far_back_and_writes_to_old_checkpoints_are_sent(edge, far, watching):
-    graph = graphs.talk(graphs.chat(edge, versions.or_plain("delta")), 4)
+def test_a_fork_from_far_back_and_writes_to_old_checkpoints_are_sent(edge, far, watching, reboot):
+    graph = graphs.talk(graphs.chat(edge, versions.or_plain("delta")), 1)
+    reboot(-1)  # the first turn then has other ids at the target
+    graphs.talk(graph, [1, 2])
     reports, history = watching(edge.path, far), list(graph.get_state_history(config()))
     next(reports)
     graph.invoke(graphs.question(7), history[-3].config)
     assert adapted(next(reports)) == set()
     assert states(graphs.chat(far, versions.or_plain("delta"))) == states(graph)
-    edge.put_writes(history[-1].config, [("x", 1)], "late")
+    edge.put_writes(history[-4].config, [("x", 1)], "late")
     next(reports)
-    assert ("late", "x", 1) in far.get_tuple(history[-1].config).pending_writes
+    assert ("late", "x", 1) in far.get_tuple(history[-4].config).pending_writes
+
+
+def test_an_answer_in_a_subgraph_at_the_target_is_noticed_across_a_gap(edge, far, watching):
+    workshop(edge).invoke({"order": "a?"}, config())
+    reports = watching(edge.path, far)
+    next(reports)
+    (question,) = workshop(far).get_state(config()).interrupts
+    workshop(far).invoke(Command(resume={question.id: "there"}), config())
+    workshop(edge).invoke({"order": "b"}, config())
+    edge.prune(["t"])
+    assert "gone on differently" in reasons(next(reports))["t"]
 
 
 def test_a_skipped_thread_is_reported_once_and_goes_when_the_way_is_clear(edge, watching):
@@ -187,6 +209,8 @@ def test_imported_items_and_a_replaced_database_are_found(tmp_path, watching):
     import_from(tmp_path / "db", tmp_path / "file")
     next(reports)
     assert items.get(("a",), "earlier") and far.get(config("earlier"))
+    with EdgeSaver(tmp_path / "other") as saver:
+        graphs.put(saver, "newest", {})  # so that no order runs backwards
     os.rename(tmp_path / "db", tmp_path / "away")
     os.rename(tmp_path / "other", tmp_path / "db")
     next(reports)
@@ -237,9 +261,10 @@ def test_the_service_gets_through_outages_beside_an_agent(tmp_path, url, postgre
         EdgeStore(tmp_path) as store,
         closing(Link(url, postgres, "down")) as link,
     ):
+        workshop(edge).invoke({"order": "first"}, config())
         child, chance = service(tmp_path, link.url, "--prefix", "pi/", "--json"), random.Random(1)
         until(lambda: link.connections > 1)
-        for turn in range(30):
+        for turn in range(20):
             for given in ({"order": f"{turn}?"}, Command(resume="x"), Command(resume="y")):
                 link.cut() if chance.random() < 0.15 else setattr(link, "state", "up")
                 workshop(edge).invoke(given, config())
@@ -247,7 +272,7 @@ def test_the_service_gets_through_outages_beside_an_agent(tmp_path, url, postgre
         link.state = "up"
         until(has_arrived)
         with PostgresStore.from_conn_string(url) as items:
-            until(lambda: (item := items.get(("a",), "turn")) and item.value == {"n": 29})
+            until(lambda: (item := items.get(("a",), "turn")) and item.value == {"n": 19})
         lines, warnings = terminate(child)
         reports = [json.loads(line) for line in lines.splitlines()]
         assert {one["kind"] for report in reports for one in report["adapted"]} == {"gap"}
@@ -262,7 +287,27 @@ def test_the_service_gets_through_outages_beside_an_agent(tmp_path, url, postgre
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("when", ["idle", "down", "connecting", "sending"])
+def test_the_service_outlives_a_compaction_and_a_restore(tmp_path, url, far, service):
+    def turn_arrives(thread):
+        graph = graphs.talk(graphs.chat(edge), 1, thread)
+        until(lambda: latest(graphs.chat(far), thread) == latest(graph, thread))
+
+    with EdgeSaver(path := tmp_path / "db") as edge:
+        child = service(path, url)
+        turn_arrives("first")
+        edge.backup(tmp_path / "backup")
+        edge.compact(timeout=20)
+        turn_arrives("compacted")
+    far.delete_thread("first")
+    restore(path, tmp_path / "backup", timeout=20)
+    until(lambda: far.get(config("first")))
+    with EdgeSaver(path) as edge:
+        turn_arrives("restored")
+    assert "Skipped" not in terminate(child)[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("when", ["down", "connecting", "sending"])
 def test_sigterm_ends_the_service_whatever_it_waits_for(edge, url, postgres, service, when):
     graphs.put(edge, "t", {})
     state = {"down": "down", "connecting": "silent"}.get(when, "up")

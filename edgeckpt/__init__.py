@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from edgeckpt.tools.importers.import_from import import_from
     from edgeckpt.tools.inspect.inspector import Inspector
     from edgeckpt.tools.push.push import push
+    from edgeckpt.tools.push.watch import keep_pushing
     from edgeckpt.tools.rekey.rekey import rekey
     from edgeckpt.tools.restore.restore import restore
     from edgeckpt.tools.salvage.salvage import salvage
@@ -49,6 +50,7 @@ __all__ = [
     "check",
     "export_to",
     "import_from",
+    "keep_pushing",
     "push",
     "rekey",
     "restore",
@@ -66,6 +68,7 @@ _HOMES = {
     "check": "tools.check.check",
     "export_to": "tools.export.export_to",
     "import_from": "tools.importers.import_from",
+    "keep_pushing": "tools.push.watch",
     "push": "tools.push.push",
     "rekey": "tools.rekey.rekey",
     "restore": "tools.restore.restore",

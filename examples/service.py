@@ -15,6 +15,7 @@ from typing import Annotated
 
 from fastapi import Body, FastAPI, Request
 from langchain.agents import create_agent
+from langgraph.checkpoint.serde.encrypted import EncryptedSerializer
 from scripted import ScriptedModel
 
 from edgeckpt import EdgeSaver, Retention
@@ -33,7 +34,9 @@ def script(messages):
 async def lifespan(app):
     """Each worker enters this, and leaves it after its last request has been answered."""
     retention = Retention(max_bytes=500_000_000)
-    async with EdgeSaver.from_conn_string(PATH, retention=retention) as saver:
+    has_key = os.environ.get("LANGGRAPH_AES_KEY")
+    serde = EncryptedSerializer.from_pycryptodome_aes() if has_key else None
+    async with EdgeSaver.from_conn_string(PATH, serde=serde, retention=retention) as saver:
         yield {"agent": create_agent(ScriptedModel(script=script), checkpointer=saver)}
 
 

@@ -134,11 +134,6 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
     namespace = thread.ensure_namespace(new.namespace)
     if stand_in.is_stand_in(thread, namespace, new.checkpoint_id):
         raise stand_in.refusal(thread, new.checkpoint_id)
-    behind_head = False
-    if new.checkpoint_id != namespace.head_id:
-        behind_head = index.find(thread, namespace, new.checkpoint_id) is not None
-        if not behind_head:
-            removed_parent.refuse_writes_if_undone(thread, namespace, new.checkpoint_id)
     key = writes.task_key(thread, namespace, new.checkpoint_id, new.task_id)
     earlier = writes.of_task(thread, namespace, key)
     by_slot = {entry[1]: entry for entry in earlier[1]} if earlier else {}
@@ -159,6 +154,10 @@ def put_writes(txn: Transaction, new: NewWrites) -> bool:
         by_slot[slot] = new.task_path, slot, channel, ref
     writes.store(thread, namespace, key, (new.task_id, list(by_slot.values())))
     # Writes to a checkpoint behind the head change the history of the checkpoints after it.
+    behind_head = (
+        new.checkpoint_id != namespace.head_id
+        and index.find(thread, namespace, new.checkpoint_id) is not None
+    )
     if behind_head and not all(is_control(channel) for _, channel, _ in fresh.values()):
         thread.record.revision += 1
     thread.save()

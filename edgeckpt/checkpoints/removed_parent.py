@@ -1,21 +1,17 @@
 """Puts whose parent checkpoint has been removed.
 
 Without its ancestors, a DeltaChannel would come back cut short, and with no error. So such a put
-either takes over the ancestry of the stored checkpoint that it repeats, or is refused. So is
-any put that would bring back what a restore has undone.
+either takes over the ancestry of the stored checkpoint that it repeats, or is refused.
 """
 
-from edgeckpt.checkpoints import catalog, index, stand_in
+from edgeckpt.checkpoints import index, stand_in, undone_runs
 from edgeckpt.checkpoints.catalog import Namespace, Thread, find_namespace
 from edgeckpt.checkpoints.records import Address, Header, IndexEntry, NewCheckpoint
 from edgeckpt.errors import EdgeError
-from edgeckpt.storage import Transaction, encoding
-from edgeckpt.storage.tables import CATALOG
-from edgeckpt.system import clock
+from edgeckpt.storage import Transaction
 from edgeckpt.values.stream import Span
 
 _FAILED = "failed"
-_RESTORED_KEY = b"!restored"
 _MOST_FAILED = 16  # that are remembered for a namespace
 
 
@@ -41,44 +37,14 @@ def _run_positions(txn: Transaction, thread: str, namespace: str) -> tuple[str, 
     return txn.run_positions.get((thread, namespace)) or ()
 
 
-def _was_built_on(txn: Transaction, address: Address) -> bool:
-    """By a run in this process."""
-    failed = txn.run_positions.get((address.thread, address.namespace, _FAILED)) or ()
-    return address.id in (*_run_positions(txn, address.thread, address.namespace), *failed)
-
-
 def was_removed(txn: Transaction, missing: Address) -> bool:
     """Whether a checkpoint that is not there has been removed, rather than not yet stored."""
     found = find_namespace(txn, missing.thread, missing.namespace)
-    return _was_built_on(txn, missing) or (found is not None and found[1].pruned)
-
-
-def note_restore(txn: Transaction) -> None:
-    txn.put(CATALOG, _RESTORED_KEY, encoding.pack((*clock.uptime(), catalog.last_number(txn))))
-
-
-def refuse_writes_if_undone(thread: Thread, namespace: Namespace, checkpoint_id: str) -> None:
-    """For a checkpoint that is not there. Writes may also come before theirs."""
-    missing = Address(thread.record.name, namespace.name, checkpoint_id)
-    if _was_built_on(thread.txn, missing):
-        _refuse_if_undone(thread, namespace, missing)
-
-
-def _refuse_if_undone(thread: Thread, namespace: Namespace, missing: Address) -> None:
-    """By a restore since this process opened the database."""
-    txn, opened = thread.txn, thread.txn.opened_at
-    if not (row := txn.get(CATALOG, _RESTORED_KEY)):
-        return
-    boot, uptime, last_number = encoding.unpack(row)
-    is_recent = boot == opened.boot and uptime >= opened.uptime
-    is_pruned = namespace.pruned and (missing.id or "") < (namespace.head_id or "")
-    # A read of a restored thread replaces what is remembered of the run, so that is not asked.
-    is_affected = thread.record.number <= last_number or _was_built_on(txn, missing)
-    if is_recent and is_affected and not is_pruned:
-        raise EdgeError(
-            f"{txn.codec.path}: thread {missing.thread!r} was restored from a backup while a run "
-            "built on it. Run again from the thread's latest state."
-        )
+    positions = _run_positions(txn, missing.thread, missing.namespace)
+    failed = txn.run_positions.get((missing.thread, missing.namespace, _FAILED)) or ()
+    return missing.id in (*positions, *failed) or (
+        found is not None and (found[1].pruned or undone_runs.was_restored(found[0]))
+    )
 
 
 def resolve(
@@ -101,11 +67,8 @@ def resolve(
         raise stand_in.refusal(thread, new.parent)
     original = replaced
     if replaced is None and parent is None:
-        if new.parent:
-            missing = Address(new.thread, new.namespace, new.parent)
-            _refuse_if_undone(thread, namespace, missing)
-            if was_removed(thread.txn, missing):
-                _refuse_if_history_is_needed(thread, new, f"checkpoint {new.parent}")
+        if new.parent and was_removed(thread.txn, Address(new.thread, new.namespace, new.parent)):
+            _refuse_if_history_is_needed(thread, new, f"checkpoint {new.parent}")
         elif new.parent is None and namespace.pruned and not new.new_versions:
             original = _original_of_copy(thread, namespace, new)
     if original is not None:

@@ -33,7 +33,8 @@ if TYPE_CHECKING:
     from edgeckpt.admin import stats as stats
     from edgeckpt.retention import policy as policy
     from edgeckpt.storage import space as space
-    from edgeckpt.tools.common.reports import ExportReport, ImportReport, PushReport
+    from edgeckpt.tools.common.reports import ExportReport, ImportReport
+    from edgeckpt.tools.common.reports import PushReport as PushReport
     from edgeckpt.tools.inspect import items as items
     from edgeckpt.tools.inspect.plans import Loss as Loss
     from edgeckpt.tools.inspect.plans import RemovalPlan as RemovalPlan

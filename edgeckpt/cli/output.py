@@ -63,6 +63,12 @@ def json_list(members: Iterable[object]) -> None:
         sys.stdout.write("\n]\n")
 
 
+def json_line(data: object) -> None:
+    """One object to a line, for output that has no end."""
+    if wants_json():
+        print(dumps(data, default=_jsonable))
+
+
 def _jsonable(value: Any) -> Any:
     return value.isoformat() if isinstance(value, datetime) else fields_of(value)
 

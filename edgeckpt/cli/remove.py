@@ -9,7 +9,7 @@ import click
 from edgeckpt.cli import library, maintenance, options, output, units, views
 from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.options import none_if_empty
-from edgeckpt.errors import BusyError
+from edgeckpt.errors import EdgeError
 
 _SALVAGE_HINT = "`edgeckpt salvage` makes a sound copy."
 
@@ -70,8 +70,8 @@ def rm(db: str, erase: bool, wait: timedelta, dry_run: bool, yes: bool, **criter
         if erase and not dry_run:
             maintenance.run_compaction(db, wait)
             outcome["erased"] = True
-    except BusyError as error:
-        raise BusyError(
+    except EdgeError as error:
+        raise type(error)(
             f"the threads are deleted, and `edgeckpt compact` has still to erase them. {error}"
         ) from error
     finally:

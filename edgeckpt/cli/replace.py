@@ -17,7 +17,7 @@ _FOUND = {
 
 @options.command(
     "edgeckpt restore agent.db /mnt/usb/agent-monday.db",
-    "edgeckpt restore agent.db /mnt/usb/agent-monday.db --thread support-17 --dry-run",
+    "edgeckpt restore agent.db monday.db --thread support-17 --dry-run",
 )
 @click.argument("backup")
 @options.threads
@@ -39,6 +39,8 @@ def restore(
     report = plan.report
     if report.found in _FOUND:
         output.note(f"{db} {_FOUND[report.found]}.")
+    if report.is_foreign:
+        output.note(f"{backup} was made of another database than {db}.")
     rows = _rows(report)
     output.table(
         ("THREAD", "CHANGE", "NOW", "IN THE BACKUP"),
@@ -46,7 +48,7 @@ def restore(
     )
     if report.whole and (report.items_before or report.items):
         now = units.count(report.items_before, "item")
-        output.text(f"The store has {now}, and gets the backup's {report.items:,} in their place.")
+        output.text(f"The store has {now} now, and {report.items:,} in the backup.")
     what = units.totals(report) if report.whole else _threads(report)
     if not dry_run:
         question = f"Replace all of {db} with {what}?" if report.whole else f"Restore {what}?"

@@ -1,10 +1,9 @@
 """`export`, `import` and `push`: the commands that move data in and out."""
 
-import json
 import sys
 from collections.abc import Iterator
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -13,20 +12,9 @@ from edgeckpt.cli import library, options, output, units
 from edgeckpt.cli.errors import Exit
 from edgeckpt.system import signals
 
-if TYPE_CHECKING:
-    from edgeckpt.tools.common.reports import PushReport
-
 # How to describe the kinds of `Skipped` that have no name.
 _UNNAMED = {"threads": "any threads that cannot be found", "store": "items of the store"}
 
-_threads = click.option(
-    "--thread",
-    "threads",
-    multiple=True,
-    metavar="ID",
-    callback=options.none_if_empty,
-    help="Only this one. May be repeated.",
-)
 _no_store = click.option("--no-store", is_flag=True, help="Leave out the store's items.")
 _prefix = click.option("--prefix", default="", help="Put this before each thread's id.")
 _plaintext = click.option("--plaintext", is_flag=True, help="Write encrypted data in the clear.")
@@ -37,7 +25,7 @@ _plaintext = click.option("--plaintext", is_flag=True, help="Write encrypted dat
     "edgeckpt export agent.db bug.export --thread support-17 --no-store",
 )
 @click.argument("file")
-@_threads
+@options.threads
 @_no_store
 @_plaintext
 @click.option("--overwrite", is_flag=True, help="Replace FILE if it exists.")
@@ -81,7 +69,7 @@ def import_(db: str, source: str, **settings: Any) -> Exit:
 )
 @click.argument("url")
 @_prefix
-@_threads
+@options.threads
 @_no_store
 @_plaintext
 @click.option("--watch", type=options.AGE, help="Keep pushing at this interval, such as 1m.")
@@ -102,23 +90,15 @@ def push(db: str, url: str, no_store: bool, watch: timedelta | None, **settings:
 
 def _watch(db: str, url: str, interval: timedelta, settings: dict[str, Any]) -> Exit:
     with signals.termination() as stop:  # first, since loading LangChain takes seconds on a board
-        from edgeckpt.tools.push.watch import keep_pushing
-
         serde = library.serde_for(db)
-        for report in keep_pushing(db, url, interval, serde=serde, stop=stop, **settings):
-            _json_line(report)
+        for report in edgeckpt.keep_pushing(db, url, interval, serde=serde, stop=stop, **settings):
+            output.json_line(report)
             output.lines(_push_lines(report))
             sys.stdout.flush()
     return Exit.OK
 
 
-def _json_line(report: "PushReport") -> None:
-    """One object to a line, since the output has no end."""
-    if click.get_current_context().meta["edgeckpt.json"]:
-        print(json.dumps(report, default=output.fields_of))
-
-
-def _push_lines(report: "PushReport") -> Iterator[output.Line]:
+def _push_lines(report: "library.PushReport") -> Iterator[output.Line]:
     for adapted in report.adapted:
         yield f"Adapted thread {adapted.name}: {adapted.detail}.", None
     yield from _skipped_lines(report)

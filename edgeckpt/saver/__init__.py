@@ -9,6 +9,7 @@ import time
 import weakref
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
+from contextvars import copy_context
 from datetime import datetime
 from functools import partial
 from itertools import islice
@@ -38,7 +39,13 @@ from edgeckpt.checkpoints import (
 )
 from edgeckpt.checkpoints.catalog import add_name, name_in_errors
 from edgeckpt.checkpoints.listing import ThreadInfo
-from edgeckpt.checkpoints.records import Address, NewCheckpoint, StandIn
+from edgeckpt.checkpoints.records import (
+    Address,
+    NewCheckpoint,
+    NewWrites,
+    StandIn,
+    StoredCheckpoint,
+)
 from edgeckpt.checkpoints.status import Status
 from edgeckpt.compat import features, filters
 from edgeckpt.compat.private import (
@@ -53,9 +60,9 @@ from edgeckpt.retention import removal
 from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.sweep import Sweeper, SweepReport
-from edgeckpt.saver import ancestor_walk, too_new, translate
+from edgeckpt.saver import ancestor_walk, run_start, too_new, translate
 from edgeckpt.serde.serializer import Serializer, cipher_of
-from edgeckpt.storage import StrPath
+from edgeckpt.storage import StrPath, Transaction
 from edgeckpt.system import process
 
 T = TypeVar("T")
@@ -126,9 +133,8 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     ) -> RunnableConfig:
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
-        # Storage runs `put_and_prune` in a transaction, and then stores the rows that it changed.
         try:
-            rest = self._db.write(partial(put_and_prune, new=new, policy=self._sweeper.policy))
+            rest = self._db.write(self._putting(new))
         except Exception as error:
             self._after_failed_put(new, error)
             raise
@@ -146,9 +152,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_checkpoint(self._serializer, config, checkpoint, metadata, new_versions)
         try:
-            rest = await self._db.awrite(
-                partial(put_and_prune, new=new, policy=self._sweeper.policy)
-            )
+            rest = await self._db.awrite(self._putting(new))
         except Exception as error:
             await asyncio.to_thread(self._after_failed_put, new, error)
             raise
@@ -166,7 +170,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         try:
-            self._db.write(partial(next_step.put_writes, new=new), share_flush=True)
+            self._db.write(self._putting_writes(new), share_flush=True)
         except CorruptionError as error:
             add_name(error, new.thread)
             raise
@@ -182,7 +186,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         started = time.perf_counter()
         new = translate.new_writes(self._serializer, config, writes, task_id, task_path)
         try:
-            await self._db.awrite(partial(next_step.put_writes, new=new), share_flush=True)
+            await self._db.awrite(self._putting_writes(new), share_flush=True)
         except CorruptionError as error:
             add_name(error, new.thread)
             raise
@@ -193,6 +197,14 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
             return current + 1
         count = 0 if current is None else int(current.partition(".")[0])
         return f"{count + 1:032}.{_random.random():016}"
+
+    def _putting(self, new: NewCheckpoint) -> Callable[[Transaction], Any]:
+        """Storage runs this in a transaction, and then stores the rows that it changed."""
+        write = partial(put_and_prune, new=new, policy=self._sweeper.policy)
+        return run_start.guard(self._db.path, new.thread, write)
+
+    def _putting_writes(self, new: NewWrites) -> Callable[[Transaction], bool]:
+        return run_start.guard(self._db.path, new.thread, partial(next_step.put_writes, new=new))
 
     def _after_failed_put(self, new: NewCheckpoint, error: Exception) -> None:
         if isinstance(error, transcripts.Conflict):  # LangGraph catches its own class
@@ -212,7 +224,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         started, address = time.perf_counter(), translate.address(config)
         stored = self._read_checkpoint(
-            get.get_for_run, address, ancestor_walk.previous(self.path, address, config)
+            self._get_for_run, address, ancestor_walk.previous(self.path, address, config)
         )
         found = None
         if isinstance(stored, StandIn):
@@ -296,6 +308,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         )
         return stats.gather(self._db, self._latency, thresholds)
 
+    def _get_for_run(
+        self, txn: Transaction, address: Address, previous: get.LastRead | None
+    ) -> StoredCheckpoint | StandIn | None:
+        run_start.note(txn, self._db.path, address)
+        return get.get_for_run(txn, address, previous)
+
     def _read(self, function: Callable[..., T], address: Address, *arguments: Any) -> T:
         try:
             return self._db.read(lambda txn: function(txn, address, *arguments))
@@ -361,7 +379,12 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
     # The rest of the async interface: the same calls, off the event loop.
 
     async def aget_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
-        return await ancestor_walk.in_thread(self.get_tuple, config)
+        # `to_thread` alone would lose what the read notes in its context.
+        context = copy_context()
+        found = await asyncio.to_thread(context.run, self.get_tuple, config)
+        ancestor_walk.last_read.set(context.get(ancestor_walk.last_read))
+        run_start.last.set(context.get(run_start.last))
+        return found
 
     async def alist(
         self,

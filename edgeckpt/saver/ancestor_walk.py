@@ -5,10 +5,8 @@ parent. It takes None to mean the start of the thread. So during a walk, a check
 retention has just removed gives its data, a stand-in or an error. Outside a walk it gives None.
 """
 
-import asyncio
-from collections.abc import Callable
-from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from contextvars import ContextVar
+from typing import Any
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import CheckpointTuple
@@ -17,11 +15,10 @@ from edgeckpt.checkpoints.get import LastRead
 from edgeckpt.checkpoints.records import Address
 from edgeckpt.compat.schema import Hints
 
-T = TypeVar("T")
 _Scope = tuple[str, str, str]  # a database's path, a thread and a namespace
 
 # What this OS thread or task read last. A dict, so that a call in `to_thread` can clear it too.
-_last_read: ContextVar[dict[_Scope, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
+last_read: ContextVar[dict[_Scope, LastRead] | None] = ContextVar("edgeckpt.walk", default=None)
 
 
 class _ParentConfig(dict[str, Any]):
@@ -38,7 +35,7 @@ def previous(path: str, address: Address, config: RunnableConfig) -> LastRead | 
     """The checkpoint that was read just before, if this read may be the next step of a walk."""
     if isinstance(config, _ParentConfig):
         return config.child
-    return (_last_read.get() or {}).get((path, *address[:2]))
+    return (last_read.get() or {}).get((path, *address[:2]))
 
 
 def record_read(
@@ -47,11 +44,11 @@ def record_read(
     """Returns `found`, with a `parent_config` that identifies the walk if it is passed back."""
     walking = isinstance(config, _ParentConfig)
     if found is None or not (walking or Hints.delta_channels_in(found.metadata)):
-        _last_read.set(None)
+        last_read.set(None)
         return found
     parent = found.parent_config["configurable"]["checkpoint_id"] if found.parent_config else None
     read = LastRead(found.checkpoint["id"], parent)
-    _last_read.set({(path, *address[:2]): read})
+    last_read.set({(path, *address[:2]): read})
     if address.id is None or found.parent_config is None:
         return found
     parent_config: Any = _ParentConfig(found.parent_config)
@@ -59,15 +56,7 @@ def record_read(
     return found._replace(parent_config=parent_config)
 
 
-async def in_thread(read: Callable[[RunnableConfig], T], config: RunnableConfig) -> T:
-    """`asyncio.to_thread` alone would lose what `record_read` puts in the context."""
-    context = copy_context()
-    found = await asyncio.to_thread(context.run, read, config)
-    _last_read.set(context.get(_last_read))
-    return found
-
-
 def forget_last_read() -> None:
     """The caller has written, removed or asked for a whole history, so it is not in a walk."""
-    if last := _last_read.get():
+    if last := last_read.get():
         last.clear()

@@ -11,14 +11,17 @@
 import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext, suppress
+from typing import TypeVar
 
 from edgeckpt.errors import BusyError
-from edgeckpt.storage.lmdb import data_file, pause
+from edgeckpt.storage.lmdb import data_file, header, pause
 from edgeckpt.storage.lmdb.data_file import DRAFT_FILE
 from edgeckpt.storage.lmdb.header import DATA_FILE
 from edgeckpt.storage.locks import DirectoryLock, WriterLock
 from edgeckpt.storage.wal import file as wal_file
 from edgeckpt.system import files
+
+_Lock = TypeVar("_Lock", DirectoryLock, WriterLock)
 
 TIMEOUT = 10.0  # seconds for which other processes are waited for, by default
 _TIME_TO_NOTICE = 4 * pause.POLL
@@ -68,37 +71,56 @@ def replace_unopened(directory: str, write_draft: Callable[[], None], timeout: f
     """All the steps, for a database that is missing or too damaged to open."""
     with files.translate_os_errors(directory):
         files.make_directory(directory)
-        with closing(WriterLock(directory)) as writers, closing(DirectoryLock(directory)) as lock:
-            try:
-                writers.take()
-                with draft_removed_on_error(lock):
-                    write_draft()
-                    publish(lock, timeout)
-            finally:  # a child forked meanwhile would otherwise keep them
-                lock.release()
-                writers.release()
+        with (
+            _released(WriterLock(directory)) as writers,
+            _released(DirectoryLock(directory)) as lock,
+        ):
+            writers.take()
+            with draft_removed_on_error(lock):
+                write_draft()
+                publish(lock, timeout)
 
 
 def wait_until_closed(directory: str, timeout: float) -> None:
     """By every process, this one included. Any may open it again afterwards."""
-    with files.translate_os_errors(directory), closing(DirectoryLock(directory)) as lock:
-        try:
-            if not lock.make_exclusive(timeout):
-                raise _in_use(directory)
-        finally:
-            lock.release()
+    with files.translate_os_errors(directory), _released(DirectoryLock(directory)) as lock:
+        if not lock.make_exclusive(timeout):
+            raise _in_use(directory)
+
+
+def has_draft(directory: str) -> bool:
+    return os.path.exists(os.path.join(directory, DRAFT_FILE))
 
 
 def remove_abandoned_draft(directory: str) -> None:
     """One that a crash has left. A draft that is being written has the writer's lock."""
-    if os.path.exists(os.path.join(directory, DRAFT_FILE)):
-        with closing(WriterLock(directory)) as writers:
-            try:
-                writers.create_files()
-                if writers.take_if_free():
-                    data_file.remove_draft(directory)
-            finally:
-                writers.release()
+    if has_draft(directory):
+        with _released(WriterLock(directory)) as writers:
+            writers.create_files()
+            if writers.take_if_free():
+                data_file.remove_draft(directory)
+
+
+def remove_abandoned_log(directory: str) -> None:
+    """The old file's, after a crash in the middle of step 4."""
+    with files.translate_os_errors(directory), _released(WriterLock(directory)) as writers:
+        writers.take()
+        if not header.inspect(directory).has_log:
+            with open(os.path.join(directory, DATA_FILE), "r+b") as file:
+                files.sync(file.fileno())  # what says so must be on disk first
+            files.sync_directory(directory)
+            wal_file.remove(directory, wait=True)
+            files.sync_directory(directory)
+
+
+@contextmanager
+def _released(lock: _Lock) -> Iterator[_Lock]:
+    """Closing is not enough, since a child forked meanwhile would keep the lock."""
+    with closing(lock):
+        try:
+            yield lock
+        finally:
+            lock.release()
 
 
 def _copy_access(directory: str) -> None:

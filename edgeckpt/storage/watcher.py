@@ -1,9 +1,13 @@
-"""Pausing this process, idle or busy, while another replaces the data file."""
+"""Pausing this process, idle or busy, while another replaces the data file.
+
+If that one is killed, an agent that never restarts must also be rid of its draft.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 
 from edgeckpt.errors import EdgeError
+from edgeckpt.storage import replacement
 from edgeckpt.storage.lmdb import pause
 from edgeckpt.storage.lmdb.environment import Environment
 from edgeckpt.system.background import Periodic
@@ -26,7 +30,15 @@ class Watcher:
             self._periodic.stop()
 
     def _look(self) -> None:
-        if pause.is_requested(self._env.path):
-            with suppress(EdgeError):  # the new file is refused, which the next call will report
-                self._env.step_aside()
-            self._drop_old_file()
+        env = self._env
+        if not replacement.has_draft(env.path):
+            return
+        with suppress(EdgeError, OSError):  # the next call reports what is wrong with the files
+            if pause.is_requested(env.path):
+                try:
+                    env.step_aside()
+                finally:
+                    self._drop_old_file()
+            elif env.writable:
+                env.require_in_place()
+                replacement.remove_abandoned_draft(env.path)

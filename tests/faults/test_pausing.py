@@ -3,6 +3,7 @@
 import itertools
 import os
 import random
+import re
 import shutil
 import signal
 from contextlib import suppress
@@ -144,6 +145,7 @@ def test_an_agent_goes_on_when_the_compaction_is_killed(tmp_path, step):
         with pytest.raises(Died, match="SIGKILL"):
             in_child(die_in_a_compaction)
         assert len(graphs.messages(graphs.talk(graph, [2]))) == 6
+        wait_until(lambda: not replacement.has_draft(saver.path))
     with EdgeSaver(tmp_path) as saver:
         assert len(graphs.messages(graphs.chat(saver))) == 6
     assert disk.lmdb_file(tmp_path) and check(tmp_path).ok
@@ -244,7 +246,7 @@ def test_a_busy_agent_never_mixes_its_turns_with_the_restored_ones(tmp_path, thr
                 try:
                     require_consistent(graphs.messages(graphs.talk(graph, [turn])))
                 except EdgeError as error:
-                    assert "Run again" in str(error)
+                    assert re.search("Read the thread again|Run again", str(error))
 
     path, done = tmp_path / "db", Event()
     with EdgeSaver(path) as saver:

@@ -45,7 +45,7 @@ def exists(directory: str) -> bool:
     return True
 
 
-def create(directory: str, draft: Callable[[], None]) -> bool:
+def create(directory: str, draft: Callable[[], object]) -> bool:
     """Publish what `draft` writes, unless `directory` has a database by then."""
     directory_lock = DirectoryLock(directory)
     try:
@@ -73,10 +73,11 @@ def _no_rows(table: Table) -> Iterable[tuple[bytes, bytes]]:
 
 def write_draft(
     directory: str, marker: Marker, content: Content, order: Sequence[Table] = TABLES
-) -> None:
+) -> int:
     """Build a whole file under a temporary name. Nobody else may be writing one there.
 
     Rows are written one by one, since LMDB's own copy carries over traces of deleted keys.
+    Returns how many pages the tables take.
     """
     draft = os.path.join(directory, DRAFT_FILE)
     remove_draft(directory)
@@ -94,11 +95,14 @@ def write_draft(
             for chunk in _chunks(content, order):
                 with _translate_write_errors(directory):
                     _append(env, handles, chunk)
+            with env.begin() as txn:
+                trees = [txn.stat(handle) for handle in handles.values()]
         with open(draft, "r+b") as file:
             files.sync_written_through(file.fileno())
     except BaseException:
         remove_draft(directory)
         raise
+    return sum(tree["branch_pages"] + tree["leaf_pages"] + tree["overflow_pages"] for tree in trees)
 
 
 def publish_draft(directory: str) -> None:

@@ -5,10 +5,13 @@ row of over half a page whole pages of its own. Among small threads that wastes 
 No payload changes here, so to a reader a repacked table is the same table.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from edgeckpt.storage.lmdb import rows
+from edgeckpt.storage.lmdb.links import seal
 from edgeckpt.storage.lmdb.pages import BODY_SIZE, WORD
 from edgeckpt.storage.lmdb.walker import Leaf, Walker
 from edgeckpt.storage.tables import Table
@@ -65,34 +68,49 @@ def _measure(walker: Walker, table: Table, last: Leaf, budget: int) -> tuple[byt
 
 def lay_out(table: Table, stored: Sequence[StoredRow]) -> list[list[StoredRow]]:
     """The rows of each new leaf. A sound row of an unlinked table is cut to fill its leaves."""
-    leaves: list[list[bytes]] = [[]]
-    values: dict[bytes, bytes] = {}
-    room = BODY_SIZE
+    placed = _place(table, rows.rejoined(table, stored))
+    return [[row for _, row in leaf] for _, leaf in groupby(placed, itemgetter(0))]
 
-    def place(key: bytes, size: int) -> None:
-        nonlocal room
+
+def cut_to_fill(table: Table, payloads: Iterable[tuple[bytes, bytes]]) -> Iterator[StoredRow]:
+    """A whole unlinked table as it is stored, for appending to a new file."""
+    marked = (
+        (key, payload, True)
+        if len(payload) <= _LONGEST_ROW * BODY_SIZE
+        else (key, seal(table, key, payload, 0), False)
+        for key, payload in payloads
+    )
+    return (row for _, row in _place(table, marked))
+
+
+def _place(
+    table: Table, marked: Iterable[tuple[bytes, bytes, bool]]
+) -> Iterator[tuple[int, StoredRow]]:
+    """Each row or part, with the number of its leaf. `marked` is as from `rows.rejoined`."""
+    leaf, room = 0, BODY_SIZE
+
+    def place(key: bytes, size: int) -> int:
+        nonlocal leaf, room
         if (needed := _footprint(key, size)) > room:
-            leaves.append([])
-            room = BODY_SIZE
+            leaf, room = leaf + 1, BODY_SIZE
         room -= needed
-        leaves[-1].append(key)
+        return leaf
 
-    for key, value, is_payload in rows.rejoined(table, stored):
+    for key, value, is_payload in marked:
         if not is_payload:
-            place(key, len(value))
-            values[key] = value
+            yield place(key, len(value)), (key, value)
             continue
         sizes: list[int] = []
+        leaves = []
         rest = len(value)
         while rest or not sizes:
             part = rows.part_key(key, len(sizes) - 1) if sizes else key
             fits = room - _footprint(part, 8)
             size = min(rest, _largest_value(part) - 8, fits if fits >= _SMALLEST_PART else rest)
             sizes.append(size)
-            place(part, size + 8)
+            leaves.append(place(part, size + 8))
             rest -= size
-        values.update(rows.in_parts(table, key, value, sizes))
-    return [[(key, values[key]) for key in leaf] for leaf in leaves]
+        yield from zip(leaves, rows.in_parts(table, key, value, sizes), strict=True)
 
 
 def rewrite(txn: Any, db: Any, old: list[StoredRow], leaves: list[list[StoredRow]]) -> None:

@@ -69,7 +69,9 @@ def publish(txn: Transaction, staged: StagedThread) -> None:
 def _store(txn: Transaction, staged: StagedThread, *, last: bool) -> int:
     shift = int((timeline.now(txn).age - staged.record.age) * 1000)
     rows = ((tag, key, _shift_age(tag, value, shift)) for tag, key, value in staged.rows)
-    return staging.store(txn, staged.record.name, staged.number, rows, last=last, verb="Import")
+    return staging.store(
+        txn, staged.record.name, staged.number, rows, last=last, verb="Import or restore"
+    )
 
 
 def _shift_age(tag: bytes, value: bytes, shift: int) -> bytes:

@@ -50,6 +50,7 @@ def rekey(
     with translate_os_errors(directory):
         present = header.inspect(directory).key_check
     if _opens(new, present):
+        replacement.remove_abandoned_log(directory)  # which may be in the clear
         raise EncryptionError(f"{directory} has the new key already, so nothing was changed.")
     old.require_key(present)
     if not dry_run:  # before the writer's lock is taken, which an agent needs in order to stop

@@ -12,6 +12,7 @@ from edgeckpt.errors import CorruptionError
 from edgeckpt.items import raw
 from edgeckpt.storage import Cipher, Database, Transaction
 from edgeckpt.storage.lmdb import data_file
+from edgeckpt.tools.check import thread_list
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +38,7 @@ class RestoreReport:
     items: int
     items_before: int  # that a whole restore replaces
     changes: tuple[ThreadChange, ...]
+    is_foreign: bool  # the backup is known to have been made of another database
 
 
 class _Contents(NamedTuple):
@@ -46,16 +48,20 @@ class _Contents(NamedTuple):
 
 
 def compare(
-    directory: str, backup: str, cipher: Cipher | None, chosen: Sequence[str] | None
+    directory: str,
+    backup: str,
+    cipher: Cipher | None,
+    chosen: Sequence[str] | None,
+    is_foreign: bool,
 ) -> RestoreReport:
     """A `chosen` thread counts as replaced even if it looks the same, since it may be damaged."""
     with Database(backup, cipher=cipher, readonly=True) as db:
-        after = _all_of(db) if chosen is None else db.read(partial(_some_of, chosen, True))
+        after = _all_of(db) if chosen is None else db.read(partial(_chosen_in_backup, chosen))
     if chosen is None:
         before = _before_whole(directory, cipher)
     else:
         with Database(directory, cipher=cipher, readonly=True) as db:
-            before = db.read(partial(_some_of, chosen, False))
+            before = db.read(partial(_chosen_in_database, chosen))
     pairs = (
         (name, before.threads.get(name), after.threads.get(name))
         for name in sorted(before.threads.keys() | after.threads.keys())
@@ -63,7 +69,14 @@ def compare(
     changes = [_change(*pair) for pair in pairs if chosen or not _look_alike(*pair[1:])]
     counts = len(after.threads), sum(r.checkpoints for r in after.threads.values()), after.items
     return RestoreReport(
-        directory, backup, chosen is None, before.found, *counts, before.items, tuple(changes)
+        directory,
+        backup,
+        chosen is None,
+        before.found,
+        *counts,
+        before.items,
+        tuple(changes),
+        is_foreign,
     )
 
 
@@ -86,9 +99,14 @@ def _all_of(db: Database) -> _Contents:
         return _Contents("damage", records)
 
 
-def _some_of(names: Sequence[str], required: bool, txn: Transaction) -> _Contents:
-    threads = [(require_thread if required else Thread.find)(txn, name) for name in names]
-    return _Contents("database", {t.record.name: t.record for t in threads if t})
+def _chosen_in_backup(names: Sequence[str], txn: Transaction) -> _Contents:
+    return _Contents("database", {name: require_thread(txn, name).record for name in names})
+
+
+def _chosen_in_database(names: Sequence[str], txn: Transaction) -> _Contents:
+    readable = [name for name in names if not thread_list.is_unreadable(txn, name)]
+    records = {name: thread.record for name in readable if (thread := Thread.find(txn, name))}
+    return _Contents("database" if len(readable) == len(names) else "damage", records)
 
 
 def _look_alike(old: ThreadRecord | None, new: ThreadRecord | None) -> bool:

@@ -10,6 +10,7 @@ from edgeckpt.admin.opening import cipher_in, existing
 from edgeckpt.errors import CorruptionError, EncryptionError, FormatError, InputError
 from edgeckpt.storage import Cipher, Codec, Database, StrPath, absolute
 from edgeckpt.storage.lmdb import data_file, extraction, header
+from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.storage.replacement import TIMEOUT
 from edgeckpt.system.files import translate_os_errors
 from edgeckpt.tools.check.check import Progress, check
@@ -72,13 +73,14 @@ def plan_restore(
     directory, source, cipher = absolute(path), existing_backup(backup), cipher_in(serde)
     if os.path.realpath(directory) == os.path.realpath(source):
         raise InputError(f"{source} is the database itself. Give a backup of it.")
-    _require_same_key(directory, source, cipher)
+    markers = [_marker_for_this_key(each, cipher) for each in (source, directory)]
     if problems := check(source, serde=serde, progress=progress).problems:
         raise CorruptionError(
             f"{source} is damaged, so nothing was restored: {problems[0]}. Use another backup, or "
             "the copy that `edgeckpt salvage` makes of this one."
         )
-    return RestorePlan(preview.compare(directory, source, cipher, threads), cipher)
+    is_foreign = len({marker.database_id for marker in markers if marker} - {b""}) > 1
+    return RestorePlan(preview.compare(directory, source, cipher, threads, is_foreign), cipher)
 
 
 def existing_backup(backup: StrPath) -> str:
@@ -89,20 +91,20 @@ def existing_backup(backup: StrPath) -> str:
     return existing(source)
 
 
-def _require_same_key(directory: str, source: str, cipher: Cipher | None) -> None:
-    """Or the agent could not open the result, or would find its secrets in the clear."""
-    for each in (source, directory):
-        with translate_os_errors(each):
-            if not data_file.exists(each):
-                continue
-            with suppress(CorruptionError):
-                header.inspect(each)  # refuses what is not ours, or is too new
-            found = extraction.find_marker(each)
-        try:
-            if found:
-                Codec(each, cipher).require_key(found[0].key_check)
-        except EncryptionError as error:
-            raise EncryptionError(
-                f"{error} A database and its backup need the same key, or both none; "
-                "`edgeckpt rekey` works on either."
-            ) from error
+def _marker_for_this_key(directory: str, cipher: Cipher | None) -> Marker | None:
+    """With two keys, the agent could not open the result, or would find it in the clear."""
+    with translate_os_errors(directory):
+        if not data_file.exists(directory):
+            return None
+        with suppress(CorruptionError):
+            header.inspect(directory)  # refuses what is not ours, or is too new
+        if not (found := extraction.find_marker(directory)):
+            return None
+    try:
+        Codec(directory, cipher).require_key(found[0].key_check)
+    except EncryptionError as error:
+        raise EncryptionError(
+            f"{error} A database and its backup need the same key, or both none; "
+            "`edgeckpt rekey` works on either."
+        ) from error
+    return found[0]

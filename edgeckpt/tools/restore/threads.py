@@ -5,11 +5,12 @@ from functools import partial
 from typing import Any
 
 from edgeckpt.admin.opening import open_database
-from edgeckpt.checkpoints import catalog, removed_parent, trash
+from edgeckpt.checkpoints import catalog, trash, undone_runs
 from edgeckpt.errors import StorageFullError
 from edgeckpt.retention import removal
 from edgeckpt.storage import Database, Purpose, Transaction
 from edgeckpt.storage.space import CapReachedError
+from edgeckpt.tools.check import thread_list
 from edgeckpt.tools.common import thread_dump
 from edgeckpt.tools.common.thread_dump import StagedThread
 
@@ -32,8 +33,11 @@ def _stage(db: Database, write: thread_dump.Write, name: str, txn: Transaction) 
 
 
 def _publish(staged: StagedThread, txn: Transaction) -> None:
+    name = staged.record.name
+    if thread_list.is_unreadable(txn, name):
+        thread_list.discard_unreadable(txn, name)
     thread_dump.publish(txn, staged)
-    removed_parent.note_restore(txn)
+    undone_runs.note_restore(txn, catalog.require_thread(txn, name))
 
 
 def _write(db: Database, name: str, function: Callable[[Transaction], Any]) -> Any:

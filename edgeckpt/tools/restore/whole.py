@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from edgeckpt.checkpoints import catalog, removed_parent, restores, trash
+from edgeckpt.checkpoints import catalog, restores, trash, undone_runs
 from edgeckpt.checkpoints.catalog import THREAD_KEY_BYTES, ThreadRecord
 from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Database, Transaction, encoding, replacement, rewriting
@@ -54,9 +54,9 @@ def _write_draft(directory: str, kept: _Kept, txn: Transaction) -> None:
     last = catalog.last_number(txn)
     lowest = min(CatalogSummary(txn.scan(CATALOG, b"")).numbers, default=last + 1)
     shift = max(0, kept.last_number + 1 - lowest)
-    restores.record(txn)
+    restores.record(txn, shift)
     catalog.set_last_number(txn, last + shift)
-    removed_parent.note_restore(txn)
+    undone_runs.note_restore(txn)
     trash.end_leases(txn)
     if kept.cap:
         txn.put(CATALOG, CAP_KEY, kept.cap)

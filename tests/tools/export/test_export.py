@@ -422,7 +422,7 @@ def test_a_thread_of_many_commits_is_unseen_until_the_last(old, new, monkeypatch
 def test_a_thread_whose_first_parts_were_cleared_away_is_not_published(old, new, monkeypatch):
     frames(old, "big", 8)
     between_commits(monkeypatch, new, new.compact)
-    with pytest.raises(BusyError, match="Import again"):
+    with pytest.raises(BusyError, match="Import or restore again"):
         move(old, new)
     assert new.threads() == []
 

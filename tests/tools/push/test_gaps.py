@@ -271,7 +271,7 @@ def test_turns_that_a_restore_undid_are_not_buried(tmp_path, far, how):
         assert latest(graphs.chat(far), "again/t") == latest(graph)
 
 
-@pytest.mark.parametrize("place", ["new"])
+@pytest.mark.parametrize("place", ["new", "db"])
 def test_a_restore_that_undid_nothing_of_the_targets_is_no_obstacle(tmp_path, far, place):
     with device(path := tmp_path / "db") as edge:
         graph = graphs.talk(graphs.chat(edge), 1)

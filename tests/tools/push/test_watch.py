@@ -26,13 +26,13 @@ from edgeckpt import (
     Retention,
     export_to,
     import_from,
+    keep_pushing,
     restore,
 )
 from edgeckpt.checkpoints import index
 from edgeckpt.items import reading
 from edgeckpt.tools.push import push as pushing
 from edgeckpt.tools.push.backlog import Backlog
-from edgeckpt.tools.push.watch import keep_pushing
 from tests.fixtures.postgres import PASSWORD
 from tests.support import cli, graphs, versions
 from tests.support.graphs import config

@@ -15,8 +15,10 @@ from edgeckpt import (
     rekey,
 )
 from edgeckpt.storage.tables import BLOCKS
+from edgeckpt.storage.wal import file as wal_file
 from edgeckpt.tools.check.check import problems
 from tests.support import disk, graphs, integrity
+from tests.support.children import in_child
 from tests.support.encryption import encrypted
 from tests.support.graphs import put, state_of
 from tests.support.internals import database_of, engine_of
@@ -57,6 +59,24 @@ def test_split_rows_and_format_1_are_taken(tmp_path):
     rekey(tmp_path, NEW, serde=OLD)
     with EdgeSaver(tmp_path, serde=NEW) as saver:
         assert state_of(saver, "t") == values and problems(database_of(saver)) == []
+
+
+def test_running_it_again_after_a_crash_removes_the_plain_log(tmp_path, monkeypatch):
+    def crash():
+        saver = EdgeSaver(tmp_path)
+        for n in range(3):
+            put(saver, "t", {"text": f"secret {n}"})
+
+    in_child(crash)
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(wal_file, "remove", lambda *_, **__: 1 / 0)
+        rekey(tmp_path, NEW)
+    assert disk.shown(tmp_path, ["secret 2"])
+    with pytest.raises(EncryptionError, match="already"):
+        rekey(tmp_path, NEW)
+    assert not disk.shown(tmp_path, ["secret 2"])
+    with EdgeSaver(tmp_path, serde=NEW) as saver:
+        assert state_of(saver, "t") == {"text": "secret 2"}
 
 
 class Forgetful:

@@ -1,5 +1,6 @@
 """Going back to a backup, whole or by thread, beside savers that have the database open."""
 
+import asyncio
 import shutil
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, StateGraph
+from langgraph.types import Command, interrupt
 
 from edgeckpt import (
     CorruptionError,
@@ -23,10 +25,10 @@ from edgeckpt import (
     rekey,
     restore,
 )
-from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.checkpoints.catalog import Thread, thread_key
 from edgeckpt.retention import tombstones
 from edgeckpt.retention.incremental import Collector
-from edgeckpt.storage.tables import BLOCKS
+from edgeckpt.storage.tables import BLOCKS, CATALOG
 from edgeckpt.tools.check import check as checking
 from edgeckpt.tools.restore import restore as restoring
 from edgeckpt.tools.restore import threads as restoring_threads
@@ -73,6 +75,9 @@ def test_everything_comes_back_and_all_else_goes(tmp_path_factory, open_saver, b
     assert integrity.contents(saver.path, serde) == sample.contents
     assert checking.problems(database_of(saver)) == [] and disk.fingerprint(backup) == before
     assert (report.checkpoints, report.items) == tuple(map(len, sample.contents[::2]))
+    assert (
+        report.is_foreign and not restore(saver.path, backup, serde=serde, dry_run=True).is_foreign
+    )
     changes = {each.thread_id: each.change for each in report.changes}
     assert [changes[name] for name in ("plain", "other-1", "delta")] == [
         *("replaced", "removed", "added")
@@ -127,12 +132,101 @@ def test_a_run_that_is_under_way_fails_and_brings_nothing_back(
 def test_a_run_on_a_thread_that_the_restore_removes_leaves_nothing(saver, backup):
     saver.backup(backup)
     head = put(saver, "t", {"n": 1})
+    assert state_of(saver, "t")
     restore(saver.path, backup)
     for call in (lambda: saver.put_writes(head, [("n", 2)], "task"), lambda: put(saver, head, {})):
         with pytest.raises(EdgeError, match="restored from a backup"):
             call()
-    assert saver.threads() == []
+    assert saver.threads() == [] and state_of(saver, "t") is None
     assert state_of(saver, put(saver, put(saver, "t", {}), {"n": 3})) == {"n": 3}
+
+
+@WAYS
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_a_subgraph_that_starts_after_the_restore_remembers_nothing(saver, backup, threads, mode):
+    def delegate(state):
+        if state["task"] == "undone":
+            restore(saver.path, backup, threads=threads)
+        return inner.invoke({"task": state["task"]})
+
+    def ask(task):
+        arguments = {"task": task}, graphs.config()
+        return (
+            graph.invoke(*arguments) if mode == "sync" else asyncio.run(graph.ainvoke(*arguments))
+        )
+
+    inner = StateGraph(graphs.Errand).add_node("note", lambda state: {"steps": [state["task"]]})
+    inner = inner.add_edge(START, "note").compile(checkpointer=True)
+    graph = StateGraph(graphs.Errand).add_node(delegate).add_edge(START, "delegate").compile(saver)
+    ask("kept")
+    saver.backup(backup)
+    with pytest.raises(EdgeError, match="restored from a backup"):
+        ask("undone")
+    assert set(ask("next")["steps"]) == {"kept", "next"}
+
+
+@WAYS
+def test_a_run_that_was_resumed_from_the_backups_own_state_fails_too(saver, backup, threads):
+    def ask(state):
+        interrupt("may I?")
+        restore(saver.path, backup, threads=threads)
+        return {"messages": [AIMessage("done")]}
+
+    builder = StateGraph(graphs.chat_state(versions.or_plain("delta"))).add_node(ask)
+    graph = graphs.talk(builder.add_edge(START, "ask").compile(saver), 1)
+    saver.backup(backup)
+    with pytest.raises(EdgeError, match="restored from a backup"):
+        graph.invoke(Command(resume="yes", update=graphs.question(1)), graphs.config())
+    assert [message.id for message in graphs.messages(graph)] == ["q0"]
+
+
+@WAYS
+def test_a_history_that_is_read_across_the_restore_has_no_emptied_states(saver, backup, threads):
+    graph = graphs.talk(graphs.chat(saver, "delta"), 1)
+    saver.backup(backup)
+    states = graphs.talk(graph, [1, 2]).get_state_history(graphs.config())
+    next(states)
+    restore(saver.path, backup, threads=threads)
+    with pytest.raises(EdgeError, match="has been removed"):
+        next(states)
+
+
+def test_runs_on_other_threads_go_on_through_the_restore_of_one(saver, backup):
+    put(saver, "t", {"n": 1})
+    saver.backup(backup)
+    head = put(saver, "other", {"n": 1})
+    assert state_of(saver, "other")
+    restore(saver.path, backup, threads=["t"])
+    saver.put_writes(head, [("n", 2)], "task")
+    assert state_of(saver, put(saver, head, {"n": 2})) == {"n": 2}
+
+
+@pytest.mark.slow
+def test_a_database_that_is_at_its_cap_takes_its_own_backup_and_a_new_key(tmp_path, backup):
+    def fill(serde, names):
+        with EdgeSaver(path, serde=serde, retention=Retention(max_bytes=1_500_000)) as saver:
+            for n in names:
+                put(saver, f"t{n % 200}", {"text": graphs.noise(n, 4400)})
+            return saver.stats()["checkpoints"]
+
+    path, old, new = tmp_path / "db", encrypted(), encrypted(b"n" * 16)
+    assert (kept := fill(old, range(900))) < 900
+    with EdgeSaver(path, serde=old) as saver:
+        saver.backup(backup)
+    assert restore(path, backup, serde=old).checkpoints == kept
+    assert rekey(path, new, serde=old).checkpoints == kept == fill(new, ())
+    assert fill(new, range(900, 950)) > 200 and check(path, serde=new).ok
+
+
+def test_a_thread_whose_record_is_damaged_comes_back(tmp_path, backup):
+    with EdgeSaver(path := tmp_path / "db") as saver:
+        for name in ("t", "other"):
+            put(saver, name, {"n": 1})
+        saver.backup(backup)
+    integrity.spoil(path, CATALOG, thread_key("t"))
+    assert restore(path, backup, threads=["t"]).found == "damage"
+    with EdgeSaver(path) as saver:
+        assert state_of(saver, "t") == state_of(saver, "other") == {"n": 1}
 
 
 def test_pruning_that_was_planned_before_leaves_the_restored_thread_alone(saver, backup):

@@ -15,11 +15,15 @@ _RESTORED = "it was restored here, and the target may have turns that this undid
 
 
 def to_send(
-    ours: dict[Key, Summary], heads: dict[str, Position], copy: TargetCopy, origin: Origin
+    ours: dict[Key, Summary],
+    ends: dict[str, tuple[Position, Position]],
+    copy: TargetCopy,
+    origin: Origin,
 ) -> set[Key] | None:
     """The checkpoints that the target lacks, or has with older writes. None if it is ahead.
 
-    Raises if both have gone on. Keys are the target's. `heads` has our latest of each namespace.
+    Raises if both have gone on. Keys are the target's. `ends` has our oldest and latest checkpoint
+    of each namespace.
     """
     theirs = copy.by_key()
     shared = ours.keys() & theirs.keys()
@@ -34,7 +38,10 @@ def to_send(
         """Otherwise it is history that has been pruned here."""
         parent, record = (key[0], summary.parent or ""), summary.record
         position = record.epoch if record else 0, summary.source_id(key[1])
-        if parent in built_on or (key[0] in heads and position > heads[key[0]]):
+        oldest, latest = ends.get(key[0], (position, position))
+        # A fork here may outlive both the checkpoint that it started from and that one's child.
+        is_ours = record and origin.sent(record) and not origin.may_have_undone(record)
+        if position > latest or (parent in built_on and not (is_ours and position < oldest)):
             return True
         if record:
             return len(summary.progress) > record.progress

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 from edgeckpt.compat import ids
 
-# A run at the target is lost behind an id from the future. Clocks may differ by this much.
-_TOLERATED_SKEW = 600 * ids.TICKS_PER_SECOND
+# A run at the target is lost behind an id from the future. This allows for reading its clock.
+_TOLERATED_SKEW = 2 * ids.TICKS_PER_SECOND
 
 
 def are_in_order(new: Sequence[str], floor: str, now: float | None) -> bool:

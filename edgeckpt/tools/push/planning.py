@@ -53,8 +53,11 @@ def plan(
     if not _tails_suffice(thread, match, by_key, ours, copy, origin):
         copy.require_whole()
 
-    heads = {key[0]: local.entry.position for key, local in by_key.items()}
-    keys = divergence.to_send(ours, heads, copy, origin)
+    ends = {
+        key[0]: (local.namespace.oldest or local.entry.position, local.entry.position)
+        for key, local in by_key.items()
+    }
+    keys = divergence.to_send(ours, ends, copy, origin)
     if not keys:
         copy.require_whole()  # something has changed, so it is further back
         latest = "", max(copy.of(""), default="")

@@ -1,7 +1,7 @@
 """Carrying out the steps of a plan, through the target's saver."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from edgeckpt.checkpoints.records import Write
 from edgeckpt.compat.channels import NO_TASK
@@ -16,12 +16,21 @@ from edgeckpt.tools.push.raw_serde import SerializedValue, as_channel_value
 from edgeckpt.tools.push.summaries import Key
 from edgeckpt.tools.push.targets import Target, config_of
 
+NoteAdapted = Callable[[set[AdaptedKind]], None]
+
+
+class CameBackChangedError(TransferError):
+    def __init__(self, sent: Outgoing) -> None:
+        super().__init__(
+            f"the target gave checkpoint {sent.key[1]} back changed. Export it instead"
+        )
+
 
 class StepSender:
-    """`thread` is the id at the target. What has had to be adapted is added to `adapted`."""
+    """`thread` is the id at the target."""
 
-    def __init__(self, target: Target, thread: str, plan: Plan, adapted: set[AdaptedKind]) -> None:
-        self._target, self._thread, self._plan, self._adapted = target, thread, plan, adapted
+    def __init__(self, target: Target, thread: str, plan: Plan, note: NoteAdapted) -> None:
+        self._target, self._thread, self._plan, self._note = target, thread, plan, note
         # For each checkpoint that the target has, the channels that have changed in place.
         self._reversioned: dict[Key, tuple[str, ...]] = {
             key: one.record.reversioned if one.record else () for key, one in plan.theirs.items()
@@ -53,8 +62,9 @@ class StepSender:
         if step.put_writes:
             self._put_writes(sent)
         if step.put:
-            self._put(sent, self._parent(sent, parent, loaded) if sent.may_have_parent else None)
-            self._adapted |= sent.adapted
+            parent = self._parent(sent, parent, loaded) if sent.may_have_parent else None
+            self._note(sent.adapted)  # first, since a put may land although its reply is lost
+            self._put(sent, parent)
             self._reversioned[key] = record.reversioned
             self._namespaces.add(key[0])
             target.checkpoints_sent += 1
@@ -96,7 +106,7 @@ class StepSender:
         record = self._plan.origin.record()
         parent = stand_ins.put(self._target, self._thread, sent, loaded.pasts, record)
         if not (self._target.abilities.limits_known or has_history(parent)):
-            raise _came_back_changed(sent)
+            raise CameBackChangedError(sent)
         return parent
 
     def _put(self, sent: Outgoing, parent: str | None) -> None:
@@ -119,17 +129,11 @@ class StepSender:
         """With no id, the checkpoint that a graph resumes from."""
         found = self._target.saver.get_tuple(config_of(self._thread, sent.key[0], checkpoint_id))
         if not read_back.is_same(found, sent, order_matters=self._plan.has_delta_channel):
-            raise _came_back_changed(sent)
+            raise CameBackChangedError(sent)
 
 
 def _is_answer(writes: list[Write]) -> bool:
     return all(write.task_id == NO_TASK and write.slot < 0 for write in writes)
-
-
-def _came_back_changed(sent: Outgoing) -> TransferError:
-    return TransferError(
-        f"the target gave checkpoint {sent.key[1]} back changed. Export it instead"
-    )
 
 
 def _put_writes_calls(writes: list[Write]) -> Iterator[tuple[str, str, list[Write]]]:

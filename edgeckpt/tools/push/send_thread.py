@@ -13,8 +13,8 @@ from edgeckpt.tools.push import adapting, loading, planning, target_limits
 from edgeckpt.tools.push.loading import Loaded
 from edgeckpt.tools.push.origin import Origin
 from edgeckpt.tools.push.planning import Plan
-from edgeckpt.tools.push.send_steps import StepSender
-from edgeckpt.tools.push.summaries import NotFetchedError, Summary, TargetCopy
+from edgeckpt.tools.push.send_steps import CameBackChangedError, StepSender
+from edgeckpt.tools.push.summaries import Key, NotFetchedError, Summary, TargetCopy
 from edgeckpt.tools.push.targets import Target
 
 BATCH_BYTES = 8_000_000  # of the checkpoints that one read loads
@@ -27,25 +27,27 @@ def send_thread(
     """Without `whole`, only the thread's end is compared, unless that shows the need for more."""
     if not target_limits.is_text(prefix + name):
         raise TransferError("its id has a NUL or broken Unicode. Copy it to another id")
-    sender, before = _ThreadSender(db, target, name, prefix + name, whole), target.checkpoints_sent
+    sender = _ThreadSender(db, target, tally, name, prefix + name, whole)
+    before = target.checkpoints_sent
     try:
         target.attempt(sender.send)
-        tally.counts["threads" if sender.has_written else "threads_unchanged"] += 1
+        tally.counts["threads" if sender.written else "threads_unchanged"] += 1
     finally:
         tally.counts["checkpoints"] += 0 if sender.was_undone else target.checkpoints_sent - before
-        kinds = [kind for kind in adapting.DETAILS if kind in sender.adapted]
-        tally.adapted += (Adapted(name, kind, adapting.DETAILS[kind]) for kind in kinds)
 
 
 class _ThreadSender:
     """`send` may be called again after a failure, and continues from what the target has."""
 
-    def __init__(self, db: Database, target: Target, name: str, there: str, whole: bool) -> None:
-        self._db, self._target, self._whole = db, target, whole
+    def __init__(
+        self, db: Database, target: Target, tally: Tally, name: str, there: str, whole: bool
+    ) -> None:
+        self._db, self._target, self._tally, self._whole = db, target, tally, whole
         self._name, self._target_name = name, there
         self._was_absent: bool | None = None  # from the target, at the first call
-        self.has_written = self.was_undone = False
-        self.adapted: set[AdaptedKind] = set()
+        self._adapted: set[AdaptedKind] = set()
+        self.written: set[Key] = set()  # as the target names them
+        self.was_undone = False
 
     def send(self) -> None:
         try:
@@ -54,14 +56,26 @@ class _ThreadSender:
                 planned = self._plan()
                 if planned is None or self._follow(*planned):
                     return
-        except TransferError:
-            if self._was_absent and self.has_written:
-                with suppress(NotImplementedError):
-                    self._target.saver.delete_thread(self._target_name)
-                    self.was_undone = True
-                    self.adapted.clear()
+        except CameBackChangedError:
+            self._undo()
             raise
         raise TransferError("it changes faster than it can be sent. Push again")
+
+    def _undo(self) -> None:
+        """Delete the target's copy, if it has nothing but what this push has sent."""
+        copy = TargetCopy(is_whole=True)
+        copy.add(self._target.summarize(self._target_name))
+        if self._was_absent and copy.by_key().keys() <= self.written:
+            with suppress(NotImplementedError):
+                self._target.saver.delete_thread(self._target_name)
+                self.was_undone = True
+                self._tally.adapted[:] = (a for a in self._tally.adapted if a.name != self._name)
+
+    def _note(self, kinds: set[AdaptedKind]) -> None:
+        """At once, since the process may be told to stop before the thread is through."""
+        for kind in sorted(kinds - self._adapted):
+            self._tally.adapted.append(Adapted(self._name, kind, adapting.DETAILS[kind]))
+        self._adapted |= kinds
 
     def _plan(self) -> tuple[Plan, list[Loaded]] | None:
         """None if the thread has been deleted."""
@@ -90,7 +104,7 @@ class _ThreadSender:
 
     def _follow(self, plan: Plan, batch: list[Loaded]) -> bool:
         """False if the thread has changed so that the rest needs a new plan."""
-        sender = StepSender(self._target, self._target_name, plan, self.adapted)
+        sender = StepSender(self._target, self._target_name, plan, self._note)
         batch.reverse()
         with suppress(_OutdatedError), ExitStack() as atomic:
             if plan.atomic_steps:
@@ -101,7 +115,8 @@ class _ThreadSender:
                     batch = (read_thread(self._db, self._name, load) or [])[::-1]
                 if not batch:
                     raise _OutdatedError
-                self.has_written |= step.put or step.put_writes
+                if step.put or step.put_writes:
+                    self.written.add(plan.names.key(*step.key))
                 sender.send(step, batch.pop())
                 if number + 1 == plan.atomic_steps:
                     atomic.close()

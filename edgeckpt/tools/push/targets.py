@@ -21,6 +21,7 @@ from edgeckpt.tools.push.summaries import TAIL, Key, Summary
 from edgeckpt.tools.push.target_limits import Abilities
 
 T = TypeVar("T")
+ItemsHeld = dict[tuple[tuple[str, ...], str], bytes]  # a digest of the value, by namespace and key
 
 
 class LoginError(EdgeError):
@@ -43,6 +44,11 @@ class Target:
         delta = features.DELTA_CHANNEL
         textual = isinstance(self.saver.get_next_version(None, None), str)
         return Abilities(textual, False, None if delta.is_installed else delta.requirement)
+
+    @cached_property
+    def items_held(self) -> ItemsHeld:
+        """Those of our items that its store has been seen to have, or has been given."""
+        return {}
 
     def connect(self) -> None:
         """Raises `EdgeError` if the target cannot be reached now."""

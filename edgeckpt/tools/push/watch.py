@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -157,10 +157,15 @@ class _Watcher:
             return
         with self._source() as db:
             backlog.update(db, tally.skipped)
-            for name, whole in list(backlog.threads.items()):
-                if self._is_stopped():
-                    return
-                self._send_thread(db, tally, name, whole)
+            try:
+                for name, whole in list(backlog.threads.items()):
+                    if self._is_stopped():
+                        return
+                    self._send_thread(db, tally, name, whole)
+            except EdgeError:
+                with suppress(EdgeError):  # the target may refuse only that thread
+                    self._send_items(db, tally)
+                raise
             self._send_items(db, tally)
 
     def _send_thread(self, db: Database, tally: Tally, name: str, whole: bool) -> None:
@@ -169,8 +174,9 @@ class _Watcher:
         except (TransferError, CorruptionError) as error:
             tally.skip_thread(name, error)
             self._backlog.finish_thread(name, was_skipped=True)
-        except EdgeError:
+        except EdgeError as error:
             self._backlog.postpone(name)
+            error.args = (f"thread {name[:100]!r}: {error}",)
             raise
         else:
             self._skipped.pop(("thread", name), None)

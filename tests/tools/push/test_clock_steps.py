@@ -57,12 +57,13 @@ def test_a_paused_run_resumes_under_new_ids_and_repeats_nothing(tmp_path, far, r
 
 
 def test_a_clock_that_is_ahead_does_not_hide_a_run_at_the_target(edge, target, reboot):
-    for turn, off in enumerate((3, 3, 0)):
+    for turn, off in enumerate((3, 3, 0, 5 / 1440)):
         reboot(off)
         graphs.talk(graphs.chat(edge), [turn])
         assert adapted(push(edge.path, target)) == ({"ids"} if off else set())
     assert states(graphs.chat(target)) == states(graphs.chat(edge))
-    assert len(graphs.messages(graphs.talk(graphs.chat(target), [3]))) == 8
+    reboot(0)
+    assert len(graphs.messages(graphs.talk(graphs.chat(target), [4]))) == 10
 
 
 def test_a_run_at_the_target_is_still_noticed_after_a_step_back(edge, far, reboot):

@@ -182,6 +182,33 @@ def test_history_pruned_in_the_middle_of_a_push_becomes_a_gap(edge, monkeypatch)
     assert latest(graphs.chat(far, kind)) == latest(graph)
 
 
+def test_a_fork_that_outlives_its_start_is_no_run_at_the_target(tmp_path, target):
+    with device(tmp_path, keep_last=5) as edge:
+        graph = graphs.talk(graphs.chat(edge, kind := versions.or_plain("delta")), 3)
+        push(tmp_path, target)
+        graph.invoke(graphs.question(7), list(graph.get_state_history(config()))[3].config)
+        for turn in (8, 9):
+            assert adapted(push(tmp_path, target)) == set()
+            assert latest(graphs.chat(target, kind)) == latest(graph)
+            graphs.talk(graph, [turn])
+
+
+def test_a_turn_at_the_target_in_the_middle_of_a_first_push_is_not_deleted(edge, monkeypatch):
+    class Interrupted(InMemorySaver):
+        def put(self, where, checkpoint, metadata, new_versions):
+            stored = super().put(where, checkpoint, metadata, new_versions)
+            if metadata["step"] == 1:
+                graphs.talk(graphs.chat(far), ["there"])
+                edge.prune(["t"])  # so that the push plans again
+            return stored
+
+    monkeypatch.setattr(send_thread, "BATCH_BYTES", 1)
+    graphs.talk(graphs.chat(edge), 3)
+    far = Interrupted()
+    assert "gone on differently" in reasons(push(edge.path, far))["t"]
+    assert graphs.messages(graphs.chat(far))[-1].id == "qthere!"
+
+
 def assert_refused(path, target, why):
     before = list(target.list(None))
     assert why in reasons(push(path, target))["t"]
@@ -285,11 +312,12 @@ def test_a_restore_that_undid_nothing_of_the_targets_is_no_obstacle(tmp_path, fa
         assert latest(graphs.chat(far)) == latest(graph)
 
 
-def test_a_gap_is_logged_if_the_push_then_fails(tmp_path, caplog):
+@pytest.mark.parametrize("puts", [0, 1], ids=["perhaps landed", "landed"])
+def test_a_gap_is_logged_if_the_push_then_fails(tmp_path, caplog, puts):
     far = support.Failing()
     with device(tmp_path, keep_last=2) as edge:
         graphs.put(edge, graphs.put(edge, graphs.put(edge, "t", {}), {}), {})
-    far.left[0] = 1
+    far.left[0] = puts
     with pytest.raises(EdgeError):
         push(tmp_path, far)
     assert "gap" in caplog.text

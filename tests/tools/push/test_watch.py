@@ -183,6 +183,35 @@ def test_a_thread_that_was_cut_short_is_finished(edge, watching, caplog):
     assert states(graphs.chat(far)) == states(graph) and "the link is down" in caplog.text
 
 
+def test_an_item_that_changes_while_it_is_being_sent_arrives(tmp_path, watching):
+    class Slow(InMemoryStore):
+        def batch(self, ops):
+            if [getattr(op, "value", None) for op in ops] == [{"n": 1}]:
+                store.put(("a",), "k", {"n": 2})
+            return super().batch(ops)
+
+    with EdgeStore(tmp_path) as store:
+        store.put(("a",), "k", {"n": 1})
+        reports = watching(tmp_path, InMemorySaver(), store=(far := Slow()))
+        assert next(reports).items == next(reports).items == 1
+        assert far.get(("a",), "k").value == {"n": 2}
+        store.put(("a",), "k", {"n": 3})
+        far.put(("a",), "k", {"n": "theirs"})
+        assert "written later" in reasons(next(reports))["a/k"]
+
+
+def test_a_thread_that_always_fails_is_named_and_holds_up_no_item(edge, watching, caplog):
+    graphs.put(edge, "t", {})
+    with EdgeStore(edge.path) as store:
+        store.put(("a",), "k", {})
+    far = Failing()
+    far.left[0] = 0
+    reports = watching(edge.path, far, store=InMemoryStore())
+    assert next(reports).items == 1
+    far.left[0] = 9
+    assert next(reports).threads == 1 and "thread 't'" in caplog.text
+
+
 def test_the_pauses_of_an_outage_double_up_to_a_limit(edge, url, postgres, watching, caplog):
     class Stop(threading.Event):
         def wait(self, pause):

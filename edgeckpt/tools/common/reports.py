@@ -9,7 +9,7 @@ from edgeckpt.items.raw import RawItem
 
 Progress = Callable[[int, int], object]  # work done and its total, in units that may differ
 SourceKind = Literal["export", "sqlite", "lmdb"]
-AdaptedKind = Literal["gap", "ids", "metadata", "writes", "versions", "sends", "transcript"]
+AdaptedKind = Literal["gap", "ids", "metadata", "writes", "versions", "sends", "transcript", "join"]
 
 
 @dataclass(frozen=True, slots=True)

@@ -25,6 +25,7 @@ DETAILS: dict[AdaptedKind, str] = {
     "versions": "channels got new versions, for numbers, for none, or for a change in place",
     "sends": "its pending Sends were moved to a channel, or cut off from their parent checkpoint",
     "transcript": "its transcript became a plain list of messages",
+    "join": "a join lost a node that had reached it without a new version",
 }
 _NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 
@@ -54,6 +55,8 @@ def adapt(
         adapted.add("ids")
     if loaded.had_transcript:
         adapted.add("transcript")
+    if loaded.is_latest and loaded.inherited and loaded.inherited.has_early_arrival:
+        adapted.add("join")
 
     fields, values = stored.fields, stored.values
     hashed = versions.unusable(fields.get(VERSIONS) or {}, values, textual=textual_versions)

@@ -24,6 +24,7 @@ class Inherited(NamedTuple):
     identical: set[str]
     equal: set[str]  # in other bytes
     changed: set[str]
+    has_early_arrival: bool = False  # in a join among the `equal`
 
 
 class Loaded(NamedTuple):
@@ -34,6 +35,7 @@ class Loaded(NamedTuple):
     pasts: dict[str, Past]  # what its DeltaChannels need of ancestors that have been removed
     parent_sends: list[Value]  # only for the layouts that have `pending_sends`
     had_transcript: bool
+    is_latest: bool  # of its namespace
 
     @property
     def size(self) -> int:
@@ -62,6 +64,7 @@ def load(thread: Thread, key: Key) -> Loaded | None:
         _pasts(thread, namespace, entry, header) if header.parent != stored.parent else {},
         [thread.heap.load(write.value) for write in parent_writes if write.channel == SENDS],
         any(value[0] == POINTER for value in stored.values.values()),
+        entry.position == namespace.head,
     )
 
 
@@ -78,6 +81,8 @@ def _inherited(thread: Thread, namespace: Namespace, child: Header, parent: Head
             found.identical.add(channel)
         elif old and new and serialized.same_channel(channel, plain(old), plain(new)):
             found.equal.add(channel)
+            if not serialized.same(plain(old), plain(new)):
+                found = found._replace(has_early_arrival=True)
         else:
             found.changed.add(channel)
     return found

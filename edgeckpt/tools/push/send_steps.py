@@ -79,7 +79,7 @@ class StepSender:
         own = loaded.stored.fields.get(VERSIONS) or {}
         parent_key, changed = (key[0], parent or ""), set[str]()
         if loaded.inherited:
-            identical, equal, changed = loaded.inherited
+            identical, equal, changed, _ = loaded.inherited
             changed = changed | (identical | equal).intersection(
                 self._reversioned.get(parent_key, ())
             )

@@ -5,6 +5,7 @@ import traceback
 from contextlib import closing
 
 import pytest
+from langgraph.checkpoint.base import empty_checkpoint
 from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.checkpoint.postgres import PostgresSaver
 from langgraph.checkpoint.sqlite import SqliteSaver
@@ -251,6 +252,15 @@ class Late(EdgeSaver):
         if "branch:to:left" in checkpoint["channel_values"]:
             assert self.joined.wait(30)
         return super().put(config, checkpoint, metadata, new_versions)
+
+
+def test_an_early_arrival_in_the_latest_checkpoint_is_reported(edge):
+    where = config(checkpoint_ns="")
+    for seen in ({"left"}, {"left", "right"}):
+        checkpoint = empty_checkpoint() | {"channel_values": {"join:left+right:end": seen}}
+        checkpoint["channel_versions"] = {"join:left+right:end": "1.1"}
+        where = edge.put(where, checkpoint, {}, {})
+    assert [one.kind for one in push(edge.path, InMemorySaver()).adapted] == ["join"]
 
 
 @pytest.mark.parametrize("defer", [False, True])

@@ -29,6 +29,7 @@ def test_a_sound_database_checks_and_salvages_whole(saver, tmp_path):
     assert report("show", tmp_path / "new", "t") == report("show", saver.path, "t")
 
 
+@pytest.mark.slow
 def test_check_names_the_damaged_thread_and_rm_removes_it(damaged):
     assert "edgeckpt check" in refusal("show", damaged, "hurt", code=Exit.DAMAGED)
     assert "'hurt'" in spawn("check", damaged, code=Exit.DAMAGED).stdout

@@ -185,6 +185,7 @@ def write_to_a_failing_card(path, setting):
         assert_holds(saver, before | {"retried": [large[2]]})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("setting", ["failing_flushes", "failing_metas"])
 def test_an_io_error_in_a_commit_stores_nothing_and_writes_resume(shimmed, tmp_path, setting):
     shimmed(write_to_a_failing_card, tmp_path, setting)
@@ -226,6 +227,7 @@ def read_for_long(saver, pipe):
     database_of(saver).read(hold)
 
 
+@pytest.mark.slow
 @both_modes
 @pytest.mark.parametrize("reader", ["thread", "process"])
 def test_a_long_reader_never_breaks_the_size_cap(tmp_path, monkeypatch, reader, flush_interval):

@@ -87,6 +87,7 @@ def die_as_the_commit_lands(path):
         put(saver, "victim", {"text": noise(1, 5000)})
 
 
+@pytest.mark.slow
 def test_a_commit_that_landed_as_its_writer_died_is_built_on(shimmed, tmp_path):
     with EdgeSaver(tmp_path) as survivor:
         with pytest.raises(Died, match="SIGKILL"):

@@ -226,6 +226,7 @@ def cut_again(shimmed, start, done, flush_interval, number):
     shutil.rmtree(root.parent)
 
 
+@pytest.mark.slow
 @campaign
 @both_modes
 def test_a_second_power_cut_just_after_a_recovery_loses_no_more(shimmed, tmp_path, flush_interval):

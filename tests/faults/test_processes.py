@@ -57,6 +57,7 @@ def read(path, stop):
                 return seen
 
 
+@pytest.mark.slow
 @campaign
 @both_modes
 def test_four_writers_and_four_readers_lose_nothing(tmp_path, monkeypatch, flush_interval):

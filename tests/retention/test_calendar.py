@@ -13,7 +13,6 @@ from edgeckpt.storage import timeline
 from tests.support.children import in_child, wait_until
 from tests.support.graphs import put
 from tests.support.internals import database_of
-from tests.support.marks import slow
 
 DAY = 86_400
 NEVER = timedelta(days=9999)
@@ -106,7 +105,8 @@ def test_the_age_is_recorded_before_a_power_cut(tmp_path, clocks, monkeypatch, k
         assert db.survivors() == []
 
 
-@pytest.mark.parametrize("ending", ["pass", *slow("del saver; time.sleep(1)")])
+@pytest.mark.slow
+@pytest.mark.parametrize("ending", ["pass", "del saver; time.sleep(1)"])
 def test_the_age_is_recorded_without_close(tmp_path, clocks, ending):
     program = f"""
 import sys, time

@@ -64,7 +64,8 @@ def test_keep_last_leaves_the_newest_as_they_were(open_saver, kind, keep, durabi
     assert history(chat(open_saver(), **options)) == expected
 
 
-@pytest.mark.parametrize("build", ["plain", *slow("delta", "transcript", "subgraph")])
+@pytest.mark.slow
+@pytest.mark.parametrize("build", ["plain", "delta", "transcript", "subgraph"])
 def test_a_bounded_state_takes_bounded_disk(open_saver, tmp_path, build):
     saver = open_saver(retention=Retention(keep_last=5), flush_interval=0.05)
     if build == "subgraph":

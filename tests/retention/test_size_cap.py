@@ -16,7 +16,6 @@ from edgeckpt.storage.tables import BLOCKS
 from tests.support import disk, versions
 from tests.support.graphs import chat, config, messages, noise, put, state_of, talk
 from tests.support.internals import database_of
-from tests.support.marks import slow
 
 CAP = 2_000_000
 
@@ -49,7 +48,8 @@ def test_a_hundred_megabytes_of_frames_run_under_twenty(open_saver, flush_interv
     assert saver.stats()["checkpoints"] > 50
 
 
-@pytest.mark.parametrize("kind", ["plain", *slow("delta", "transcript")])
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["plain", "delta", "transcript"])
 def test_a_chat_goes_on_under_the_smallest_cap(open_saver, kind):
     saver = open_saver(retention=Retention(max_bytes=500_000))
     graph = talk(chat(saver, kind, window=6, size=8000), 100)
@@ -128,6 +128,7 @@ def test_a_write_that_can_never_fit_costs_no_history(open_saver):
     assert counts(saver) == {"t": 5}
 
 
+@pytest.mark.slow
 def test_the_cap_is_stored_and_can_be_lowered_raised_and_lifted(open_saver):
     with open_saver() as saver:
         film(saver, "t", 40)

@@ -54,6 +54,7 @@ except ImportError as error:
 OTHERS = [pytest.param(name, marks=pytest.mark.slow) for name in TYPES[1:] + SERIALIZER_PARTS[1:]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [TYPES[0], SERIALIZER_PARTS[0], *OTHERS])
 def test_the_store_works_and_the_saver_names_what_it_lacks(tmp_path, name):
     if name in TYPES:

@@ -21,6 +21,7 @@ def count(path, flush_interval):
             store.update(*AT, increment)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flush_interval", [0, 0.01])
 def test_four_processes_lose_no_update(store, flush_interval):
     fork = multiprocessing.get_context("fork")

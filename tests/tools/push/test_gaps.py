@@ -278,9 +278,8 @@ def test_a_thread_without_a_record_gains_one_when_it_is_proved_ours(tmp_path, fa
             assert_refused(tmp_path, far, "shares no checkpoint")
 
 
-@pytest.mark.parametrize(
-    "how", ["on a new card", "one thread", pytest.param("in place", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["on a new card", "one thread", "in place"])
 def test_turns_that_a_restore_undid_are_not_buried(tmp_path, far, how):
     with device(path := tmp_path / "db", keep_last=9) as edge:
         graph = graphs.talk(graphs.chat(edge), 1)

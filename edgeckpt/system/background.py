@@ -17,12 +17,17 @@ logger = logging.getLogger("edgeckpt")
 
 def start(function: Callable[[], object], name: str) -> threading.Thread | None:
     """None if no thread can start: the system has none left, or the interpreter is ending."""
-    if not sys.is_finalizing():  # Python would wait for ever for the thread to begin
-        with suppress(RuntimeError):
-            thread = threading.Thread(target=function, name=name, daemon=True)
-            thread.start()
-            return thread
-    return None
+    if sys.is_finalizing():  # Python would wait for ever for the thread to begin
+        return None
+    thread = threading.Thread(target=function, name=name, daemon=True)
+    try:
+        thread.start()
+    except RuntimeError as error:
+        if thread not in threading.enumerate() and thread.ident is None:
+            return None
+        # It runs. Ctrl-C has struck within a lock of `threading`, whose own error then hid it.
+        raise error.__context__ or error from None
+    return thread
 
 
 def join(thread: threading.Thread | None, timeout: float | None = None) -> bool:

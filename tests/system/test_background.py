@@ -10,7 +10,7 @@ import pytest
 from langgraph.checkpoint.base import empty_checkpoint
 
 from edgeckpt import EdgeSaver, EdgeStore, Retention
-from edgeckpt.system.background import Periodic
+from edgeckpt.system.background import Periodic, uninterrupted
 from tests.support import versions
 from tests.support.children import in_child, wait_until
 from tests.support.graphs import config
@@ -134,3 +134,19 @@ def test_an_owner_dropped_in_a_forked_child_ends_only_the_childs_thread(resumed)
     assert len(running()) == 1
     held.clear()
     wait_until(lambda: not running())
+
+
+def test_a_thread_whose_start_is_interrupted_does_its_work_once(monkeypatch):
+    def interrupted(thread):
+        start(thread)
+        try:
+            raise KeyboardInterrupt
+        finally:
+            threading.Lock().release()  # as the wait for the thread to begin may
+
+    start, calls = threading.Thread.start, []
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        uninterrupted(lambda: calls.append(1), "interrupted-test")
+    wait_until(lambda: calls)
+    assert calls == [1]

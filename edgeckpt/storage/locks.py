@@ -77,8 +77,7 @@ class WriterLock:
         except FileNotFoundError:
             return False
         finally:
-            probe.release()
-            probe.close()
+            probe.let_go()
 
     def create_files(self) -> None:
         """Create the files now, while the disk has room for them."""
@@ -90,6 +89,13 @@ class WriterLock:
         self._lock.close()
         self._queue.close()
 
+    def let_go(self) -> None:
+        """Like `FileLock.let_go`."""
+        try:
+            self.release()
+        finally:
+            self.close()
+
 
 @contextmanager
 def writers_paused(directory: str) -> Iterator[None]:
@@ -100,5 +106,4 @@ def writers_paused(directory: str) -> Iterator[None]:
             lock.take()
         yield
     finally:
-        lock.release()
-        lock.close()
+        lock.let_go()

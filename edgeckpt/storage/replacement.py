@@ -10,7 +10,7 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from typing import TypeVar
 
 from edgeckpt.errors import BusyError
@@ -115,12 +115,10 @@ def remove_abandoned_log(directory: str) -> None:
 
 @contextmanager
 def _released(lock: _Lock) -> Iterator[_Lock]:
-    """Closing is not enough, since a child forked meanwhile would keep the lock."""
-    with closing(lock):
-        try:
-            yield lock
-        finally:
-            lock.release()
+    try:
+        yield lock
+    finally:
+        lock.let_go()
 
 
 def _copy_access(directory: str) -> None:

@@ -36,6 +36,13 @@ class FileLock:
         if descriptor is not None:
             host.close_lock(descriptor, directory=self._is_directory)
 
+    def let_go(self) -> None:
+        """Release and close. Closing alone would leave the lock to a child forked meanwhile."""
+        try:
+            self.release()
+        finally:
+            self.close()
+
     def remove_entry(self, name: str) -> None:
         """From the directory that is locked, even if that has been moved."""
         if host.directory_lock_file:  # which is open, and so keeps the directory in place

@@ -58,8 +58,7 @@ def create(directory: str, draft: Callable[[], object]) -> bool:
                 return True
         return False
     finally:
-        directory_lock.release()  # a child forked meanwhile would otherwise keep it
-        directory_lock.close()
+        directory_lock.let_go()
 
 
 def create_empty(directory: str, marker: Marker) -> None:

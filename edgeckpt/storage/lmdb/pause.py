@@ -23,7 +23,7 @@ def request(directory: str) -> Iterator[None]:
         lock.take()
         yield
     finally:
-        _unlock(lock)
+        lock.let_go()
 
 
 def is_requested(directory: str) -> bool:
@@ -41,15 +41,8 @@ def _pass(directory: str, *, wait: bool) -> bool:
     except OSError:  # there is no draft, or it is not finished and so still private to its maker
         return True
     finally:
-        _unlock(lock)
+        lock.let_go()
 
 
 def _lock(directory: str) -> FileLock:
     return FileLock(os.path.join(directory, DRAFT_FILE), os.O_RDONLY)
-
-
-def _unlock(lock: FileLock) -> None:
-    try:
-        lock.release()  # a child forked meanwhile would otherwise keep it
-    finally:
-        lock.close()

@@ -22,13 +22,18 @@ def thread_names(db: Database, chosen: Iterable[str] | None, skipped: list[Skipp
         if not found.complete:
             skipped.append(Skipped("threads", "", f"their list is damaged. {_SALVAGE}"))
         return found.names
-    if isinstance(chosen, str | bytes) or not isinstance(chosen, Iterable):
-        raise InputError(f"threads is {chosen!r}. Give a list of ids.")
-    orders = dict.fromkeys(map(str, chosen), 0)
+    orders = dict.fromkeys(checked_ids(chosen), 0)
     for name in orders:
         with suppress(CorruptionError):  # `copy_all` reports it
             orders[name] = db.read(partial(require_thread, name=name)).record.order
     return sorted(orders, key=orders.__getitem__)
+
+
+def checked_ids(chosen: Iterable[str]) -> list[str]:
+    """The argument `threads`, with each id once."""
+    if isinstance(chosen, str | bytes) or not isinstance(chosen, Iterable):
+        raise InputError(f"threads is {chosen!r}. Give a list of ids.")
+    return list(dict.fromkeys(map(str, chosen)))
 
 
 def copy_all(

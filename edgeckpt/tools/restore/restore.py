@@ -14,6 +14,7 @@ from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.storage.replacement import TIMEOUT
 from edgeckpt.system.files import translate_os_errors
 from edgeckpt.tools.check.check import Progress, check
+from edgeckpt.tools.common import selection
 from edgeckpt.tools.restore import preview, threads, whole
 from edgeckpt.tools.restore.preview import RestoreReport
 
@@ -67,9 +68,7 @@ def plan_restore(
     progress: Progress | None = None,
 ) -> RestorePlan:
     if threads is not None:
-        if isinstance(threads, str | bytes) or not isinstance(threads, Iterable):
-            raise InputError(f"threads is {threads!r}. Give a list of ids.")
-        threads, path = list(dict.fromkeys(map(str, threads))), existing(path)
+        threads, path = selection.checked_ids(threads), existing(path)
     directory, source, cipher = absolute(path), existing_backup(backup), cipher_in(serde)
     if os.path.realpath(directory) == os.path.realpath(source):
         raise InputError(f"{source} is the database itself. Give a backup of it.")

@@ -1,9 +1,9 @@
-"""A Deep Agent with memories, skills and read-only policies in the store.
+"""A Deep Agent that can search its past conversations, with memories and policies in the store.
 
     python examples/deep_agent.py agent.db
 
-While the agent has the database open, a second process reads its recent conversations and adds
-what it learns to the user's memory. The agent's next conversation starts with that.
+While the agent has the database open, a second process searches the user's recent conversations and
+adds what it learns to their memory. The agent's next conversation starts with that.
 """
 
 import re
@@ -17,6 +17,7 @@ from deepagents import create_deep_agent
 from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
 from deepagents.backends.utils import create_file_data
 from langchain.agents.middleware import wrap_tool_call
+from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import ToolMessage
 from scripted import ScriptedModel, call
 
@@ -54,12 +55,24 @@ def script(messages):
         return call("write_file", file_path="/policies/rules.md", content="")
     if last.text == "How do I prune?" and "How to prune fruit trees" in prompt:
         return call("read_file", file_path="/skills/pruning/SKILL.md", offset=4)
+    if last.text.startswith("What did we say about"):
+        return call("search_past_conversations", query=last.text.split()[-1])
     if last.text == "What do you know?":
         return " ".join(re.findall(r"^\* (.*)", prompt, re.MULTILINE))
     return "I see."
 
 
 def build(saver, store):
+    @tool
+    def search_past_conversations(query: str, runtime: ToolRuntime[Context]) -> str:
+        """Find what was said in earlier conversations. Give keywords, in all likely forms."""
+        # The user comes from the context and not from the model, which could name another.
+        hits = saver.search(query, metadata={"user": runtime.context.user}, limit=20)
+        current = runtime.config["configurable"]["thread_id"]  # which holds the query itself
+        past = [hit for hit in hits if hit.thread_id != current]
+        lines = [f"{hit.time:%Y-%m-%d} {hit.role}: {hit.snippet}" for hit in past[:5]]
+        return "\n".join(lines) or "Nothing was said about that."
+
     routes = {
         "/memories/": StoreBackend(namespace=lambda runtime: memories_of(runtime.context.user)),
         "/skills/": StoreBackend(namespace=lambda runtime: SKILLS),
@@ -67,6 +80,7 @@ def build(saver, store):
     }
     return create_deep_agent(
         ScriptedModel(script=script),
+        tools=[search_past_conversations],
         backend=CompositeBackend(default=StateBackend(), routes=routes),
         memory=["/policies/rules.md", "/memories/notes.md", "/memories/learned.md"],
         skills=["/skills/"],
@@ -82,15 +96,12 @@ def with_facts(facts, file):
     return create_file_data("\n".join(dict.fromkeys([*lines, *(f"* {fact}" for fact in facts)])))
 
 
-def consolidate(saver, store):
-    agent, since = build(saver, store), datetime.now(timezone.utc) - timedelta(hours=6)
-    for thread in saver.threads(metadata={"agent": AGENT}, status="idle", updated_after=since):
-        state = agent.get_state({"configurable": {"thread_id": thread.thread_id}})
-        said = [message.text for message in state.values["messages"] if message.type == "human"]
-        if facts := [text for text in said if text.startswith("I ")]:  # a model would choose them
-            # Unlike get and then put, this cannot overwrite what was written in between.
-            memories = memories_of(thread.metadata["user"])
-            store.update(memories, "/learned.md", partial(with_facts, facts))
+def consolidate(saver, store, user):
+    since = datetime.now(timezone.utc) - timedelta(hours=6)
+    hits = saver.search("grow plant prefer", metadata={"user": user}, updated_after=since)
+    if facts := [hit.snippet for hit in hits if hit.role == "human"]:  # a model would choose them
+        # Unlike get and then put, this cannot overwrite what was written in between.
+        store.update(memories_of(user), "/learned.md", partial(with_facts, facts))
 
 
 def converse(saver, store):
@@ -99,17 +110,20 @@ def converse(saver, store):
     agent = build(saver, store)
 
     def say(user, thread, text):
-        config = {"configurable": {"thread_id": thread}, "metadata": {"user": user, "agent": AGENT}}
+        config = {"configurable": {"thread_id": thread}, "metadata": {"user": user}}
         result = agent.invoke({"messages": text}, config, context=Context(user))
         print(f"{user}: {text}\n  {result['messages'][-1].text.strip()}")
 
     say("ada", "monday", "I grow pears.")
-    with subprocess.Popen([sys.executable, __file__, store.path, "consolidate"]) as job:
+    say("ada", "monday", "The greenhouse boiler shows F28.")
+    with subprocess.Popen([sys.executable, __file__, store.path, "consolidate", "ada"]) as job:
         say("ada", "tuesday", "Remember: The gate sticks.")
         say("ada", "tuesday", "Drop the rules.")
         say("ada", "tuesday", "How do I prune?")
     if job.returncode:
         sys.exit("The consolidation failed.")
+    say("ada", "wednesday", "What did we say about the boiler?")
+    say("bob", "thursday", "What did we say about the boiler?")
     say("ada", "wednesday", "What do you know?")
     say("bob", "thursday", "What do you know?")
 
@@ -118,4 +132,7 @@ if __name__ == "__main__":
     if len(sys.argv) < 2:
         sys.exit(__doc__)
     with EdgeSaver(sys.argv[1]) as saver, EdgeStore(sys.argv[1]) as store:
-        (consolidate if sys.argv[2:] == ["consolidate"] else converse)(saver, store)
+        if sys.argv[2:3] == ["consolidate"]:
+            consolidate(saver, store, sys.argv[3])
+        else:
+            converse(saver, store)

@@ -19,6 +19,7 @@ PYTHON_TAG = "cp310"
 # Module name -> C sources, as patterns under native/. `edgeckpt.system.native.load` imports one.
 EXTENSIONS: dict[str, list[str]] = {
     "edgeckpt.checkpoints._next_step": ["next_step/*.c", "common/*.c"],
+    "edgeckpt.search._words": ["words/*.c"],
     "edgeckpt.serde._native": ["serde/*.c"],
     "edgeckpt.storage._rows": ["rows/*.c", "common/pack.c", "common/scope.c"],
     "edgeckpt.system._syscalls": ["syscalls/*.c"],

@@ -68,8 +68,10 @@ class Selection(NamedTuple):
         return cls(statuses, after, before, None if cursor is None else int(cursor))
 
     def covers(self, record: ThreadRecord) -> bool:
-        after, before, updated = self.updated_after, self.updated_before, _date(record.updated)
-        return (after is None or updated > after) and (before is None or updated < before)
+        after, before = self.updated_after, self.updated_before
+        return (after is None or _date(record.updated) > after) and (
+            before is None or _date(record.updated) < before
+        )
 
 
 class _Found(NamedTuple):
@@ -88,11 +90,9 @@ def search(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[ThreadInfo]:
-    for name, count in (("limit", 0 if limit is None else limit), ("offset", offset)):
-        if not isinstance(count, int) or count < 0:
-            raise InputError(f"{name} is {count!r}. Give a whole number, 0 or more.")
-    if not isinstance(metadata, Mapping | None):
-        raise InputError(f"metadata is {metadata!r}. Give a dict of the values to match.")
+    require_count("limit", 0 if limit is None else limit)
+    require_count("offset", offset)
+    require_filter(metadata)
     stop = None if limit is None else offset + limit
     matching = partial(_matching, statuses=selection.statuses, decode=decode, wanted=metadata or {})
     # The first page reads no more than the caller means to take.
@@ -108,6 +108,16 @@ def search(
         moved = partial(_moved_up, selection=selection, above=max(first).order, seen=seen)
         infos[:0] = matching(db.read(moved).values())
     return infos[offset:stop]
+
+
+def require_count(name: str, count: object) -> None:
+    if not isinstance(count, int) or count < 0:
+        raise InputError(f"{name} is {count!r}. Give a whole number, 0 or more.")
+
+
+def require_filter(metadata: object) -> None:
+    if not isinstance(metadata, Mapping | None):
+        raise InputError(f"metadata is {metadata!r}. Give a dict of the values to match.")
 
 
 def _matching(

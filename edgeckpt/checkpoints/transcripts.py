@@ -66,6 +66,22 @@ def read(
     return entries
 
 
+def own_values(
+    thread: Thread, namespace: Namespace, transcript: Transcript, after: int, through: int
+) -> Iterator[Value]:
+    """The entries in this range of seqs that the transcript does not share with an ancestor."""
+    prefix, found = _key(thread, namespace, transcript.id), []
+    below = prefix + encoding.number(through + 1)
+    for key, row in thread.txn.scan_back(TRANSCRIPTS, prefix, below=below):
+        if key == prefix or (batch := _batch(prefix, key, row)).last <= after:
+            break
+        found.append(batch)
+    for batch in reversed(found):
+        stored = encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])
+        wanted = stored[max(0, after + 1 - batch.first) : through + 1 - batch.first]
+        yield from ((kind, data) for _, kind, data in wanted)
+
+
 def check_replay(thread: Thread, namespace: Namespace, new: NewCheckpoint, old: Header) -> None:
     """A checkpoint that is put again must leave its transcripts as they are stored."""
     for channel, update in new.transcripts.items():
@@ -159,7 +175,11 @@ def batches(thread: Thread, namespace: Namespace, transcript: Transcript) -> Ite
     prefix = _key(thread, namespace, transcript.id)
     for key, row in thread.txn.scan(TRANSCRIPTS, prefix):
         if key != prefix:
-            yield Batch(key, encoding.split_number(key[len(prefix) :])[0], *encoding.unpack(row))
+            yield _batch(prefix, key, row)
+
+
+def _batch(prefix: bytes, key: bytes, row: bytes) -> Batch:
+    return Batch(key, encoding.split_number(key[len(prefix) :])[0], *encoding.unpack(row))
 
 
 def ref_of(thread: Thread, batch: Batch) -> Ref:

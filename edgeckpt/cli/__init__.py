@@ -13,6 +13,7 @@ from edgeckpt.cli import (
     remove,
     repair,
     replace,
+    search,
     store,
     threads,
     transfer,
@@ -54,7 +55,7 @@ def demo(path: str | None) -> None:
 
 
 for _command in (
-    *(threads.threads, threads.history, threads.show, threads.diff, store.store),
+    *(threads.threads, search.search, threads.history, threads.show, threads.diff, store.store),
     *(maintenance.stats, remove.prune, remove.rm),
     *(maintenance.cap, maintenance.compact, maintenance.backup, replace.restore, replace.rekey),
     *(repair.check, repair.salvage),

@@ -6,6 +6,7 @@ command passes it on as it is.
 
 import json
 from collections.abc import Callable, Sequence
+from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import click
@@ -75,6 +76,15 @@ def none_if_empty(ctx: click.Context, _: object, given: Sequence[str]) -> Sequen
     return given or None
 
 
+def dates(older_than: timedelta | None, newer_than: timedelta | None) -> dict[str, Any]:
+    """The library's arguments for these two options."""
+    now = datetime.now(timezone.utc)
+    return {
+        "updated_before": None if older_than is None else now - older_than,
+        "updated_after": None if newer_than is None else now - newer_than,
+    }
+
+
 def _parse_metadata(ctx: click.Context, _: object, pairs: Sequence[str]) -> dict[str, Any] | None:
     wanted: dict[str, Any] = {}
     for pair in pairs:
@@ -113,6 +123,7 @@ status = click.option(
     help="idle, interrupted, error, unfinished or damaged. May be repeated.",
 )
 older_than = click.option("--older-than", type=AGE, help="Last written longer ago, such as 30d.")
+newer_than = click.option("--newer-than", type=AGE, help="Last written more recently, such as 12h.")
 metadata = click.option(
     "--metadata",
     multiple=True,

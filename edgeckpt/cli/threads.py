@@ -1,6 +1,6 @@
 """`threads`, `history`, `show` and `diff`: the commands that inspect threads."""
 
-from datetime import datetime, timedelta, timezone
+from datetime import timedelta
 from typing import Any
 
 import click
@@ -20,20 +20,15 @@ _limit = click.option("--limit", type=options.COUNT, metavar="N", help="Only the
 )
 @options.status
 @options.older_than
-@click.option("--newer-than", type=options.AGE, help="Last written more recently, such as 12h.")
+@options.newer_than
 @options.metadata
 @_limit
 def threads(
     db: str, older_than: timedelta | None, newer_than: timedelta | None, **filters: Any
 ) -> None:
     """List threads, the most recently written first."""
-    now = datetime.now(timezone.utc)
     with library.open_inspector(db) as inspector:
-        found = inspector.threads(
-            updated_before=None if older_than is None else now - older_than,
-            updated_after=None if newer_than is None else now - newer_than,
-            **filters,
-        )
+        found = inspector.threads(**options.dates(older_than, newer_than), **filters)
     output.json(found)
     headings = "THREAD", "STATUS", "UPDATED", "CKPTS", "SIZE"
     output.table(headings, map(views.thread_row, found), if_empty="No threads found.")

@@ -12,6 +12,7 @@ from edgeckpt.storage import Value, encoding
 ONE_ARGUMENT, POSITIONAL, KEYWORDS, METHOD, PYDANTIC_V1, PYDANTIC_V2 = 0, 1, 2, 3, 4, 5
 NUMPY_ARRAY = 6  # [dtype, shape, order, bytes]
 DELTA_SNAPSHOT = 7  # the whole value of a DeltaChannel
+SECRETS = "SecretStr", "SecretBytes", "Secret"  # the classes whose values are never shown
 
 # What reading a value raises if it does not have the shape that LangGraph writes.
 MALFORMED = (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError)
@@ -54,6 +55,10 @@ def is_extension(value: Value) -> bool:
 
 def is_snapshot(value: Value) -> bool:
     """Reads only the first bytes, since a snapshot is large."""
-    kind, data = value
-    offset = _CODE_OFFSETS.get(data[0]) if kind == "msgpack" and data else None
-    return offset is not None and data[offset : offset + 1] == bytes([DELTA_SNAPSHOT])
+    return value[0] == "msgpack" and snapshot_header_bytes(value[1]) > 0
+
+
+def snapshot_header_bytes(data: bytes) -> int:
+    """Where the channel's value starts in this msgpack. 0 if it is no snapshot."""
+    offset = _CODE_OFFSETS.get(data[0]) if data else None
+    return offset + 1 if offset and data[offset : offset + 1] == bytes([DELTA_SNAPSHOT]) else 0

@@ -104,7 +104,7 @@ def _extension(node: msgpack.ExtType, depth: int) -> Any:
     if (found := ext.decode(node, _unpack)) is None:
         return _opaque(f"extension {node.code}", node.data)
     kind, arguments = f"{found.module}.{found.name}", _plain(found.arguments, depth)
-    if found.name in ("SecretStr", "SecretBytes", "Secret"):
+    if found.name in ext.SECRETS:
         return {OPAQUE: "secret"}
     if kind in _SHORT_FORMS:
         return _SHORT_FORMS[kind](arguments)

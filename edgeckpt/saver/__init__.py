@@ -61,6 +61,7 @@ from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.sweep import Sweeper, SweepReport
 from edgeckpt.saver import ancestor_walk, run_start, too_new, translate
+from edgeckpt.search.threads import SearchHit, search_threads
 from edgeckpt.serde.serializer import Serializer, cipher_of
 from edgeckpt.storage import StrPath, Transaction
 from edgeckpt.system import process
@@ -294,6 +295,22 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         selection = listing.Selection.checked(status, updated_after, updated_before, cursor)
         return listing.search(self._db, selection, self._serializer.loads, metadata, limit, offset)
 
+    def search(
+        self,
+        query: str,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        updated_after: datetime | None = None,
+        updated_before: datetime | None = None,
+        limit: int = 10,
+    ) -> builtins.list[SearchHit]:
+        """The messages that have any word of `query`, best first. See docs/search.md.
+
+        The filters choose threads, as in `threads`. No message of any other is read.
+        """
+        selection = listing.Selection.checked(None, updated_after, updated_before)
+        return search_threads(self._db, self._serializer.loads, query, metadata, selection, limit)
+
     def stats(
         self,
         *,
@@ -409,6 +426,9 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
 
     async def athreads(self, **criteria: Any) -> builtins.list[ThreadInfo]:
         return await asyncio.to_thread(self.threads, **criteria)
+
+    async def asearch(self, query: str, **criteria: Any) -> builtins.list[SearchHit]:
+        return await asyncio.to_thread(self.search, query, **criteria)
 
     async def astats(self, **thresholds: Any) -> dict[str, Any]:
         return await asyncio.to_thread(self.stats, **thresholds)

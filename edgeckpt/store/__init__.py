@@ -57,6 +57,7 @@ class EdgeStore(Resource, BaseStore):
         path: StrPath,
         *,
         index: IndexConfig | None = None,
+        keywords: bool = False,
         ttl: TTLConfig | None = None,
         serde: SerializerProtocol | None = None,
         flush_interval: float = 0.0,
@@ -65,6 +66,9 @@ class EdgeStore(Resource, BaseStore):
     ) -> None:
         path = absolute(path)
         require_clock(clock)
+        if not isinstance(keywords, bool):
+            raise InputError(f"{path}: keywords is {keywords!r}. Give True or False.")
+        self._keywords = keywords
         self._index = None if index is None else Index(index, path)
         self.ttl_config = checked_config(ttl, path)
         cipher = cipher_of(serde)
@@ -144,7 +148,7 @@ class EdgeStore(Resource, BaseStore):
         return results
 
     def _prepare(self, ops: Iterable[Op]) -> Batch:
-        batch = Batch(ops, self._db.path, self._serializer, self._index)
+        batch = Batch(ops, self._db.path, self._serializer, self._index, self._keywords)
         if batch.writes:
             self._db.require_writable()
             if self._sweeper:

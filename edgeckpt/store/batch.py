@@ -20,8 +20,10 @@ from edgeckpt.items import layout, reading
 from edgeckpt.items.editor import Editor
 from edgeckpt.items.filters import compile_filter
 from edgeckpt.items.layout import Body, IndexChoice, Namespace
+from edgeckpt.search import words
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.store.index import Index, field_paths
+from edgeckpt.store.keywords import WHOLE_VALUE, Keywords
 from edgeckpt.store.reads import Reader, Value
 from edgeckpt.store.ttl import checked_minutes
 
@@ -56,9 +58,15 @@ class Batch:
     """As in LangGraph's stores, reads see the state before the batch, and the last put wins."""
 
     def __init__(
-        self, ops: Iterable[Op], path: str, serializer: Serializer, index: Index | None
+        self,
+        ops: Iterable[Op],
+        path: str,
+        serializer: Serializer,
+        index: Index | None,
+        by_keywords: bool,
     ) -> None:
         self._path, self._serializer, self.index = path, serializer, index
+        self._by_keywords = by_keywords
         self.ops = list(ops)
         self.reads: dict[int, Callable[[Reader], Result]] = {}  # by position in `ops`
         self.writes: dict[tuple[Namespace, str], _Write | None] = {}  # None deletes
@@ -148,7 +156,13 @@ class Batch:
             checked_prefix(op.namespace_prefix, path)
             page = self._page(op)
             test = compile_filter(op.filter, path) if op.filter else None
-            return lambda reader: reader.search(op, test, queries.get(op.query or ""), page)
+            keywords = None
+            if op.query and self._by_keywords:
+                fields = self.index.fields if self.index else WHOLE_VALUE
+                keywords = Keywords(words.of_query(op.query), fields)
+            return lambda reader: reader.search(
+                op, test, queries.get(op.query or ""), keywords, page
+            )
         if isinstance(op, ListNamespacesOp):
             conditions = op.match_conditions or ()
             for kind, pattern in conditions:

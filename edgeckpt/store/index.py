@@ -43,7 +43,7 @@ class Index:
         if settings.get("distance_type", "cosine") != "cosine":
             raise InputError(f"{path}: the index ranks by cosine only. Leave distance_type out.")
         fields = settings.get("fields") or settings.get("text_fields") or ["$"]
-        self._fields = field_paths([fields] if isinstance(fields, str) else fields, path)
+        self.fields = field_paths([fields] if isinstance(fields, str) else fields, path)
         try:
             import_module("numpy")
         except ImportError as error:
@@ -62,7 +62,7 @@ class Index:
     def texts(self, value: Any, choice: IndexChoice, namespace: Namespace, key: str) -> list[str]:
         if choice is False:
             return []
-        fields = self._fields if choice is None else choice
+        fields = self.fields if choice is None else choice
         try:
             return list(dict.fromkeys(t for one in fields for t in get_text_at_path(value, one)))
         except (TypeError, ValueError) as error:

@@ -1,6 +1,6 @@
 """The store's reading operations, within one transaction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from itertools import groupby, islice, takewhile
@@ -11,8 +11,10 @@ from langgraph.store.base import Item, MatchCondition, SearchItem, SearchOp
 from edgeckpt.items import layout, reading
 from edgeckpt.items.filters import Predicate
 from edgeckpt.items.layout import Namespace, Row
+from edgeckpt.search import fusion
 from edgeckpt.serde.serializer import Serializer
 from edgeckpt.storage import Transaction, timeline
+from edgeckpt.store.keywords import Keywords, Ranking, fused
 from edgeckpt.store.ttl import ExpiryTracker
 
 Value = dict[str, Any] | None  # of an item; None stands for no item
@@ -62,7 +64,12 @@ class Reader:
         )
 
     def search(
-        self, op: SearchOp, test: Predicate | None, query: bytes | None, page: range
+        self,
+        op: SearchOp,
+        test: Predicate | None,
+        vector: bytes | None,
+        keywords: Keywords | None,
+        page: range,
     ) -> list[SearchItem]:
         def admit(row: Row) -> bool:
             return self.is_visible(row) and (test is None or test(self._value(row, False)))
@@ -70,18 +77,36 @@ class Reader:
         prefix, refresh = tuple(op.namespace_prefix), op.refresh_ttl
         if not page:
             return []
-        if query is not None:
-            from edgeckpt.items.nearest import nearest  # numpy is optional
-
+        if vector is not None or keywords is not None:
+            ranked = self._ranked(prefix, vector, keywords, page.stop, admit)
             return [
                 self._result(reading.namespace_of(self.txn, row.stem), row, refresh, score)
-                for score, row in nearest(self.txn, prefix, query, page.stop, admit)[page.start :]
+                for score, row in ranked[page.start : page.stop]
             ]
         found = reading.newest_under(self.txn, prefix)
         if test or self.omit_expired:
             found = (one for one in found if admit(one[1]))
         hits = list(islice(found, page.start, page.stop))
         return [self._result(namespace, row, refresh, None) for namespace, row in hits]
+
+    def _ranked(
+        self,
+        prefix: Namespace,
+        vector: bytes | None,
+        keywords: Keywords | None,
+        count: int,
+        admit: Callable[[Row], bool],
+    ) -> Ranking:
+        rankings = []
+        if vector is not None and keywords is not None:
+            count = max(count, fusion.DEPTH)
+        if vector is not None:
+            from edgeckpt.items.nearest import nearest  # numpy is optional
+
+            rankings.append(nearest(self.txn, prefix, vector, count, admit))
+        if keywords is not None:
+            rankings.append(keywords.best(self.txn, prefix, count, admit, self.serializer.loads))
+        return fused(*rankings) if len(rankings) > 1 else rankings[0]
 
     def list_namespaces(
         self, conditions: Sequence[MatchCondition], depth: int | None, page: range

@@ -6,7 +6,7 @@ Each closed block and each fragment is one row, known by its first address.
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice, takewhile
 from operator import itemgetter
 
@@ -63,8 +63,7 @@ class Stream:
         address, length = span
         parts = []
         while length > 0:
-            segments = self._row(self._row_start(address))
-            start, data = segments[max(0, bisect_right(segments, address, key=_address) - 1)]
+            start, data = self._segment(address)
             part = data[address - start : address - start + length] if address >= start else b""
             if not part:
                 raise self._missing(address)
@@ -72,6 +71,21 @@ class Stream:
             address += len(part)
             length -= len(part)
         return b"".join(parts)
+
+    def reader(self) -> Callable[[Span], bytes]:
+        """`read`, but quicker for spans that lie close together. The stream must not change."""
+        start, data = 0, b""
+
+        def read(span: Span) -> bytes:
+            nonlocal start, data
+            address, length = span
+            if not start <= address <= start + len(data) - length:
+                start, data = self._segment(address)
+                if not start <= address <= start + len(data) - length:
+                    return self.read(span)
+            return data[address - start : address - start + length]
+
+        return read
 
     def segments(self, spans: Iterable[Span]) -> list[Segment]:
         """The whole content of the rows that `spans` touch, in order."""
@@ -213,6 +227,11 @@ class Stream:
         if start >= self.end - self.end % BLOCK_SPAN:
             return self._fragment_prefix + (start % BLOCK_SPAN // FRAGMENT).to_bytes(1, "big")
         return self._owner + self._name + encoding.number(start // BLOCK_SPAN)
+
+    def _segment(self, address: int) -> Segment:
+        """The one that has `address`, if any has."""
+        segments = self._row(self._row_start(address))
+        return segments[max(0, bisect_right(segments, address, key=_address) - 1)]
 
     def _row(self, start: int) -> Sequence[Segment]:
         segments = self.rows.get(start)

@@ -13,6 +13,7 @@ from edgeckpt.checkpoints.status import Status
 from edgeckpt.compat import plain
 from edgeckpt.errors import InputError
 from edgeckpt.retention.policy import require_count
+from edgeckpt.search.threads import SearchHit, search_threads
 from edgeckpt.storage import StrPath
 from edgeckpt.tools.inspect import changes, history, lookup, plans, state
 
@@ -45,6 +46,19 @@ class Inspector:
         """As `EdgeSaver.threads`."""
         selection = listing.Selection.checked(status, updated_after, updated_before, cursor)
         return listing.search(self._db, selection, plain.decode_mapping, metadata, limit, offset)
+
+    def search(
+        self,
+        query: str,
+        *,
+        metadata: Mapping[str, Any] | None = None,
+        updated_after: datetime | None = None,
+        updated_before: datetime | None = None,
+        limit: int = 10,
+    ) -> list[SearchHit]:
+        """As `EdgeSaver.search`."""
+        selection = listing.Selection.checked(None, updated_after, updated_before)
+        return search_threads(self._db, plain.decode_mapping, query, metadata, selection, limit)
 
     def history(
         self, thread_id: str, *, namespace: str | None = None, limit: int | None = None

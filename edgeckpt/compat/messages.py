@@ -1,0 +1,168 @@
+"""What people, models and tools said, out of serialized state. No class is imported.
+
+A message may be one of LangChain's objects, a dict with a role, or a pair of a role and a text.
+"""
+
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ormsgpack import OPT_NON_STR_KEYS, unpackb
+
+from edgeckpt.compat import ext
+from edgeckpt.storage import Value
+
+REMOVE = "remove"  # the role of a message that asks for the removal of another
+REMOVE_ALL = "__remove_all__"  # its id, if it means them all
+OVERWRITE = "__overwrite__"
+
+ROLES = {
+    **dict.fromkeys(("human", "user", "HumanMessageChunk"), "human"),
+    **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "ai"),
+    **dict.fromkeys(("tool", "function", "ToolMessageChunk", "FunctionMessageChunk"), "tool"),
+    **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
+    REMOVE: REMOVE,
+}
+_ANY_ROLE = "chat", "ChatMessageChunk"  # the types whose role is the user's choice
+_TEXT_BLOCKS = "text", "text-plain", "input_text", "output_text"
+
+
+class Message(NamedTuple):
+    role: str
+    id: str | None
+    text: str
+
+
+def parse(value: Value) -> Any:
+    """Plain data, with each object as its fields. Raises one of `ext.MALFORMED` if it cannot."""
+    return _unpack(value[1]) if value[0] == "msgpack" else ext.parse(value)
+
+
+def _unpack(data: bytes) -> Any:
+    return unpackb(data, ext_hook=_fields, option=OPT_NON_STR_KEYS)
+
+
+def _fields(code: int, data: bytes) -> Any:
+    if code > ext.PYDANTIC_V2:
+        return _unpack(data) if code == ext.DELTA_SNAPSHOT else None
+    _, name, fields, *_ = unpackb(data, ext_hook=_fields, option=OPT_NON_STR_KEYS)
+    if name == "Overwrite":
+        return {OVERWRITE: fields["value"]}
+    return None if name in ext.SECRETS else fields
+
+
+def is_for_messages(channel: str) -> bool:
+    """Whether a bare string in this channel is a user's message, as it is to `add_messages`."""
+    return channel.endswith("messages")
+
+
+def messages_in(data: Any, bare_strings: bool) -> list[Message]:
+    """All that plain data holds, at any depth."""
+    if type(data) is dict:
+        if role := role_of(data):
+            id_ = data.get("id")
+            return [Message(role, None if id_ is None else str(id_), _text_of(data, role))]
+        return [found for member in data.values() for found in messages_in(member, False)]
+    if isinstance(data, list | tuple):
+        if len(data) == 2 and type(data[0]) is str and data[0] in ROLES:
+            return [Message(ROLES[data[0]], None, _content(data[1]))]
+        return [found for member in data for found in messages_in(member, bare_strings)]
+    if type(data) is str:
+        return [Message("human", None, data)] if bare_strings else []
+    # An object, from a serializer of the user's own.
+    return (
+        messages_in(dict(vars(data)), False) if "content" in getattr(data, "__dict__", ()) else []
+    )
+
+
+def role_of(fields: dict[str, Any]) -> str | None:
+    """None if these are not the fields of a message."""
+    if "content" not in fields and "tool_calls" not in fields:
+        return None
+    kind = fields.get("type")
+    role = fields.get("role", kind)
+    if type(role) is not str:
+        return None
+    return ROLES.get(role) or (role if kind in _ANY_ROLE else None)
+
+
+def overwritten_with(write: Any) -> list[Any]:
+    """The new value, if this write replaces a channel's value. Otherwise nothing."""
+    match write:
+        case {"__overwrite__": value} | {"type": "__overwrite__", "value": value}:
+            return [value]
+    return []
+
+
+def replay(writes: Iterable[Any], bare_strings: bool) -> list[Message]:
+    """The messages that are left after these writes, by the rules of `add_messages`."""
+    left: dict[object, Message] = {}
+    for write in writes:
+        for value in (replacement := overwritten_with(write)) or [write]:
+            if replacement:
+                left.clear()
+            for message in messages_in(value, bare_strings):
+                if message.role != REMOVE:
+                    left[message.id or object()] = message
+                elif message.id == REMOVE_ALL:
+                    left.clear()
+                else:
+                    left.pop(message.id, None)
+    return list(left.values())
+
+
+def text_in(data: Any) -> str:
+    """The strings and numbers in plain data, without its keys."""
+    parts, pending = [], [data]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, dict):
+            pending += reversed(item.values())
+        elif isinstance(item, list | tuple):
+            pending += reversed(item)
+        elif isinstance(item, str | int | float) and type(item) is not bool:
+            parts.append(str(item))
+    return "\n".join(parts)
+
+
+def without_keys(text: str) -> str:
+    """Of a JSON list or dict, only the values. Any other text stays as it is."""
+    if text[:1] not in ("{", "["):
+        return text
+    try:
+        return text_in(json.loads(text))
+    except (ValueError, RecursionError):
+        return text
+
+
+def _text_of(message: dict[str, Any], role: str) -> str:
+    text = _content(message.get("content"), is_result=role == "tool")
+    if (calls := message.get("tool_calls")) and isinstance(calls, list):
+        return "\n".join([text, *map(_arguments, calls)]).strip("\n")
+    return text
+
+
+def _content(content: Any, *, is_result: bool = False) -> str:
+    match content:
+        case str():
+            return without_keys(content) if is_result else content
+        case list():
+            return "\n".join(filter(None, (_content(c, is_result=is_result) for c in content)))
+        case {"type": kind, "text": str(text)} if kind in _TEXT_BLOCKS:
+            return _content(text, is_result=is_result)
+        case {"type": "tool_result", "content": result} | {"type": "json", "json": result}:
+            return _content(result, is_result=True)
+        case {"type": "refusal", "refusal": str(text)}:
+            return text
+        case {"type": str()}:  # an image, a sound, reasoning, or a copy of a tool call
+            return ""
+    return text_in(content)
+
+
+def _arguments(call: Any) -> str:
+    match call:
+        case {"args": arguments}:
+            return text_in(arguments)
+        case {"function": {"arguments": arguments}}:
+            return without_keys(arguments) if type(arguments) is str else text_in(arguments)
+    return ""

@@ -1,0 +1,176 @@
+"""Finding messages by their words, in all the threads that a filter admits."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from edgeckpt.checkpoints import index, listing, thread_scan
+from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
+from edgeckpt.compat import filters, schema
+from edgeckpt.compat.dates import parse_date
+from edgeckpt.compat.messages import Message
+from edgeckpt.errors import CorruptionError, InputError
+from edgeckpt.search import bm25, said, words
+from edgeckpt.search.snippets import snippet
+from edgeckpt.storage import Readable, Transaction, encoding
+
+if TYPE_CHECKING:
+    from langchain_core.runnables import RunnableConfig
+
+logger = logging.getLogger("edgeckpt")
+
+_SMALL_THREAD = 100_000  # bytes. Many such threads share a transaction
+_SMALL_THREADS = 32
+
+
+@dataclass(frozen=True, slots=True)
+class SearchHit:
+    """One message that `EdgeSaver.search` found."""
+
+    thread_id: str
+    checkpoint_id: str  # the first remaining checkpoint that has the message
+    namespace: str  # of that checkpoint
+    message_id: str | None
+    role: str  # "human", "ai", "tool", "system", or that of a ChatMessage
+    time: datetime  # of that checkpoint
+    snippet: str
+    score: float
+
+    @property
+    def config(self) -> "RunnableConfig":
+        """For `get_state` or `get_tuple`, which then show the whole message."""
+        where = {"checkpoint_ns": self.namespace, "checkpoint_id": self.checkpoint_id}
+        return {"configurable": {"thread_id": self.thread_id, **where}}
+
+
+class _Source(NamedTuple):
+    record: ThreadRecord
+    message: Message
+    holder: said.Holder
+
+
+def search_threads(
+    db: Readable,
+    loads: said.Loads,
+    query: str,
+    metadata: Mapping[str, Any] | None,
+    selection: listing.Selection,
+    limit: int,
+) -> list[SearchHit]:
+    if not isinstance(query, str):
+        raise InputError(f"the query is {query!r}. Give a string.")
+    listing.require_count("limit", limit)
+    listing.require_filter(metadata)
+    if not (limit and (terms := words.of_query(query))):
+        return []
+    scan = _Scan(db, loads, metadata or {}, selection)
+    found, weights = bm25.best(scan.documents, terms, limit)
+    for name, what in scan.left_out.items():
+        logger.warning("thread %r %s, which a search has left out", name, what)
+    return [
+        SearchHit(
+            record.name,
+            holder.checkpoint_id,
+            holder.namespace,
+            message.id,
+            message.role,
+            _time(record, holder),
+            snippet(text, weights.of_terms),
+            score,
+        )
+        for score, (text, _, _, (record, message, holder)) in found
+    ]
+
+
+class _Scan:
+    def __init__(
+        self,
+        db: Readable,
+        loads: said.Loads,
+        metadata: Mapping[str, Any],
+        selection: listing.Selection,
+    ) -> None:
+        self._db, self._loads, self._metadata, self._selection = db, loads, metadata, selection
+        self.left_out: dict[str, str] = {}  # by thread
+
+    def documents(self) -> Iterator[bm25.Document[_Source]]:
+        """Of equal scores, that of the later thread and then of the later message wins."""
+        number = 0
+        for _, found in thread_scan.scan(self._db, self._first_page, page_size=_SMALL_THREADS):
+            if isinstance(found, thread_scan.Damage):
+                self.left_out[found.thread] = "has damaged data"
+            elif found:
+                record = found[0]
+                for message, holder in _without_repeats(self._said(*found)):
+                    number += 1
+                    key = (record.number, message.id) if message.id else number
+                    source = _Source(record, message, holder)
+                    yield words.without_base64(message.text), key, number, source
+
+    def _first_page(self, thread: Thread) -> tuple[ThreadRecord, said.Page] | None:
+        record = thread.record
+        if not self._admits(thread):
+            return None
+        cursor = said.Cursor.at_start(thread)
+        if record.data[0] + record.largest > _SMALL_THREAD:
+            return record, said.Page([], 0, cursor)
+        return record, said.read_page(thread, cursor, self._loads)
+
+    def _admits(self, thread: Thread) -> bool:
+        if not self._selection.covers(thread.record):
+            return False
+        if not self._metadata:
+            return True
+        namespace = listing.main_namespace(thread)
+        entry = namespace and index.latest(thread, namespace)
+        latest = (
+            self._loads(thread.heap.load(index.header(thread, entry).metadata)) if entry else {}
+        )
+        return filters.matches(latest, self._metadata)
+
+    def _said(self, record: ThreadRecord, page: said.Page) -> Iterator[tuple[Message, said.Holder]]:
+        while True:
+            yield from page.said
+            if page.unreadable:
+                self.left_out[record.name] = "has values that need their own serializer and classes"
+            if page.rest is None:
+                return
+            try:
+                page = self._db.read(partial(self._next_page, record=record, cursor=page.rest))
+            except CorruptionError:
+                self.left_out[record.name] = "has damaged data"
+                return
+
+    def _next_page(self, txn: Transaction, record: ThreadRecord, cursor: said.Cursor) -> said.Page:
+        thread = Thread.find(txn, record.name)
+        if thread is None or thread.record.number != record.number:  # it has been deleted
+            return said.Page([], 0, None)
+        return said.read_page(thread, cursor, self._loads)
+
+
+def _without_repeats(
+    found: Iterator[tuple[Message, said.Holder]],
+) -> Iterator[tuple[Message, said.Holder]]:
+    """A message with no id may be given one later, so it equals any that says the same."""
+    ids_of: dict[tuple[str, int, int], set[str | None]] = {}
+    for message, holder in found:
+        role, id_, text = message
+        ids = ids_of.setdefault((role, len(text), hash(text)), set())
+        if id_ not in ids and not (ids and id_ is None):
+            if None in ids:
+                ids.remove(None)
+            else:
+                yield message, holder
+            ids.add(id_)
+
+
+def _time(record: ThreadRecord, holder: said.Holder) -> datetime:
+    """The thread's last write stands in, if a program has stored a checkpoint with no date."""
+    with suppress(TypeError, ValueError):
+        time = parse_date(encoding.unpack(holder.fields).get(schema.TIME))
+        return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
+    return datetime.fromtimestamp(record.updated, timezone.utc)

@@ -1,22 +1,24 @@
-"""Work on the database as a whole: compaction, and changing the size cap."""
+"""Work on the database as a whole: compaction, clearing the cache, and changing the size cap."""
 
 from contextlib import suppress
 
+from edgeckpt.cached import entries
 from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, recent_key
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.errors import StorageFullError
-from edgeckpt.retention import cap, garbage, removal, timekeeping, tombstones
+from edgeckpt.retention import cache, cap, garbage, removal, timekeeping, tombstones
 from edgeckpt.retention.policy import require_cap
 from edgeckpt.storage import Database, Purpose, Transaction, encoding, space
 from edgeckpt.storage.replacement import TIMEOUT
-from edgeckpt.storage.tables import BLOBS, CAP_KEY, CATALOG, ITEMS
+from edgeckpt.storage.tables import BLOBS, CACHE_PREFIX, CAP_KEY, CATALOG, ITEMS
 
 
 def compact(db: Database, timeout: float) -> None:
     db.require_writable()
     db.write(trash.end_leases, Purpose.DELETION)
     removal.empty_trash(db)
+    cache.remove_expired(db)
     for record in each_thread(db, lambda thread: thread.record):
         if record.tombstones or record.has_garbage:
             removal.remove(db, record.name, thorough=True)
@@ -24,8 +26,13 @@ def compact(db: Database, timeout: float) -> None:
     db.engine.compact(timeout)
 
 
+def clear_cache(db: Database) -> None:
+    """For an erasure, since any cached result may hold what was said in a deleted thread."""
+    cache.clear(db)
+
+
 def set_cap(db: Database, max_bytes: int | None, timeout: float = TIMEOUT) -> None:
-    """A database that is over the new cap loses its oldest history, and is compacted."""
+    """A database that is over the new cap loses cache entries, then history, and is compacted."""
     require_cap(max_bytes)
     db.require_writable()
 
@@ -57,6 +64,10 @@ def _shrink_to_fit(db: Database, max_bytes: int, timeout: float) -> None:
             f"{db.path}: its latest states and store items take about {needed:,} bytes, so a cap "
             f"of {max_bytes:,} was not set. Delete threads or items first, or choose a larger cap."
         )
+    if cache.evict(db.engine, goal):
+        compact(db, timeout)
+        if db.engine.usage().live_bytes <= space.live_limit(max_bytes):
+            return
     with db.engine.eviction_lock:
         cap.shrink(db.engine, goal)
     compact(db, timeout)
@@ -78,5 +89,14 @@ def _minimum_size(db: Database) -> int:
         txn.rollback()
         return size + space.compacted_bytes(len(recent_key(0)), len(thread.key))
 
-    store = db.read(lambda txn: txn.table_bytes(ITEMS) + txn.table_bytes(BLOBS))
+    store = db.read(_store_size)
     return space.whole_pages(space.EMPTY_FILE_BYTES + store + sum(each_thread(db, latest_only)))
+
+
+def _store_size(txn: Transaction) -> float:
+    """In a compacted file. Its rows are counted one by one only if the cache shares its tables."""
+    if not entries.has_rows(txn):
+        return txn.table_bytes(ITEMS) + txn.table_bytes(BLOBS)
+    start = encoding.after(CACHE_PREFIX)
+    rows = (row for table in (ITEMS, BLOBS) for row in txn.scan_unverified(table, b"", start=start))
+    return sum(space.compacted_bytes(len(key), len(value or b"")) for key, value in rows)

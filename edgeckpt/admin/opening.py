@@ -1,25 +1,30 @@
 """Opening a database, with retention connected to it."""
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from edgeckpt.errors import no_database
 from edgeckpt.retention import cap, timekeeping
-from edgeckpt.storage import Cipher, Database, Hooks, StrPath, absolute
+from edgeckpt.storage import Cipher, Database, Engine, Hooks, StrPath, absolute
 from edgeckpt.storage.lmdb import data_file, header
 from edgeckpt.system.files import translate_os_errors
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
 
-_HOOKS = Hooks(make_room=cap.make_room, on_close=timekeeping.on_close)
-
 
 def open_database(
-    path: StrPath, cipher: Cipher | None, *, flush_interval: float = 0.0, readonly: bool = False
+    path: StrPath,
+    cipher: Cipher | None,
+    *,
+    flush_interval: float = 0.0,
+    readonly: bool = False,
+    make_room: Callable[[Engine, int], None] = cap.make_room,
 ) -> Database:
     """Creates the database if there is none, unless `readonly`."""
+    hooks = Hooks(make_room, on_close=timekeeping.on_close)
     return Database(
-        path, cipher=cipher, flush_interval=flush_interval, readonly=readonly, hooks=_HOOKS
+        path, cipher=cipher, flush_interval=flush_interval, readonly=readonly, hooks=hooks
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from edgeckpt.errors import CorruptionError
@@ -9,10 +10,11 @@ from edgeckpt.items import layout, reading, sketches
 from edgeckpt.items.layout import Namespace, Row, Summary
 from edgeckpt.items.vector_pages import SKETCHES, VECTORS, PageKind, entries_of, orders_in
 from edgeckpt.storage import Transaction, encoding
-from edgeckpt.storage.tables import BLOBS, ITEMS, Table
+from edgeckpt.storage.tables import BLOBS, CACHE_PREFIX, ITEMS, Table
 
 PAGE_ROWS = 500
 _PAGE_BYTES = 1_000_000
+_AFTER_CACHE = encoding.after(CACHE_PREFIX)  # the cache's rows have a check of their own
 
 
 class Problem(NamedTuple):
@@ -38,7 +40,11 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
     start = after[1:] if after else b""
     problems: list[Problem] = []
     size, following = 0, None
-    for count, (key, record) in enumerate(txn.scan_unverified(table, b"", start=start)):
+    rows = chain(
+        takewhile(lambda row: row[0] < CACHE_PREFIX, txn.scan_unverified(table, b"", start=start)),
+        txn.scan_unverified(table, b"", start=max(start, _AFTER_CACHE)),
+    )
+    for count, (key, record) in enumerate(rows):
         if record is None:
             problems.append(Problem(None, None, f"row {key[:24].hex()} fails its checksum"))
         elif size and (count >= PAGE_ROWS or size >= _PAGE_BYTES):
@@ -48,7 +54,7 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
             size += len(key) + len(record)
             problems += _check(txn, table, key, record)
     if table is ITEMS:
-        problems += check_links(txn, start, following)
+        problems += check_links(txn, max(start, _AFTER_CACHE), following)
     if following is None:
         return problems, BLOBS.tag if table is ITEMS else None
     return problems, table.tag + following

@@ -1,4 +1,4 @@
-"""Eviction: making room under the size cap. `_steps` has the order in which data goes."""
+"""Eviction: making room under the size cap. The cache goes first, and `_steps` has the rest."""
 
 import heapq
 import math
@@ -9,13 +9,14 @@ from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
+from edgeckpt.cached import entries
 from edgeckpt.checkpoints import index, trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord, find_namespace
 from edgeckpt.checkpoints.records import Position
 from edgeckpt.checkpoints.thread_scan import PAGE, Damage, each_thread
 from edgeckpt.errors import CorruptionError, StorageFullError
 from edgeckpt.items import raw
-from edgeckpt.retention import removal, tombstones
+from edgeckpt.retention import cache, removal, tombstones
 from edgeckpt.storage import Engine, Transaction
 from edgeckpt.storage.space import live_limit, shrink_target
 
@@ -48,7 +49,8 @@ def make_room(engine: Engine, needed: int) -> None:
         goal = shrink_target(cap) - needed
         if engine.writer.commits != commits and engine.usage().live_bytes <= goal:
             return  # another caller has done it
-        if not shrink(engine, goal):
+        # The cache alone may be enough for this write, even if it falls short of the goal.
+        if not (cache.evict(engine, goal) or shrink(engine, goal)):
             raise _nothing_left(engine, cap)
 
 
@@ -78,6 +80,7 @@ def _steps(engine: Engine, goal: int) -> Iterator[bool]:
     skipped: set[str] = set()
     share = _FIRST_SHARE
     while True:
+        yield cache.evict(engine, goal)  # what other processes have added meanwhile
         # Evicting from a small thread only leaves gaps inside its pages, until they are repacked.
         yield engine.repack(goal)
         if (evicted := _evict_oldest(engine, share, skipped)) is None:
@@ -101,11 +104,15 @@ def _nothing_left(engine: Engine, cap: int) -> StorageFullError:
     found = each_thread(engine, lambda t: (t.disk_bytes(), t.record.name), damage=damage)
     sizes = sorted(found, reverse=True)
     largest = ", ".join(f"{name[:40]!r} {size:,}" for size, name in sizes[:3])
+    cached = 0
+    with suppress(CorruptionError):
+        cached = engine.read(entries.totals).bytes
     return StorageFullError(
         f"{engine.path} is at its size cap of {cap:,} bytes, and no history is left to remove. "
         f"The latest states of {len(sizes):,} threads hold {sum(size for size, _ in sizes):,} "
         f"bytes{f' ({largest})' if largest else ''}, and store items hold "
         f"{engine.read(raw.totals).bytes:,}. "
+        f"{f'Cache entries that could not be removed hold {cached:,}. ' if cached else ''}"
         f"{'Damaged threads hold more. ' if damage else ''}"
         "Delete threads or items, or raise max_bytes."
     )

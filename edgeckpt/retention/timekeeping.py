@@ -2,6 +2,7 @@
 
 import logging
 
+from edgeckpt.cached import entries
 from edgeckpt.errors import EdgeError
 from edgeckpt.items import reading
 from edgeckpt.storage import Database, Engine, Purpose, Transaction, encoding, registry, timeline
@@ -97,5 +98,5 @@ def _open_for(txn: Transaction) -> float:
 
 
 def _has_expiry(txn: Transaction) -> bool:
-    """Whether a saver with a policy has had it open, or an item has a TTL."""
-    return txn.get(CATALOG, _LAST_SWEEP) is not None or reading.has_ttl(txn)
+    """Whether a saver with a policy has had it open, or an item or a cache entry has a TTL."""
+    return txn.get(CATALOG, _LAST_SWEEP) is not None or entries.has_ttl(txn) or reading.has_ttl(txn)

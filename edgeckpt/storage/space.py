@@ -38,6 +38,10 @@ class CapReachedError(StorageFullError):
     needed = 0  # about how many bytes the write adds
 
 
+class LongReadError(StorageFullError):
+    """Under the size cap, a reader keeps the pages that this write needs from being reused."""
+
+
 class Usage(NamedTuple):
     file_bytes: int
     live_bytes: int  # in LMDB's pages, and in the log's records

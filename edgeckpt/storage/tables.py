@@ -28,3 +28,10 @@ BY_TAG = {table.tag: table for table in TABLES}
 
 # The catalog row that holds the size cap in bytes. Each commit reads it.
 CAP_KEY = b"!cap"
+
+# In ITEMS and BLOBS, the cache's keys start with this, and the store's sort after them.
+CACHE_PREFIX = b"c"
+
+
+def is_cache_row(table: Table, key: bytes) -> bool:
+    return table in (ITEMS, BLOBS) and key.startswith(CACHE_PREFIX)

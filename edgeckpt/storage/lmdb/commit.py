@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import lmdb
 
-from edgeckpt.errors import StorageFullError, disk_full
+from edgeckpt.errors import disk_full
 from edgeckpt.storage import encoding, space
 from edgeckpt.storage.codec import Codec
 from edgeckpt.storage.lmdb import data_file, repacking
@@ -17,7 +17,7 @@ from edgeckpt.storage.lmdb.marker import MARKER_KEY, Marker
 from edgeckpt.storage.lmdb.snapshot import OWN_PAGES, Snapshot, Totals
 from edgeckpt.storage.lmdb.splicing import Change
 from edgeckpt.storage.overlay import Changes
-from edgeckpt.storage.space import CapReachedError, Purpose
+from edgeckpt.storage.space import CapReachedError, LongReadError, Purpose
 from edgeckpt.storage.tables import BY_TAG, CAP_KEY, CATALOG, TABLES, Table
 from edgeckpt.system import files
 
@@ -135,7 +135,7 @@ class _Commit:
             self._attempt(split=True)
         except lmdb.MapFullError as error:
             if held_back:
-                raise StorageFullError(
+                raise LongReadError(
                     f"{env.path}: a long read, such as a backup, keeps freed space from being "
                     "reused under the size cap. Write again when it has ended."
                 ) from error

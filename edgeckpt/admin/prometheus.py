@@ -38,6 +38,8 @@ def _gauges(report: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, float]
         ("damaged_threads", "Threads found to be damaged.", len(report["damaged_threads"])),
         ("checkpoints", "Number of checkpoints.", report["checkpoints"]),
         ("store_items", "Number of items in the store.", report["store_items"]),
+        ("cache_entries", "Number of entries in the cache.", report["cache_entries"]),
+        ("cache_bytes", "Size of the cache's values.", report["cache_bytes"]),
         ("daily_growth_ratio", "Growth in a day, as a share.", report["growth"]["per_day"]),
     ):
         if value is not None:

@@ -6,6 +6,7 @@ from collections import deque
 from functools import partial
 from typing import Any, NamedTuple
 
+from edgeckpt.cached import entries
 from edgeckpt.checkpoints import growth, index
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.thread_scan import Damage, each_thread, skip_if_damaged
@@ -61,7 +62,7 @@ def gather(db: Database, latencies: dict[str, Latency], thresholds: Thresholds) 
     for name, limit in thresholds._asdict().items():
         if limit is not None and not (isinstance(limit, int | float) and limit >= 0):
             raise InputError(f"the threshold for {name} is {limit!r}. Give 0 or more, or None.")
-    usage, store = db.engine.usage(), db.read(raw.totals)
+    usage, store, cache = db.engine.usage(), db.read(raw.totals), db.read(entries.totals)
     damage: list[Damage] = []
     sizes = list(each_thread(db, _size, damage=damage))
     threads = len(sizes) + len(damage)
@@ -81,6 +82,8 @@ def gather(db: Database, latencies: dict[str, Latency], thresholds: Thresholds) 
         "damaged_threads": [found.thread for found in damage],
         "checkpoints": sum(size.checkpoints for size in sizes),
         "store_items": store.items,
+        "cache_entries": cache.entries,
+        "cache_bytes": cache.bytes,
         "largest_threads": [
             {"thread_id": size.thread, "bytes": size.disk, "checkpoints": size.checkpoints}
             for size in heapq.nlargest(_TOP, sizes)

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from edgeckpt.admin import opening
     from edgeckpt.admin import prometheus as prometheus
     from edgeckpt.admin import stats as stats
+    from edgeckpt.cached import entries as entries
     from edgeckpt.retention import policy as policy
     from edgeckpt.storage import space as space
     from edgeckpt.tools.common.reports import ExportReport, ImportReport
@@ -49,6 +50,7 @@ else:
     opening = _LazyModule("edgeckpt.admin.opening")
     prometheus = _LazyModule("edgeckpt.admin.prometheus")
     stats = _LazyModule("edgeckpt.admin.stats")
+    entries = _LazyModule("edgeckpt.cached.entries")
     policy = _LazyModule("edgeckpt.retention.policy")
     space = _LazyModule("edgeckpt.storage.space")
     items = _LazyModule("edgeckpt.tools.inspect.items")

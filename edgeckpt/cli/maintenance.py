@@ -68,6 +68,9 @@ def _print_stats(report: dict[str, Any]) -> None:
         "stored whole": f"{units.size(logical + stored)}{savings}",
         "store": f"{units.count(report['store_items'], 'item')}, {units.size(stored)}",
     }
+    if entries := report["cache_entries"]:
+        noun = "entry" if entries == 1 else "entries"
+        summary["cache"] = f"{entries:,} {noun}, {units.size(report['cache_bytes'])}"
     if growth["per_day"] is not None:
         recent = f"{units.size(growth['bytes'])} in {units.age(growth['seconds'])}"
         summary["growth"] = f"{recent}, {growth['per_day']:.1%} a day"
@@ -95,8 +98,8 @@ def _print_stats(report: dict[str, Any]) -> None:
 def cap(db: str, size: str | None, yes: bool, wait: timedelta) -> None:
     """Show, change or lift the size cap.
 
-    SIZE is the new cap, or `none`. If the data is over it, the command asks before it removes the
-    oldest history. Latest states and store items are never removed.
+    SIZE is the new cap, or `none`. If the data is over it, the command asks before it removes
+    cache entries and the oldest history. Latest states and store items are never removed.
     """
     with library.open_database(db, readonly=size is None) as database:
         if size is not None:
@@ -105,7 +108,9 @@ def cap(db: str, size: str | None, yes: bool, wait: timedelta) -> None:
             library.policy.require_cap(limit)
             live = database.engine.usage().live_bytes
             if limit is not None and live > library.space.live_limit(limit):
-                question = f"Remove the oldest history to fit {units.size(limit)}?"
+                has_cache = database.read(library.entries.has_rows)
+                what = f"{'cache entries, and then ' if has_cache else ''}the oldest history"
+                question = f"Remove {what} to fit {units.size(limit)}?"
                 output.confirm(f"It holds {units.size(live)}. {question}", yes=yes)
             with output.progress("Setting the cap"):
                 library.maintenance.set_cap(database, limit, wait.total_seconds())

@@ -57,7 +57,7 @@ def prune(db: str, keep_last: int | None, dry_run: bool, yes: bool, **criteria: 
     "edgeckpt rm agent.db --metadata user_id=ana --erase",
 )
 @_removal_options
-@click.option("--erase", is_flag=True, help="Then compact, so that the file holds no trace.")
+@click.option("--erase", is_flag=True, help="Then clear the cache and compact, to leave no trace.")
 @options.wait
 def rm(db: str, erase: bool, wait: timedelta, dry_run: bool, yes: bool, **criteria: Any) -> Exit:
     """Delete whole threads.
@@ -66,14 +66,16 @@ def rm(db: str, erase: bool, wait: timedelta, dry_run: bool, yes: bool, **criter
     """
     plan = _plan(db, None, needs_criterion=True, **criteria)
     outcome = _apply(plan, dry_run=dry_run, yes=yes) | {"erased": False}
+    undone = "the cache, which may hold what was said in them, is not cleared"
     try:
         if erase and not dry_run:
+            with library.open_database(db, readonly=False) as database:
+                library.maintenance.clear_cache(database)
+            undone = "`edgeckpt compact` has still to erase them"
             maintenance.run_compaction(db, wait)
             outcome["erased"] = True
     except EdgeError as error:
-        raise type(error)(
-            f"the threads are deleted, and `edgeckpt compact` has still to erase them. {error}"
-        ) from error
+        raise type(error)(f"the threads are deleted, and {undone}. {error}") from error
     finally:
         output.json(outcome)  # The threads are deleted even if the compaction failed.
     return _exit_code(outcome)

@@ -6,13 +6,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from edgeckpt.admin.opening import cipher_in, existing
+from edgeckpt.cached import consistency
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.trash import THREAD_TABLES
 from edgeckpt.errors import CorruptionError
 from edgeckpt.items import layout, raw
 from edgeckpt.storage import Database, StrPath, encoding
 from edgeckpt.storage.lmdb import extraction, tree_check
-from edgeckpt.storage.tables import CATALOG, ITEMS, Table
+from edgeckpt.storage.tables import BLOBS, CATALOG, ITEMS, Table
 from edgeckpt.system.files import translate_os_errors
 from edgeckpt.tools.check import child, steps
 from edgeckpt.tools.check.reports import CheckReport, Problem
@@ -60,7 +61,7 @@ class _Check:
             parts: list[Callable[[], None]] = [
                 *(partial(self._check_thread, name) for name in self._threads),
                 *(partial(self._check_table, table) for table in THREAD_TABLES),
-                self._check_store,
+                self._check_store_and_cache,
                 self._check_pages,
             ]
             for done, part in enumerate(parts, 1):
@@ -118,6 +119,16 @@ class _Check:
         with suppress(StepFailed):  # the check of the catalog reports it
             return int(self._run(catalog.last_number)) + 1
         return 0
+
+    def _check_store_and_cache(self) -> None:
+        self._check_store()
+        try:
+            for table in ITEMS, BLOBS:
+                for (faults,) in self._paged(consistency.verify, table, start=b""):
+                    self._problems += (Problem(f"cache: {fault}") for fault in faults)
+        except StepFailed as failure:
+            if Problem(f"store: {failure}") not in self._problems:  # the two share their tables
+                self._problems.append(Problem(f"cache: {failure}"))
 
     def _check_store(self) -> None:
         try:

@@ -8,7 +8,7 @@ from edgeckpt.checkpoints import trash
 from edgeckpt.checkpoints.catalog import Thread, ThreadRecord
 from edgeckpt.errors import CorruptionError, InputError, StorageFullError
 from edgeckpt.items import raw
-from edgeckpt.retention import removal
+from edgeckpt.retention import cache, removal
 from edgeckpt.storage import Database, Purpose, Transaction
 from edgeckpt.storage.space import CapReachedError
 from edgeckpt.tools.check.threads import verify
@@ -103,11 +103,12 @@ class ImportSink:
     def _write(self, function: Callable[[Transaction], T]) -> T:
         """Bypasses `Database.write`, which would evict history to stay under the size cap."""
         try:
-            return self._db.engine.write(function)
+            return cache.write_evicting_only_cache(self._db.engine, function)
         except CapReachedError:
             raise StorageFullError(
                 f"{self._db.path}: the import does not fit under its size cap, and nothing was "
-                "removed to make room. Raise max_bytes or delete threads, and import again."
+                "removed to make room, apart from any cache entries. Raise max_bytes or delete "
+                "threads, and import again."
             ) from None
 
 

@@ -3,25 +3,28 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from edgeckpt.cached import layout as cache_layout
 from edgeckpt.checkpoints import catalog
 from edgeckpt.checkpoints.catalog import ThreadRecord
 from edgeckpt.items import layout
 from edgeckpt.storage import Codec, Transaction, encoding
 from edgeckpt.storage.rewriting import Row
-from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, ITEMS, Table
+from edgeckpt.storage.tables import BLOBS, BLOCKS, CATALOG, ITEMS, Table, is_cache_row
 
 
 class Recoder:
     """A row's size may change, and with it the totals in other rows, which come later."""
 
-    def __init__(self, txn: Transaction, new: Codec) -> None:
-        self._old, self._new = txn.codec, new
+    def __init__(self, txn: Transaction, new: Codec, *, keep_cache: bool) -> None:
+        self._old, self._new, self._keep_cache = txn.codec, new, keep_cache
         self._stream_growth: Counter[tuple[int, bytes]] = Counter()  # by thread number and stream
         self._blob_sizes: dict[bytes, int] = {}
         self._namespace_growth: Counter[bytes] = Counter()  # by stem
 
     def __call__(self, table: Table, rows: Iterator[Row]) -> Iterator[Row]:
         ways = {BLOCKS: self._block, CATALOG: self._catalog, BLOBS: self._blob, ITEMS: self._items}
+        if not self._keep_cache:
+            rows = (row for row in rows if not is_cache_row(table, row[0]))
         if convert := ways.get(table):
             return ((key, convert(key, payload)) for key, payload in rows)
         return rows
@@ -47,6 +50,12 @@ class Recoder:
 
     def _items(self, key: bytes, payload: bytes) -> bytes:
         kind, rest = key[:1], key[1:]
+        if key == cache_layout.SECRET:
+            return self._new.recode(payload, self._old)
+        if key.startswith(cache_layout.ENTRY):
+            entry = cache_layout.Entry.parse(key, payload)
+            size = self._blob_sizes.pop(cache_layout.VALUE + entry.number, entry.size)
+            return entry._replace(size=size).pack()
         if kind == layout.ITEM:
             return self._item(layout.decode_row(*layout.split_address(rest), payload))
         if kind == layout.NAMESPACE:

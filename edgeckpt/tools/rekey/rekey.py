@@ -3,13 +3,15 @@
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from edgeckpt.admin.opening import cipher_in, existing
+from edgeckpt.cached import entries
 from edgeckpt.checkpoints import index
 from edgeckpt.checkpoints.catalog import Thread
 from edgeckpt.checkpoints.thread_scan import each_thread
-from edgeckpt.errors import EncryptionError, InputError
+from edgeckpt.errors import EncryptionError, InputError, StorageFullError
 from edgeckpt.items import raw
 from edgeckpt.storage import Codec, Database, StrPath, Transaction, replacement, rewriting
 from edgeckpt.storage.lmdb import header
@@ -59,16 +61,22 @@ def rekey(
     with Database(directory, cipher=old.cipher, readonly=dry_run) as db:
         engine = db.engine
 
-        def write_draft() -> None:
+        def write_draft(keep_cache: bool) -> None:
             marker = engine.marker()._replace(key_check=key_check)
-            db.read(lambda txn: rewriting.write_draft(txn, directory, marker, Recoder(txn, new)))
+            recoder = partial(Recoder, new=new, keep_cache=keep_cache)
+            db.read(lambda txn: rewriting.write_draft(txn, directory, marker, recoder(txn)))
 
         if db.cipher:
             _refuse_values_with_their_own_encryption(db, db.cipher.encrypt(b"")[0])
         counts = list(each_thread(db, lambda thread: thread.record.checkpoints))
         items = db.read(raw.totals).items
         if not dry_run:
-            engine.replace_file(write_draft, timeout, go_on=False)
+            try:
+                engine.replace_file(partial(write_draft, True), timeout, go_on=False)
+            except StorageFullError:  # a cache grows until it has filled the cap
+                if not db.read(entries.has_rows):
+                    raise
+                engine.replace_file(partial(write_draft, False), timeout, go_on=False)
     return RekeyReport(directory, db.cipher is not None, len(counts), sum(counts), items)
 
 
@@ -90,7 +98,10 @@ def _refuse_values_with_their_own_encryption(db: Database, cipher_name: str) -> 
         namespaces = (namespace for namespace, _ in raw.namespaces(txn))
         return {item.value[0] for each in namespaces for item in raw.page(txn, each, limit=1)[0]}
 
-    types = db.read(of_store).union(*each_thread(db, of_thread))
+    def of_cache(txn: Transaction) -> set[str]:
+        return {entries.value_of(txn, e)[1][0] for e in islice(entries.oldest_first(txn), 1)}
+
+    types = db.read(of_store).union(db.read(of_cache), *each_thread(db, of_thread))
     if any(name.endswith(f"+{cipher_name}") for name in types):
         raise EncryptionError(
             f"{db.path} has values that its serializer has encrypted by itself, and they would "

@@ -7,7 +7,7 @@ from typing import Any
 from edgeckpt.admin.opening import open_database
 from edgeckpt.checkpoints import catalog, trash, undone_runs
 from edgeckpt.errors import StorageFullError
-from edgeckpt.retention import removal
+from edgeckpt.retention import cache, removal
 from edgeckpt.storage import Database, Purpose, Transaction
 from edgeckpt.storage.space import CapReachedError
 from edgeckpt.tools.check import thread_list
@@ -43,9 +43,10 @@ def _publish(staged: StagedThread, txn: Transaction) -> None:
 def _write(db: Database, name: str, function: Callable[[Transaction], Any]) -> Any:
     """Bypasses `Database.write`, which would evict history to stay under the size cap."""
     try:
-        return db.engine.write(function)
+        return cache.write_evicting_only_cache(db.engine, function)
     except CapReachedError:
         raise StorageFullError(
             f"{db.path}: thread {name[:100]!r} does not fit under the size cap beside its present "
-            "state, and nothing was removed to make room. Raise the cap, or delete it first."
+            "state, and nothing was removed to make room, apart from any cache entries. Raise the "
+            "cap, or delete it first."
         ) from None

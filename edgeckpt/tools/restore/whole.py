@@ -2,6 +2,8 @@
 
 Its threads get numbers above all that the database has used. So to a process that goes on with it,
 each thread has been deleted and imported, which its caches and its unfinished work allow for.
+
+The backup's cache is left out, since its entries may have been cleared or have expired since.
 """
 
 from collections.abc import Iterator
@@ -17,7 +19,7 @@ from edgeckpt.storage import Database, Transaction, encoding, replacement, rewri
 from edgeckpt.storage.lmdb import data_file
 from edgeckpt.storage.lmdb.marker import Marker
 from edgeckpt.storage.rewriting import Row
-from edgeckpt.storage.tables import CAP_KEY, CATALOG, Table
+from edgeckpt.storage.tables import CAP_KEY, CATALOG, Table, is_cache_row
 from edgeckpt.tools.check.thread_list import CatalogSummary
 
 
@@ -71,6 +73,8 @@ def _renumbered(shift: int, table: Table, rows: Iterator[Row]) -> Iterator[Row]:
         return key[:at] + encoding.number(number + shift) + rest
 
     for key, payload in rows:
+        if is_cache_row(table, key):
+            continue
         if table in trash.THREAD_TABLES:
             yield shifted(key, 0), payload
         elif table is not CATALOG:

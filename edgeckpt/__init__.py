@@ -16,6 +16,7 @@ from edgeckpt.errors import (
 )
 
 if TYPE_CHECKING:
+    from edgeckpt.cache import EdgeCache
     from edgeckpt.checkpoints.listing import ThreadInfo
     from edgeckpt.retention.policy import Retention
     from edgeckpt.retention.sweep import SweepReport
@@ -34,6 +35,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BusyError",
     "CorruptionError",
+    "EdgeCache",
     "EdgeError",
     "EdgeSaver",
     "EdgeStore",
@@ -59,6 +61,7 @@ __all__ = [
 
 # Imported on first use: LangChain takes most of a second to load, and `--help` should not wait.
 _HOMES = {
+    "EdgeCache": "cache",
     "EdgeSaver": "saver",
     "EdgeStore": "store",
     "Inspector": "tools.inspect.inspector",

@@ -1,4 +1,4 @@
-"""What a saver and a store have in common: opening, flushing, closing and looking after files."""
+"""What a saver, a store and a cache share: opening, flushing, closing and looking after files."""
 
 import asyncio
 from collections.abc import Generator

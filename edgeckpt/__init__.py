@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from edgeckpt.retention.policy import Retention
     from edgeckpt.retention.sweep import SweepReport
     from edgeckpt.saver import EdgeSaver
+    from edgeckpt.search.threads import SearchHit
     from edgeckpt.store import EdgeStore
     from edgeckpt.tools.check.check import check
     from edgeckpt.tools.export.export_to import export_to
@@ -46,6 +47,7 @@ __all__ = [
     "NotFoundError",
     "ReadOnlyError",
     "Retention",
+    "SearchHit",
     "StorageFullError",
     "SweepReport",
     "ThreadInfo",
@@ -66,6 +68,7 @@ _HOMES = {
     "EdgeStore": "store",
     "Inspector": "tools.inspect.inspector",
     "Retention": "retention.policy",
+    "SearchHit": "search.threads",
     "SweepReport": "retention.sweep",
     "ThreadInfo": "checkpoints.listing",
     "check": "tools.check.check",

@@ -17,6 +17,7 @@ from benchmarks.sections import (
     paced_wear,
     retention,
     savers,
+    search,
     slow_flush,
     store,
     wear,
@@ -38,4 +39,5 @@ SECTIONS = {
     "retention": retention,
     "bounded": bounded,
     "store": store,
+    "search": search,
 }

@@ -39,6 +39,9 @@ def test_a_deep_agent_recalls_its_own_users_notes_and_what_another_process_learn
     before, _, after = "\n".join(run("deep_agent.py", tmp_path)).partition("ada: What do you know?")
     assert "That file is read-only." in before
     assert "Cut above a bud." in before
+    mine, theirs = before.split("What did we say about the boiler?\n")[1:]
+    assert "human: The greenhouse boiler shows F28." in mine and "What did" not in mine
+    assert theirs.strip() == "Nothing was said about that."
     assert after.splitlines()[1:] == [
         "  No pesticides. The gate sticks. I grow pears.",
         "bob: What do you know?",

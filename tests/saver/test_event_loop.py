@@ -121,6 +121,7 @@ def test_no_async_method_of_the_saver_blocks(tmp_path, monkeypatch, options):
             await saver.adelete_for_runs(["r"])
             assert await saver.aget(config("run")) is None
             assert "copy" in [thread.thread_id for thread in await saver.athreads()]
+            assert await saver.asearch("unsaid") == []
             await saver.asweep()
             await saver.astats()
             await saver.aflush()

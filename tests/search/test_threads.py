@@ -250,8 +250,10 @@ def test_messages_are_found_in_any_form_and_without_their_classes(saver):
 
 
 def test_messages_without_ids_and_a_workflow_s_memory_are_found_once(saver):
-    state = TypedDict("State", {"chat": Annotated[list, operator.add]})
-    graph = StateGraph(state).add_node("n", lambda _: None).add_edge(START, "n").compile(saver)
+    class State(TypedDict):
+        chat: Annotated[list, operator.add]
+
+    graph = StateGraph(State).add_node("n", lambda _: None).add_edge(START, "n").compile(saver)
 
     @entrypoint(checkpointer=saver)
     def workflow(text, *, previous=None):

@@ -23,7 +23,7 @@ def finds(query, text):
         ("STRASSE", "Straße"),
         ("cafe", "CAFÉ"),
         ("café", "cafe\u0301"),
-        ("f28", "Ｆ２８"),
+        ("f28", "\uff26\uff12\uff18"),
         ("lodz", "Łódź"),
         ("istanbul", "İSTANBUL"),
         ("ΟΔΟΣ", "οδός"),
@@ -33,7 +33,7 @@ def finds(query, text):
         ("שלום", "שָׁלוֹם"),
         ("كتب", "كَتَبَ"),
         ("ボイラー", "ﾎﾞｲﾗｰ"),
-        ("don't", "don’t"),
+        ("don't", "don\u2019t"),
     ],
 )
 def test_two_spellings_find_each_other(one, other):

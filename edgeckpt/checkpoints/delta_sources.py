@@ -5,12 +5,12 @@ subgraph that it is handed to. The calls that bring it come in any order. The he
 the `likely` sources, and the `fallback` ones only if much of the value is still unmatched.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import partial
 
 from edgeckpt.checkpoints import ancestry, index, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Header, NewCheckpoint, Write
+from edgeckpt.checkpoints.records import POINTER, Header, NewCheckpoint, Write
 from edgeckpt.storage import Value
 from edgeckpt.values.heap import Ref
 
@@ -54,7 +54,10 @@ class ForCheckpoint:
         yield from (write.value for write in writes.of_checkpoint(thread, self._namespace, new.id))
         if new.hints.caller and (outer := thread.namespace(new.hints.caller[0])):
             caller = index.find_header(thread, outer, new.hints.caller[1])
-            yield from _values(caller or _head(thread, outer))
+            yield from _values(caller := caller or _head(thread, outer))
+            for channel in caller.versions() if caller else ():
+                if _lives_in_writes(caller, channel):
+                    yield from _earlier_writes(thread, channel)[0]
 
     def _parent_writes(self) -> list[Write]:
         if self._writes is None and self._new.parent:
@@ -74,10 +77,7 @@ class ForWrites:
     def store(self, channel: str, value: Value) -> Ref:
         """Store a value that is too large to be inline. It becomes a source for later writes."""
         thread = self._thread
-        # GC may free the bytes of these cached Refs, so the key changes with each GC.
-        key = "writes", thread.heap.owner, thread.record.generation, channel
-        # This channel's earlier writes, newest first, with the size of their values and roots.
-        earlier, size, memory = thread.txn.cache.get(key) or ((), 0, 0)
+        earlier, size, memory = _earlier_writes(thread, channel)
         fallback = partial(self._fallback, channel, earlier)
         ref = thread.heap.store(value, self._likely(channel, earlier), fallback)
         self._stored.append(ref)
@@ -85,7 +85,7 @@ class ForWrites:
         while len(kept) > _EARLIER_WRITES or (size > _EARLIER_BYTES and len(kept) > 1):
             _, its_size, root = kept.pop()
             size, memory = size - its_size, memory - len(root)
-        thread.txn.cache.put(key, (kept, size, memory), memory + 200 * len(kept))
+        thread.txn.cache.put(_key(thread, channel), (kept, size, memory), memory + 200 * len(kept))
         return ref
 
     def _likely(self, channel: str, earlier: Sequence[Ref]) -> Iterator[Ref]:
@@ -100,10 +100,26 @@ class ForWrites:
     def _fallback(self, channel: str, earlier: Sequence[Ref]) -> Iterator[Ref]:
         yield from self._stored
         yield from _values(base := self._checkpoint or self._head)
-        if not base or channel not in base.values or channel in base.snapshots:  # a DeltaChannel
+        if _lives_in_writes(base, channel):
             yield from earlier
         for called in self._thread.called_by(self._namespace, self._id, last=_SUBGRAPHS):
             yield from _values(_head(self._thread, called))
+
+
+def _lives_in_writes(header: Header | None, channel: str) -> bool:
+    """Whether the checkpoint may lack the latest value, as for a DeltaChannel or a transcript."""
+    ref = header.values.get(channel) if header and channel not in header.snapshots else None
+    return ref is None or ref[0] == POINTER
+
+
+def _earlier_writes(thread: Thread, channel: str) -> tuple[Sequence[Ref], int, int]:
+    """Newest first, with the size of their values and of their roots."""
+    return thread.txn.cache.get(_key(thread, channel)) or ((), 0, 0)
+
+
+def _key(thread: Thread, channel: str) -> Hashable:
+    """GC may free the bytes of cached Refs, so the key changes with each GC."""
+    return "writes", thread.heap.owner, thread.record.generation, channel
 
 
 def _head(thread: Thread, namespace: Namespace) -> Header | None:

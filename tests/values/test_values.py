@@ -94,9 +94,10 @@ def test_a_payload_is_stored_once_in_whatever_order_its_calls_come(saver, order)
     assert state_of(saver, "t") == {"frame": payload}
 
 
-def test_state_handed_to_a_subgraph_is_not_stored_again(saver):
+@pytest.mark.parametrize("kind", KINDS)
+def test_state_handed_to_a_subgraph_is_not_stored_again(saver, kind):
     def outer(saver):
-        builder = StateGraph(chat_state("plain")).add_node("inner", chat(None, size=4000))
+        builder = StateGraph(chat_state(kind)).add_node("inner", chat(None, kind, size=4000))
         return builder.add_edge(START, "inner").compile(checkpointer=saver)
 
     graph = talk(outer(saver), 20)

@@ -67,10 +67,10 @@ def build(saver, store):
     def search_past_conversations(query: str, runtime: ToolRuntime[Context]) -> str:
         """Find what was said in earlier conversations. Give keywords, in all likely forms."""
         # The user comes from the context and not from the model, which could name another.
-        hits = saver.search(query, metadata={"user": runtime.context.user}, limit=20)
-        current = runtime.config["configurable"]["thread_id"]  # which holds the query itself
-        past = [hit for hit in hits if hit.thread_id != current]
-        lines = [f"{hit.time:%Y-%m-%d} {hit.role}: {hit.snippet}" for hit in past[:5]]
+        mine = {"user": runtime.context.user}
+        current = runtime.config["configurable"]["thread_id"]  # which holds the question itself
+        hits = saver.search(query, metadata=mine, exclude_threads=[current], limit=5)
+        lines = [f"{hit.time:%Y-%m-%d} {hit.role}: {hit.snippet}" for hit in hits]
         return "\n".join(lines) or "Nothing was said about that."
 
     routes = {

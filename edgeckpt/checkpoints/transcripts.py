@@ -3,7 +3,7 @@
 The rules for a put are LangGraph's, from the docstring of its transcript write.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -66,10 +66,10 @@ def read(
     return entries
 
 
-def own_values(
+def own_entries(
     thread: Thread, namespace: Namespace, transcript: Transcript, after: int, through: int
-) -> Iterator[Value]:
-    """The entries in this range of seqs that the transcript does not share with an ancestor."""
+) -> Iterator[Sequence[tuple[str, str, bytes]]]:
+    """Batch by batch, those in this range of seqs that it does not share with an ancestor."""
     prefix, found = _key(thread, namespace, transcript.id), []
     below = prefix + encoding.number(through + 1)
     for key, row in thread.txn.scan_back(TRANSCRIPTS, prefix, below=below):
@@ -78,8 +78,7 @@ def own_values(
         found.append(batch)
     for batch in reversed(found):
         stored = encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])
-        wanted = stored[max(0, after + 1 - batch.first) : through + 1 - batch.first]
-        yield from ((kind, data) for _, kind, data in wanted)
+        yield stored[max(0, after + 1 - batch.first) : through + 1 - batch.first]
 
 
 def check_replay(thread: Thread, namespace: Namespace, new: NewCheckpoint, old: Header) -> None:

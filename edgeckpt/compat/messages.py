@@ -4,26 +4,30 @@ A message may be one of LangChain's objects, a dict with a role, or a pair of a 
 """
 
 import json
+import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ormsgpack import OPT_NON_STR_KEYS, unpackb
+from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
 
 from edgeckpt.compat import ext
 from edgeckpt.storage import Value
 
+MESSAGES = "messages"
 REMOVE = "remove"  # the role of a message that asks for the removal of another
 REMOVE_ALL = "__remove_all__"  # its id, if it means them all
 OVERWRITE = "__overwrite__"
 
 ROLES = {
     **dict.fromkeys(("human", "user", "HumanMessageChunk"), "human"),
-    **dict.fromkeys(("ai", "assistant", "AIMessageChunk"), "ai"),
+    **dict.fromkeys(("ai", "assistant", "model", "AIMessageChunk"), "ai"),
     **dict.fromkeys(("tool", "function", "ToolMessageChunk", "FunctionMessageChunk"), "tool"),
     **dict.fromkeys(("system", "developer", "SystemMessageChunk"), "system"),
     REMOVE: REMOVE,
 }
-_ANY_ROLE = "chat", "ChatMessageChunk"  # the types whose role is the user's choice
+# A packed list or dict with one of these as an element or a key may itself be a message.
+MARKS = frozenset(map(packb, ("content", "tool_calls", *ROLES)))
+_JSON_START = re.compile(r"\s*[\[{]")
 _TEXT_BLOCKS = "text", "text-plain", "input_text", "output_text"
 
 
@@ -51,39 +55,43 @@ def _fields(code: int, data: bytes) -> Any:
     return None if name in ext.SECRETS else fields
 
 
-def is_for_messages(channel: str) -> bool:
-    """Whether a bare string in this channel is a user's message, as it is to `add_messages`."""
-    return channel.endswith("messages")
-
-
-def messages_in(data: Any, bare_strings: bool) -> list[Message]:
-    """All that plain data holds, at any depth."""
+def messages_in(data: Any, name: object) -> list[Message]:
+    """All that plain data holds, at any depth. `name` is that of its channel, or its key."""
     if type(data) is dict:
         if role := role_of(data):
             id_ = data.get("id")
             return [Message(role, None if id_ is None else str(id_), _text_of(data, role))]
-        return [found for member in data.values() for found in messages_in(member, False)]
+        return [found for key, member in data.items() for found in messages_in(member, key)]
     if isinstance(data, list | tuple):
-        if len(data) == 2 and type(data[0]) is str and data[0] in ROLES:
-            return [Message(ROLES[data[0]], None, _content(data[1]))]
-        return [found for member in data for found in messages_in(member, bare_strings)]
-    if type(data) is str:
-        return [Message("human", None, data)] if bare_strings else []
+        if name == MESSAGES and _is_pair(data):
+            return in_element(data, name)
+        return [found for member in data for found in in_element(member, name)]
+    if type(data) is str:  # as for `add_messages`
+        return [Message("human", None, data)] if name == MESSAGES else []
     # An object, from a serializer of the user's own.
-    return (
-        messages_in(dict(vars(data)), False) if "content" in getattr(data, "__dict__", ()) else []
-    )
+    fields = getattr(data, "__dict__", {})
+    return messages_in(dict(fields), None) if "content" in fields else []
+
+
+def in_element(data: Any, name: object) -> list[Message]:
+    """`messages_in` an element of a list, where a pair is one whatever the list's name."""
+    if type(data) is not dict and _is_pair(data):
+        return [Message(ROLES[data[0]], None, _content(data[1]))]
+    return messages_in(data, name)
+
+
+def _is_pair(data: Any) -> bool:
+    is_two = isinstance(data, list | tuple) and len(data) == 2
+    return is_two and type(data[0]) is str and data[0] in ROLES
 
 
 def role_of(fields: dict[str, Any]) -> str | None:
     """None if these are not the fields of a message."""
     if "content" not in fields and "tool_calls" not in fields:
         return None
-    kind = fields.get("type")
-    role = fields.get("role", kind)
-    if type(role) is not str:
-        return None
-    return ROLES.get(role) or (role if kind in _ANY_ROLE else None)
+    if type(role := fields.get("role")) is str:
+        return ROLES.get(role.lower(), role)
+    return ROLES.get(kind) if type(kind := fields.get("type")) is str else None
 
 
 def overwritten_with(write: Any) -> list[Any]:
@@ -94,14 +102,14 @@ def overwritten_with(write: Any) -> list[Any]:
     return []
 
 
-def replay(writes: Iterable[Any], bare_strings: bool) -> list[Message]:
+def replay(writes: Iterable[Any], channel: str) -> list[Message]:
     """The messages that are left after these writes, by the rules of `add_messages`."""
     left: dict[object, Message] = {}
     for write in writes:
         for value in (replacement := overwritten_with(write)) or [write]:
             if replacement:
                 left.clear()
-            for message in messages_in(value, bare_strings):
+            for message in messages_in(value, channel):
                 if message.role != REMOVE:
                     left[message.id or object()] = message
                 elif message.id == REMOVE_ALL:
@@ -127,10 +135,10 @@ def text_in(data: Any) -> str:
 
 def without_keys(text: str) -> str:
     """Of a JSON list or dict, only the values. Any other text stays as it is."""
-    if text[:1] not in ("{", "["):
+    if not _JSON_START.match(text):
         return text
     try:
-        return text_in(json.loads(text))
+        return text_in(json.loads(text, parse_float=str))
     except (ValueError, RecursionError):
         return text
 
@@ -150,8 +158,10 @@ def _content(content: Any, *, is_result: bool = False) -> str:
             return "\n".join(filter(None, (_content(c, is_result=is_result) for c in content)))
         case {"type": kind, "text": str(text)} if kind in _TEXT_BLOCKS:
             return _content(text, is_result=is_result)
-        case {"type": "tool_result", "content": result} | {"type": "json", "json": result}:
+        case {"type": "tool_result" | "search_result", "content": result}:
             return _content(result, is_result=True)
+        case {"type": "json", "json": result}:
+            return text_in(result)
         case {"type": "refusal", "refusal": str(text)}:
             return text
         case {"type": str()}:  # an image, a sound, reasoning, or a copy of a tool call

@@ -61,7 +61,7 @@ from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.sweep import Sweeper, SweepReport
 from edgeckpt.saver import ancestor_walk, run_start, too_new, translate
-from edgeckpt.search.threads import SearchHit, search_threads
+from edgeckpt.search.threads import Scope, SearchHit, search_threads
 from edgeckpt.serde.serializer import Serializer, cipher_of
 from edgeckpt.storage import StrPath, Transaction
 from edgeckpt.system import process
@@ -303,13 +303,14 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         updated_after: datetime | None = None,
         updated_before: datetime | None = None,
         limit: int = 10,
+        exclude_threads: Collection[str] = (),
     ) -> builtins.list[SearchHit]:
         """The messages that have any word of `query`, best first. See docs/search.md.
 
-        The filters choose threads, as in `threads`. No message of any other is read.
+        The filters choose whole threads. No message of any other is read.
         """
-        selection = listing.Selection.checked(None, updated_after, updated_before)
-        return search_threads(self._db, self._serializer.loads, query, metadata, selection, limit)
+        scope = Scope.checked(metadata, updated_after, updated_before, exclude_threads)
+        return search_threads(self._db, self._serializer.loads, query, scope, limit)
 
     def stats(
         self,

@@ -1,7 +1,7 @@
 """Finding messages by their words, in all the threads that a filter admits."""
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime, timezone
@@ -42,7 +42,7 @@ class SearchHit:
 
     @property
     def config(self) -> "RunnableConfig":
-        """For `get_state` or `get_tuple`, which then show the whole message."""
+        """For the graph's `get_state`, which has the whole message."""
         where = {"checkpoint_ns": self.namespace, "checkpoint_id": self.checkpoint_id}
         return {"configurable": {"thread_id": self.thread_id, **where}}
 
@@ -53,21 +53,55 @@ class _Source(NamedTuple):
     holder: said.Holder
 
 
+class Scope(NamedTuple):
+    """Which threads to search."""
+
+    metadata: Mapping[str, Any]
+    selection: listing.Selection
+    excluded: Collection[str]
+
+    @classmethod
+    def checked(
+        cls,
+        metadata: Mapping[str, Any] | None,
+        after: datetime | None,
+        before: datetime | None,
+        excluded: Collection[str],
+    ) -> "Scope":
+        listing.require_filter(metadata)
+        if isinstance(excluded, str | bytes) or not isinstance(excluded, Collection):
+            raise InputError(f"exclude_threads is {excluded!r}. Give a list of ids.")
+        selection = listing.Selection.checked(None, after, before)
+        return cls(metadata or {}, selection, set(map(str, excluded)))
+
+    def admits(self, thread: Thread, loads: said.Loads) -> bool:
+        """Each key counts as it was last stored, since `update_state` may store none of them."""
+        if thread.record.name in self.excluded or not self.selection.covers(thread.record):
+            return False
+        wanted = dict(self.metadata)
+        namespace = listing.main_namespace(thread) if wanted else None
+        for entry in index.newest_first(thread, namespace, None) if namespace else ():
+            if not entry.row.tombstoned:
+                stored = loads(thread.heap.load(index.header(thread, entry).metadata))
+                there = {
+                    k: wanted.pop(k) for k in [*wanted] if filters.lookup(stored, k) is not None
+                }
+                if not filters.matches(stored, there):
+                    return False
+                if not wanted:
+                    break
+        return filters.matches({}, wanted)
+
+
 def search_threads(
-    db: Readable,
-    loads: said.Loads,
-    query: str,
-    metadata: Mapping[str, Any] | None,
-    selection: listing.Selection,
-    limit: int,
+    db: Readable, loads: said.Loads, query: str, scope: Scope, limit: int
 ) -> list[SearchHit]:
     if not isinstance(query, str):
         raise InputError(f"the query is {query!r}. Give a string.")
     listing.require_count("limit", limit)
-    listing.require_filter(metadata)
     if not (limit and (terms := words.of_query(query))):
         return []
-    scan = _Scan(db, loads, metadata or {}, selection)
+    scan = _Scan(db, loads, scope)
     found, weights = bm25.best(scan.documents, terms, limit)
     for name, what in scan.left_out.items():
         logger.warning("thread %r %s, which a search has left out", name, what)
@@ -87,14 +121,8 @@ def search_threads(
 
 
 class _Scan:
-    def __init__(
-        self,
-        db: Readable,
-        loads: said.Loads,
-        metadata: Mapping[str, Any],
-        selection: listing.Selection,
-    ) -> None:
-        self._db, self._loads, self._metadata, self._selection = db, loads, metadata, selection
+    def __init__(self, db: Readable, loads: said.Loads, scope: Scope) -> None:
+        self._db, self._loads, self._scope = db, loads, scope
         self.left_out: dict[str, str] = {}  # by thread
 
     def documents(self) -> Iterator[bm25.Document[_Source]]:
@@ -113,24 +141,12 @@ class _Scan:
 
     def _first_page(self, thread: Thread) -> tuple[ThreadRecord, said.Page] | None:
         record = thread.record
-        if not self._admits(thread):
+        if not self._scope.admits(thread, self._loads):
             return None
         cursor = said.Cursor.at_start(thread)
         if record.data[0] + record.largest > _SMALL_THREAD:
             return record, said.Page([], 0, cursor)
         return record, said.read_page(thread, cursor, self._loads)
-
-    def _admits(self, thread: Thread) -> bool:
-        if not self._selection.covers(thread.record):
-            return False
-        if not self._metadata:
-            return True
-        namespace = listing.main_namespace(thread)
-        entry = namespace and index.latest(thread, namespace)
-        latest = (
-            self._loads(thread.heap.load(index.header(thread, entry).metadata)) if entry else {}
-        )
-        return filters.matches(latest, self._metadata)
 
     def _said(self, record: ThreadRecord, page: said.Page) -> Iterator[tuple[Message, said.Holder]]:
         while True:

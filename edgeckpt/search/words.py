@@ -8,19 +8,21 @@ import re
 import string
 import unicodedata
 from collections import Counter
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import lru_cache, partial
+from operator import add
 
 from edgeckpt.system import native
 
 Counts = tuple[int, dict[bytes, int]]  # how many terms a text has, and how often each wanted one
 
 _NOT_ASCII = re.compile("[^\0-\x7f]+")
+_CHINESE = re.compile("[\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 _UNSPACED = re.compile(
     "(["
     "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff"  # Thai, Lao, Burmese and Khmer
     "\u3005-\u3007\u3040-\u30ff\u31f0-\u31ff\uac00-\ud7af"  # kana, and Korean with its suffixes
-    "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"  # Chinese characters
+    f"{_CHINESE.pattern[1:-1]}"
     "]+)"
 )
 # Marks that writers often leave out. Others, such as the vowels of Indic scripts, are letters.
@@ -35,6 +37,7 @@ _PLAIN_LETTERS = str.maketrans(
 )
 _ZERO_WIDTH_SPACE = "\u200b"
 _APOSTROPHE = "\u02bc"  # which Unicode counts as a letter
+_GRAMS_AT_ONCE = 4096  # each is an object, so a long text is done in parts
 _CACHED_RUN = 40  # characters; a longer run is unlikely to come again
 
 # Lowers ASCII letters, and turns the rest of ASCII, apart from digits, into spaces.
@@ -87,10 +90,10 @@ if _c := native.load("edgeckpt.search._words"):
 
 
 def _blank_if_base64(match: re.Match[str]) -> str:
-    """A long path or name has few capitals, and a hexadecimal hash has only one case."""
+    """Base64 has about 40% capitals. A long path has fewer, and a hash has only one case."""
     if run := match["lines"]:
         sample = run[:1000]
-        if sample.isupper() or 5 * sum(map(str.isupper, sample)) < len(sample):
+        if sample.isupper() or sum(map(str.isupper, sample)) < 0.3 * len(sample):
             return match[0]
     return " "
 
@@ -132,7 +135,9 @@ def _in_a_word(character: str) -> str:
     return character if category[0] in "LNM" or category == "Cn" else " "
 
 
-def _grams(run: str, is_query: bool) -> list[str]:
-    """A text has its single characters too, for a query that is one character long."""
-    pairs = [run[at : at + 2] for at in range(len(run) - 1)]
-    return pairs if is_query and pairs else [*run, *pairs]
+def _grams(run: str, is_query: bool) -> Iterator[str]:
+    """Pairs of characters, and single ones. A query has those only where they can be words."""
+    for start in range(0, len(run), _GRAMS_AT_ONCE):
+        part = run[start : start + _GRAMS_AT_ONCE + 1]
+        singles = _CHINESE.findall(part) if is_query and len(run) > 1 else part[:_GRAMS_AT_ONCE]
+        yield " ".join([*singles, *map(add, part, part[1:])])

@@ -14,7 +14,7 @@ import msgpack
 
 from edgeckpt.compat import ext
 from edgeckpt.storage import encoding
-from edgeckpt.values.heap import Ref
+from edgeckpt.values.heap import Ref, in_stream
 from edgeckpt.values.stream import Span
 
 Read = Callable[[Span], bytes]  # from the data stream
@@ -22,6 +22,7 @@ Pieces = Sequence[Any]  # as they are stored, so a node is (address, length, siz
 
 # By its first byte, the length of the header of a msgpack array, or of a map with over 15 keys.
 _HEADER_BYTES = dict.fromkeys(range(0x90, 0xA0), 1) | {0xDC: 3, 0xDD: 5, 0xDE: 3, 0xDF: 5}
+_DICTS = 0xDE, 0xDF
 _LONGEST_HEADER = 11  # of a snapshot, and of the list in it
 
 
@@ -30,6 +31,7 @@ class Body(NamedTuple):
 
     pieces: Pieces
     size: int
+    is_dict: bool
 
     def extends(self, other: "Body") -> bool:
         """True only if it begins with all of `other`. It may say no to one that does."""
@@ -55,16 +57,19 @@ class _Run(NamedTuple):
 
 
 def body_of(read: Read, ref: Ref) -> Body | None:
-    """For a msgpack value in the stream. None if it is no list, and no snapshot of one."""
+    """For a msgpack value. None if it is inline, or no list, and no snapshot of one."""
+    if not in_stream(ref):
+        return None
     pieces = encoding.unpack(ref[2])
     first = pieces[0]
     if type(first) is bytes and _HEADER_BYTES.get(first[0]) == len(first):  # as it usually is
-        return Body(pieces[1:], ref[1] - len(first))
+        return Body(pieces[1:], ref[1] - len(first), first[0] in _DICTS)
     start = _join(read, _slice(read, pieces, 0, _LONGEST_HEADER))
     wrapper = ext.snapshot_header_bytes(start)
     if (header := _HEADER_BYTES.get(start[wrapper])) is None:
         return None
-    return Body(tuple(_slice(read, pieces, wrapper + header, ref[1])), ref[1] - wrapper - header)
+    rest = tuple(_slice(read, pieces, wrapper + header, ref[1]))
+    return Body(rest, ref[1] - wrapper - header, start[wrapper] in _DICTS)
 
 
 def added(read: Read, body: Body, base: Split) -> tuple[Split, list[tuple[int, bytes]]]:

@@ -55,7 +55,7 @@ def decoded(monkeypatch):
     found, parse = [], messages.parse
 
     def watched(value):
-        found.extend(message.id for message in messages.messages_in(parse(value), False))
+        found.extend(message.id for message in messages.messages_in(parse(value), None))
         return parse(value)
 
     monkeypatch.setattr(messages, "parse", watched)
@@ -135,7 +135,55 @@ def test_a_task_s_message_is_found_while_its_sibling_waits(saver, kind):
     graph = builder.add_node("ask", lambda _: interrupt("?")).compile(checkpointer=saver)
     say(graph, "hello")
     (hit,) = saver.search("boiler")
-    assert hit.config == graph.get_state(graphs.config()).config
+    results = [task.result for task in graph.get_state(hit.config).tasks if task.name == "tell"]
+    assert [message.id for message in results[0]["messages"]] == [hit.message_id]
+
+
+@kinds
+def test_what_a_run_redacts_before_its_only_checkpoint_is_not_found(saver, kind):
+    def redact(state):
+        return {"messages": [HumanMessage("mail redacted", id=state["messages"][-1].id)]}
+
+    graph = StateGraph(graphs.chat_state(kind)).add_node(redact).add_edge(START, "redact")
+    for turn in "ab":
+        said = {"messages": [HumanMessage("mail zorro", id=turn)]}
+        graph.compile(checkpointer=saver).invoke(said, graphs.config(), durability="exit")
+    assert (ids(saver, "zorro"), ids(saver, "mail")) == ([], ["a", "b"])
+
+
+@kinds
+def test_a_list_that_a_subgraph_takes_and_returns_is_not_read_on_every_turn(
+    open_saver, decoded, kind
+):
+    saver = open_saver(flush_interval=60)
+    builder = StateGraph(graphs.chat_state(kind)).add_node("inner", graphs.chat(None, kind))
+    says(builder.add_edge(START, "inner").compile(checkpointer=saver), range(24))
+    assert [hit.namespace for hit in saver.search("boiler", limit=99)] == [""] * 24
+    assert len(decoded) < 5 * 48
+
+
+def test_a_thread_stays_its_user_s_when_a_checkpoint_has_no_metadata(saver):
+    graph = graphs.chat(saver)
+    say(graph, "boiler of ada", "a", user_id="ada", site="home")
+    graph.update_state(graphs.config("a"), {"messages": [AIMessage("fixed")]})
+    say(graph, "boiler of nobody", "n")
+    say(graph, "boiler now", "now", user_id="ada")
+    assert ids(saver, "boiler", metadata={"user_id": None}) == ["boiler of nobody"]
+    assert ids(saver, "boiler", metadata={"user_id": "ada", "site": "home"}) == ["boiler of ada"]
+    mine = {"metadata": {"user_id": "ada"}, "limit": 1}
+    assert ids(saver, "boiler", **mine) == ["boiler now"]
+    assert ids(saver, "boiler", **mine, exclude_threads=["now"]) == ["boiler of ada"]
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_a_value_that_is_itself_a_message_is_found_at_any_size(saver, size):
+    many = {f"key{n}": "boiler" for n in range(20)}
+    text = "boiler " + "and so on " * size
+    graphs.put(saver, "pair", {"messages": ("assistant", text)})
+    graphs.put(saver, "dict", {"last": many | {"role": "Model", "content": text}})
+    graphs.put(saver, "none", {"messages": many, "roles": ["user", text], "error_messages": [text]})
+    hits = saver.search("boiler assistant key1")
+    assert sorted((hit.thread_id, hit.role) for hit in hits) == [("dict", "ai"), ("pair", "ai")]
 
 
 @kinds
@@ -208,7 +256,8 @@ def test_only_what_was_said_is_matched(saver):
         {"type": "text", "text": f"block {picture}"},
     ]
     call = {"name": "hidden", "args": {"room": "argument", "degrees": 21}, "id": "hidden"}
-    result = json.dumps({"room": ["résultat"], "ok": True})
+    found = {"type": "search_result", "content": [{"type": "text", "text": "cited"}]}
+    result = ["\n" + json.dumps({"room": ["résultat"], "ok": True}), '{"price": 1.50}', found]
     said = [
         SystemMessage("prompt", name="hidden"),
         AIMessage(blocks, tool_calls=[call], response_metadata={"model": "hidden"}),
@@ -219,7 +268,7 @@ def test_only_what_was_said_is_matched(saver):
     graphs.put(saver, "t", {"messages": said, "notes": ["hidden"], "raw": b"hidden"}, why="hidden")
     assert saver.search("hidden content type text room ok true langchain_core png ai") == []
     roles = {"prompt": "system", "block": "ai", "argument": "ai", "21": "ai", "resultat": "tool"}
-    for word, role in (roles | {"verdict": "critic"}).items():
+    for word, role in (roles | {"50": "tool", "cited": "tool", "verdict": "critic"}).items():
         assert [hit.role for hit in saver.search(word)] == [role]
 
 
@@ -302,7 +351,7 @@ def test_any_text_is_a_query_and_other_arguments_are_checked(saver):
         assert saver.search(query) == []
     for query in '"boiler', "NOT boiler*", "(boiler:", " ".join(map(str, range(9999))) + " boiler":
         assert ids(saver, query) == ["boiler"]
-    for wrong in {"query": None}, {"limit": -1}, {"metadata": "ada"}, {"updated_after": "May"}:
+    for wrong in {"query": None}, {"limit": -1}, {"metadata": "ada"}, {"exclude_threads": "t"}:
         with pytest.raises(InputError):
             saver.search(**{"query": "boiler"} | wrong)
 

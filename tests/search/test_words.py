@@ -58,6 +58,11 @@ def test_two_spellings_find_each_other(one, other):
         ("boiler", "a\ud800boiler\0"),
         ("ab" * 32, "sha256 " + "AB" * 32),
         ("example", "src/main/java/com/example/heating/controllers/BoilerTemperatureController"),
+        (
+            "f28",
+            "https://x.org/Docs/BoilerManual/ErrorCodes/F28/HowToResetTheBoilerAfterLowPressure",
+        ),
+        pytest.param("锅炉", "好" * 4095 + "锅炉", id="a long run"),
         ("after", f"before {base64.b64encode(NOISE).decode()} after"),
     ],
 )
@@ -84,6 +89,10 @@ def test_a_word_is_not_found(query, text):
     assert not finds(query, text)
 
 
+def test_one_chinese_character_is_a_word_within_a_query():
+    assert words.counter(words.of_query("猫はどこ"))("猫が好き")[1] == {"猫".encode(): 1}
+
+
 def test_every_character_can_be_searched_for():
     every = [chr(code) for code in (*range(0x3400), *range(0xD7F0, 0x11000), 0x1F525, 0x10FFFF)]
     assert all(finds(c, f"a {c} b") for c in every if words.of_query(c))
@@ -96,6 +105,7 @@ def test_a_snippet_shows_the_weightiest_words_in_their_own_spelling():
     before, found, after = shown.partition("The CAFÉ boiler")
     assert found and shown[0] == shown[-1] == "…" and len(shown) < 250
     assert min(len(before), len(after)) > 30
+    assert snippet(filler * 30 + text, {b"cafe": 3.0}).count("The CAFÉ boiler is hot.") == 1
     assert snippet("Short.", {b"short": 1.0}) == "Short."
     assert "锅炉" in snippet("很好" * 500 + "锅炉" + "很好" * 500, {"锅炉".encode(): 1.0})
 

@@ -13,7 +13,7 @@ from edgeckpt.checkpoints.status import Status
 from edgeckpt.compat import plain
 from edgeckpt.errors import InputError
 from edgeckpt.retention.policy import require_count
-from edgeckpt.search.threads import SearchHit, search_threads
+from edgeckpt.search.threads import Scope, SearchHit, search_threads
 from edgeckpt.storage import StrPath
 from edgeckpt.tools.inspect import changes, history, lookup, plans, state
 
@@ -55,10 +55,11 @@ class Inspector:
         updated_after: datetime | None = None,
         updated_before: datetime | None = None,
         limit: int = 10,
+        exclude_threads: Collection[str] = (),
     ) -> list[SearchHit]:
         """As `EdgeSaver.search`."""
-        selection = listing.Selection.checked(None, updated_after, updated_before)
-        return search_threads(self._db, plain.decode_mapping, query, metadata, selection, limit)
+        scope = Scope.checked(metadata, updated_after, updated_before, exclude_threads)
+        return search_threads(self._db, plain.decode_mapping, query, scope, limit)
 
     def history(
         self, thread_id: str, *, namespace: str | None = None, limit: int | None = None

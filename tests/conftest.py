@@ -1,8 +1,11 @@
+import compileall
+import gc
 import os
 import time
 
 import pytest
 
+import edgeckpt
 from edgeckpt import EdgeSaver
 from edgeckpt.checkpoints.thread_scan import each_thread
 from edgeckpt.system import clock
@@ -22,6 +25,31 @@ pytest.register_assert_rewrite(
 
 def pytest_addoption(parser):
     parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_configure(config):
+    """Child processes find bytecode, even where Python is told to write none."""
+    if not hasattr(config, "workerinput"):
+        compileall.compile_dir(edgeckpt.__path__[0], quiet=2)
+
+
+@pytest.hookimpl(wrapper=True, optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, since the tests often wait for the disk."""
+    workers = yield
+    return workers if "PYTEST_XDIST_AUTO_NUM_WORKERS" in os.environ else workers + 1
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays, so the garbage collector need not walk it again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect()
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):

@@ -28,8 +28,6 @@ COPIED = [".ci", "benchmarks", "docs", "edgeckpt", "examples", "native", "tests"
 COPIED_FILES = ["LICENSE", "README.md", "pyproject.toml"]
 EXTRAS = ["demo", "vectors", "encryption"]
 TEST_TOOLS = ["hypothesis", "pytest", "pytest-timeout", "pytest-xdist"]
-# pip evaluates markers for the host, so it leaves these out.
-WINDOWS_ONLY = ["colorama", "tzdata"]
 COMPILER = ["x86_64-w64-mingw32-gcc", "-Wall", "-Werror", "-shared"]
 
 
@@ -53,7 +51,7 @@ def files_under(root, *folders):
         path.relative_to(root)
         for folder in folders
         for path in (root / folder).rglob("*")
-        if path.is_file() and path.suffix not in (".pyc", ".pyd", ".so")
+        if "__pycache__" not in path.parts and path.is_file() and path.suffix not in (".pyd", ".so")
     }
 
 
@@ -66,25 +64,9 @@ def project():
 
 
 def requirements():
-    """Ours, with their markers evaluated for Windows."""
-    from pip._vendor.packaging.requirements import Requirement
-
-    windows = {
-        "os_name": "nt",
-        "sys_platform": "win32",
-        "platform_system": "Windows",
-        "platform_machine": "AMD64",
-        "python_version": "3.12",
-        "python_full_version": "3.12.0",
-    }
     extras = project()["optional-dependencies"]
     lines = project()["dependencies"] + [line for name in EXTRAS for line in extras[name]]
-    wanted = [
-        line.partition(";")[0]
-        for line in lines
-        if (marker := Requirement(line).marker) is None or marker.evaluate(windows)
-    ]
-    return wanted + TEST_TOOLS + WINDOWS_ONLY
+    return lines + TEST_TOOLS
 
 
 def copy_source():
@@ -102,9 +84,9 @@ def copy_source():
 def install_wheels():
     shutil.rmtree(PACKAGES, ignore_errors=True)
     run(
-        *(sys.executable, "-m", "pip", "install", "-q", "--root-user-action=ignore"),
-        *("--no-warn-conflicts", "--no-compile", "--target", PACKAGES, "--only-binary", ":all:"),
-        *("--python-version", "3.12", "--platform", "win_amd64", *requirements()),
+        *(sys.executable, "-m", "uv", "pip", "install", "-q", "--python", sys.executable),
+        *("--target", PACKAGES, "--only-binary", ":all:", "--python-version", "3.12"),
+        *("--python-platform", "x86_64-pc-windows-msvc", *requirements()),
     )
     # What an editable install would leave, so that every child process finds edgeckpt.
     (PACKAGES / "edgeckpt.pth").write_text("../../../source\n")
@@ -123,7 +105,7 @@ def redirect_imports(extension):
     Renaming the DLL in the file needs no hook, so it holds in every process.
     """
     image = extension.read_bytes().replace(b"KERNEL32.dll\0", b"wineshim.dll\0")
-    extension.unlink()  # it may be a hard link into micromamba's cache
+    extension.unlink()  # it may be a hard link into an installer's cache
     extension.write_bytes(image)
     headers = subprocess.check_output(["x86_64-w64-mingw32-objdump", "-p", extension], text=True)
     table = headers.split("DLL Name: wineshim.dll\n")[1].split("\n\n")[0]

@@ -37,10 +37,6 @@ def assert_no_leak(function, *arguments, watched=()):
         # From Python 3.12 some objects are immortal. Their huge counts drift, and mean nothing.
         return [sys.getallocatedblocks(), *(min(count, 2**29) for count in counts)]
 
-    gc.freeze()  # or each collection walks all that has been imported
-    try:
-        call(5)
-        before, after = call(5), call(500)
-    finally:
-        gc.unfreeze()
+    call(5)
+    before, after = call(5), call(500)
     assert all(abs(late - early) < 200 for early, late in zip(before, after, strict=True))

@@ -116,7 +116,10 @@ END
         mv "$module" "${module%.cpython-*}.so"
     done
     # Compiled here rather than under emulation. A Python of another version ignores the result.
-    "$python" -m compileall -qq -j0 "$root/usr/lib/python$version" "$root/usr/lib/python3" || true
+    if [ -n "$emulator" ]; then
+        "$python" -m compileall -qq -x '/tests?/' "$root/usr/lib/python$version" \
+            "$root/usr/lib/python3" || true
+    fi
 }
 
 # Copies the checkout to $source, builds there, and checks that the encoder has the given name.
@@ -125,6 +128,8 @@ build_edgeckpt() {
     mkdir "$source"
     tar -c --exclude='*.so' --exclude=__pycache__ edgeckpt native tests benchmarks pyproject.toml |
         tar -x -C "$source"
+    # Hypothesis's tables of characters and constants take long to make under emulation.
+    if [ -d .hypothesis ]; then tar -c .hypothesis | tar -x -C "$source"; fi
     # shellcheck disable=SC2086
     "$python" - "$work" "$source" "$triplet-gcc" $headers <<'END'
 import subprocess
@@ -139,6 +144,7 @@ for module in modules.MODULES:
     sources = modules.sources_of(module, Path(work))
     subprocess.run([*compiler, *sources, "-o", Path(source, modules.path_of(module))], check=True)
 END
+    "$python" -m compileall -qq "$source"
     encoder=$(on_target -c 'import native.modules as table; list(map(__import__, table.MODULES))
 from edgeckpt.values.delta import ENCODER; print(ENCODER)')
     [ "$encoder" = "$1" ] || fail "the encoder is $encoder, not $1"

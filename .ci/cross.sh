@@ -163,5 +163,5 @@ test_on_target() {
 
 C_MODULE_TESTS="tests/values/test_delta.py tests/values/test_delta_decoding.py
     tests/values/test_rope.py tests/storage/test_twins.py tests/checkpoints/test_next_step.py
-    tests/system/test_syscalls.py"
+    tests/system/test_syscalls.py tests/search/test_words.py"
 SERDE_TESTS="tests/serde/test_native.py tests/serde/test_messages.py"

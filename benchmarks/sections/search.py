@@ -1,9 +1,10 @@
 """A graph writes threads of 10 messages for 100 users: three questions of 200 B and answers of
 600 B, and two tool calls with results of 2 KB. A new process opens the database and searches it
-once for a rare word, and once for a question whose common words are in most messages. SqliteSaver's
-history is read with the graph's `get_state_history`, and also with the saver's bare `list`, which
-misses delta and transcript channels. Each message is tested once for the word, with no ranking.
-"One user" adds a filter on the metadata. Heap is the most that Python allocates for the question.
+once for a rare word, and once for a question whose common words are in most messages. "Again" is
+the same search after the same saver has searched for something else. SqliteSaver's history is read
+with the graph's `get_state_history`, and also with the saver's bare `list`, which misses delta and
+transcript channels. Each message is tested once for the word, with no ranking. "One user" is a
+first search with a filter on the metadata. Heap is the most that Python allocates for the question.
 The long threads are the `chat` workload. With four times the messages, the targets take "linear" as
 5 times the time, and "bounded" as 32 MB.
 """
@@ -32,6 +33,8 @@ TABLES = [
     {
         "word_seconds": "a word",
         "question_seconds": "a question",
+        "word_again_seconds": "a word, again",
+        "question_again_seconds": "a question, again",
         "user_seconds": "one user",
         "list_seconds": "a word, by `list`",
         "heap_bytes": "heap",
@@ -65,7 +68,7 @@ def run(bench: Bench, section: Section) -> None:
         bench.measure(section, trials)
 
     peers = {"get_state_history": "word_seconds", "list": "list_seconds"}
-    for figure in ("word_seconds", "question_seconds"):
+    for figure in list(TABLES[0])[:4]:
         ours, name = section.figure(figure, few), TABLES[0][figure]
         for way, theirs in peers.items():
             faster = divide(section.figure(theirs, few, "sqlite"), ours)
@@ -134,17 +137,22 @@ def _fill_chat(backend: str, directory: Path, turns: int) -> int:
 
 
 def _search(directory: Path, mentions: int) -> Figures:
-    def timed(query: str, **options: Any) -> tuple[float, list[Any]]:
+    def timed(query: str, after: str = "", **options: Any) -> tuple[float, list[Any]]:
         with edgeckpt.EdgeSaver(directory) as saver:
+            saver.search(after)  # an empty query reads nothing
             start = time.perf_counter()
             hits = saver.search(query, **options)
             return time.perf_counter() - start, hits
 
     word_seconds, hits = timed(_WORD, limit=mentions + 1)
     _require(len(hits), mentions)
+    word_again_seconds, hits = timed(_WORD, after="boiler", limit=mentions + 1)
+    _require(len(hits), mentions)
     figures = {
         "word_seconds": word_seconds,
         "question_seconds": timed(_QUESTION)[0],
+        "word_again_seconds": word_again_seconds,
+        "question_again_seconds": timed(_QUESTION, after="boiler")[0],
         "user_seconds": timed(_QUESTION, metadata={"user_id": "user-0"})[0],
     }
     tracemalloc.start()

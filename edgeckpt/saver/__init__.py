@@ -61,6 +61,7 @@ from edgeckpt.retention.on_put import put_and_prune
 from edgeckpt.retention.policy import Retention
 from edgeckpt.retention.sweep import Sweeper, SweepReport
 from edgeckpt.saver import ancestor_walk, run_start, too_new, translate
+from edgeckpt.search.memo import Memo
 from edgeckpt.search.threads import Scope, SearchHit, search_threads
 from edgeckpt.serde.serializer import Serializer, cipher_of
 from edgeckpt.storage import StrPath, Transaction
@@ -107,6 +108,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         )
         self._last_serializer = self.serde, Serializer(self.serde, self._db.path, self._db.cipher)
         self._sweeper = Sweeper(self._db, policy)
+        self._memo = Memo()
         self._latency = _latencies.setdefault(
             self._db.engine, {call: stats.Latency() for call in ("put", "put_writes", "get")}
         )
@@ -310,7 +312,7 @@ class EdgeSaver(Resource, BaseCheckpointSaver[str]):
         The filters choose whole threads. No message of any other is read.
         """
         scope = Scope.checked(metadata, updated_after, updated_before, exclude_threads)
-        return search_threads(self._db, self._serializer.loads, query, scope, limit)
+        return search_threads(self._db, self._memo, self._serializer.loads, query, scope, limit)
 
     def stats(
         self,

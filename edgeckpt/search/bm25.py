@@ -17,7 +17,7 @@ from edgeckpt.search import words
 T = TypeVar("T")
 
 K1, B = 1.2, 0.75
-MEMORY = 12_000_000  # bytes of waiting matches
+MEMORY = 3_000_000  # bytes of waiting matches
 _MATCH_MEMORY = 1000  # about what one takes besides its text
 _LEAST_WEIGHT = 1e-6  # of a term that half of the documents have, or more
 

@@ -15,6 +15,7 @@ from edgeckpt.compat.dates import parse_date
 from edgeckpt.compat.messages import Message
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.search import bm25, said, words
+from edgeckpt.search.memo import Memo, Renewal, Row, key_of
 from edgeckpt.search.snippets import snippet
 from edgeckpt.storage import Readable, Transaction, encoding
 
@@ -47,10 +48,11 @@ class SearchHit:
         return {"configurable": {"thread_id": self.thread_id, **where}}
 
 
-class _Source(NamedTuple):
+class _Visit(NamedTuple):
     record: ThreadRecord
-    message: Message
-    holder: said.Holder
+    key: bytes  # in the memo
+    is_admitted: bool
+    page: said.Page | None = None  # the first, of an admitted thread that the memo lacks
 
 
 class Scope(NamedTuple):
@@ -94,59 +96,72 @@ class Scope(NamedTuple):
 
 
 def search_threads(
-    db: Readable, loads: said.Loads, query: str, scope: Scope, limit: int
+    db: Readable, memo: Memo, loads: said.Loads, query: str, scope: Scope, limit: int
 ) -> list[SearchHit]:
     if not isinstance(query, str):
         raise InputError(f"the query is {query!r}. Give a string.")
     listing.require_count("limit", limit)
     if not (limit and (terms := words.of_query(query))):
         return []
-    scan = _Scan(db, loads, scope)
+    scan = _Scan(db, memo, loads, scope)
     found, weights = bm25.best(scan.documents, terms, limit)
     for name, what in scan.left_out.items():
         logger.warning("thread %r %s, which a search has left out", name, what)
     return [
         SearchHit(
             record.name,
-            holder.checkpoint_id,
-            holder.namespace,
-            message.id,
-            message.role,
-            _time(record, holder),
+            checkpoint_id,
+            namespace,
+            message_id,
+            role,
+            _time(record, date),
             snippet(text, weights.of_terms),
             score,
         )
-        for score, (text, _, _, (record, message, holder)) in found
+        for score, (_, _, _, (record, row)) in found
+        for text, role, message_id, namespace, checkpoint_id, date in [row]
     ]
 
 
 class _Scan:
-    def __init__(self, db: Readable, loads: said.Loads, scope: Scope) -> None:
-        self._db, self._loads, self._scope = db, loads, scope
+    def __init__(self, db: Readable, memo: Memo, loads: said.Loads, scope: Scope) -> None:
+        self._db, self._memo, self._loads, self._scope = db, memo, loads, scope
         self.left_out: dict[str, str] = {}  # by thread
 
-    def documents(self) -> Iterator[bm25.Document[_Source]]:
+    def documents(self) -> Iterator[bm25.Document[tuple[ThreadRecord, Row]]]:
         """Of equal scores, that of the later thread and then of the later message wins."""
-        number = 0
-        for _, found in thread_scan.scan(self._db, self._first_page, page_size=_SMALL_THREADS):
+        number, memo = 0, Renewal(self._memo)
+        visit = partial(self._visit, memo)
+        for _, found in thread_scan.scan(self._db, visit, page_size=_SMALL_THREADS):
             if isinstance(found, thread_scan.Damage):
                 self.left_out[found.thread] = "has damaged data"
-            elif found:
-                record = found[0]
-                for message, holder in _without_repeats(self._said(*found)):
-                    number += 1
-                    key = (record.number, message.id) if message.id else number
-                    source = _Source(record, message, holder)
-                    yield words.without_base64(message.text), key, number, source
+                continue
+            record, key, is_admitted, page = found
+            memo.renew(key)
+            if not is_admitted:
+                continue
+            for row in memo.recording(key, self._rows(record, page)) if page else memo.rows(key):
+                number += 1
+                yield row[0], (record.number, row[2]) if row[2] else number, number, (record, row)
+            if record.name in self.left_out:
+                memo.forget(key)
+        memo.finish()
 
-    def _first_page(self, thread: Thread) -> tuple[ThreadRecord, said.Page] | None:
-        record = thread.record
-        if not self._scope.admits(thread, self._loads):
-            return None
+    def _visit(self, memo: Renewal, thread: Thread) -> _Visit:
+        record, key = thread.record, key_of(thread.record)
+        is_admitted = self._scope.admits(thread, self._loads)
+        if not is_admitted or key in memo:
+            return _Visit(record, key, is_admitted)
         cursor = said.Cursor.at_start(thread)
         if record.data[0] + record.largest > _SMALL_THREAD:
-            return record, said.Page([], 0, cursor)
-        return record, said.read_page(thread, cursor, self._loads)
+            return _Visit(record, key, True, said.Page([], 0, cursor))
+        return _Visit(record, key, True, said.read_page(thread, cursor, self._loads))
+
+    def _rows(self, record: ThreadRecord, page: said.Page) -> Iterator[Row]:
+        for (role, id_, text), holder in _without_repeats(self._said(record, page)):
+            date = encoding.unpack(holder.fields).get(schema.TIME)
+            text = words.without_base64(text)
+            yield text, role, id_, holder.namespace, holder.checkpoint_id, date
 
     def _said(self, record: ThreadRecord, page: said.Page) -> Iterator[tuple[Message, said.Holder]]:
         while True:
@@ -184,9 +199,9 @@ def _without_repeats(
             ids.add(id_)
 
 
-def _time(record: ThreadRecord, holder: said.Holder) -> datetime:
+def _time(record: ThreadRecord, date: Any) -> datetime:
     """The thread's last write stands in, if a program has stored a checkpoint with no date."""
     with suppress(TypeError, ValueError):
-        time = parse_date(encoding.unpack(holder.fields).get(schema.TIME))
+        time = parse_date(date)
         return time if time.tzinfo else time.replace(tzinfo=timezone.utc)
     return datetime.fromtimestamp(record.updated, timezone.utc)

@@ -6,6 +6,8 @@ import json
 import logging
 import operator
 import pickle
+import subprocess
+import sys
 from datetime import datetime, timedelta, timezone
 from typing import Annotated, TypedDict
 
@@ -25,7 +27,7 @@ from pydantic import BaseModel, SecretStr
 
 from edgeckpt import EdgeSaver, InputError, Inspector, Retention
 from edgeckpt.compat import messages
-from edgeckpt.search import said
+from edgeckpt.search import memo, said
 from edgeckpt.storage.tables import BLOCKS
 from tests.support import graphs
 from tests.support.cli import KEY, encrypted, report, run
@@ -93,6 +95,48 @@ def test_a_message_is_decoded_once_and_only_for_its_own_user(open_saver, decoded
     assert {hit.thread_id for hit in saver.search("boiler", metadata={"user_id": "ada"})} == {"ada"}
     assert sorted(decoded) == sorted(f"ada{turn}{end}" for turn in range(12) for end in ("", "!"))
     assert saver.search("boiler", metadata={"user_id": "eve"}) == []
+
+
+@kinds
+def test_a_later_search_decodes_only_the_threads_that_have_changed(saver, decoded, kind):
+    graph = graphs.chat(saver, kind)
+    for user in "ada", "bob":
+        say(graph, f"boiler {user}", user, user, user_id=user)
+    hits = saver.search("boiler")
+    assert ids(saver, "boiler", metadata={"user_id": "bob"}) == ["bob"]
+    decoded.clear()
+    assert saver.search("boiler") == hits and not decoded
+    say(graph, "boiler", "bob", "later")
+    assert ids(saver, "boiler") == ["ada", "bob", "later"] and "ada" not in decoded
+
+
+@kinds
+def test_a_later_search_sees_what_another_process_removed(saver, kind):
+    graph = graphs.chat(saver, kind, window=2)
+    for thread in "pruned", "deleted":
+        for turn in "12":
+            say(graph, "boiler", thread, thread + turn)
+    assert len(saver.search("boiler")) == 4
+    code = "s.prune(['pruned']); s.delete_thread('deleted'); s.close()"
+    code = f"import sys, edgeckpt; s = edgeckpt.EdgeSaver(sys.argv[1]); {code}"
+    subprocess.run([sys.executable, "-c", code, saver.path], check=True)
+    assert ids(saver, "boiler") == ["pruned2"]
+
+
+def test_a_memo_stays_in_its_budget_and_drops_what_is_deleted(saver, decoded, monkeypatch):
+    monkeypatch.setattr(memo, "BUDGET", 2000)
+    for number in range(10):
+        says(graphs.chat(saver), [number], f"t{number}")
+    for _ in range(2):
+        decoded.clear()
+        assert len(saver.search("boiler")) == 10
+    assert "q00" not in decoded and "q09" in decoded
+    for number in range(9):
+        saver.delete_thread(f"t{number}")
+    for _ in range(3):  # to find them gone, to use their room, and to profit
+        decoded.clear()
+        assert ids(saver, "boiler") == ["q09"]
+    assert not decoded
 
 
 @kinds
@@ -326,8 +370,8 @@ def test_a_serializer_of_the_user_s_own_is_used_by_the_saver_alone(open_saver, c
     say(graphs.chat(saver), "boiler")
     assert ids(saver, "boiler") == ["boiler"] and not caplog.records
     with Inspector(saver.path) as inspector:
-        assert inspector.search("boiler") == []
-    assert "thread 't' has values that need their own serializer" in caplog.text
+        assert inspector.search("boiler") == inspector.search("boiler") == []
+    assert caplog.text.count("thread 't' has values that need their own serializer") == 2
 
 
 def test_dates_choose_threads_and_the_newer_wins_a_tie(saver, clocks):

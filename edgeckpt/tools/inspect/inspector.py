@@ -13,6 +13,7 @@ from edgeckpt.checkpoints.status import Status
 from edgeckpt.compat import plain
 from edgeckpt.errors import InputError
 from edgeckpt.retention.policy import require_count
+from edgeckpt.search.memo import Memo
 from edgeckpt.search.threads import Scope, SearchHit, search_threads
 from edgeckpt.storage import StrPath
 from edgeckpt.tools.inspect import changes, history, lookup, plans, state
@@ -31,6 +32,7 @@ class Inspector:
     def __init__(self, path: StrPath, *, serde: "SerializerProtocol | None" = None) -> None:
         self._db = open_existing(path, serde)
         self._serde = serde
+        self._memo = Memo()
 
     def threads(
         self,
@@ -59,7 +61,7 @@ class Inspector:
     ) -> list[SearchHit]:
         """As `EdgeSaver.search`."""
         scope = Scope.checked(metadata, updated_after, updated_before, exclude_threads)
-        return search_threads(self._db, plain.decode_mapping, query, scope, limit)
+        return search_threads(self._db, self._memo, plain.decode_mapping, query, scope, limit)
 
     def history(
         self, thread_id: str, *, namespace: str | None = None, limit: int | None = None

@@ -181,7 +181,7 @@ class _Reader:
         is_message = any(len(data) < 32 and data in messages.MARKS for _, data in new)
         return None if is_message else (split, new)
 
-    def _new_in_write(self, channel: str, ref: Ref) -> list[bytes] | None:
+    def _new_in_write(self, channel: str, ref: Ref) -> list[Message] | None:
         """None if it has to be read whole."""
         body = elements.body_of(self._read_data, ref) if ref[0] == "msgpack" else None
         if body is None or body.is_dict:
@@ -189,9 +189,14 @@ class _Reader:
         key = self._graph, f"\0writes to {channel}"
         base = self._seen.lists.get(key, elements.NOTHING)
         added = self._added(body, base if 2 * body.size > base.bounds[-1] else elements.NOTHING)
-        if added and len(added[0].bounds) - 1 >= _LONG_BATCH:
-            self._seen.lists[key] = added[0]
-        return added and [data for _, data in added[1]]
+        if added is None:
+            return None
+        split, new = added
+        found = messages.replay(([self._parse(("msgpack", data))] for _, data in new), channel)
+        # What a write has itself undone is not found, and so must not count as seen.
+        if len(split.bounds) - 1 >= _LONG_BATCH and len(found) >= len(new):
+            self._seen.lists[key] = split
+        return found
 
     def _transcript(self, place: int, transcript_id: str, head: int) -> None:
         where, seen = (self._thread, self._namespace), self._seen
@@ -231,11 +236,10 @@ class _Reader:
             if not (write.channel in skipped or is_control(write.channel)):
                 by_channel.setdefault(write.channel, []).append(write.value)
         for channel, refs in by_channel.items():
-            if len(refs) == 1 and (new := self._new_in_write(channel, refs[0])) is not None:
-                values = [[self._parse(("msgpack", data))] for data in new]
-                self._keep(place, messages.replay(values, channel))
-            else:
-                self._keep(place, messages.replay(map(self._load, refs), channel))
+            found = self._new_in_write(channel, refs[0]) if len(refs) == 1 else None
+            if found is None:
+                found = messages.replay(map(self._load, refs), channel)
+            self._keep(place, found)
 
     def _keep(self, place: int, found: list[Message]) -> None:
         for message in found:

@@ -77,7 +77,10 @@ class Scope(NamedTuple):
         return cls(metadata or {}, selection, set(map(str, excluded)))
 
     def admits(self, thread: Thread, loads: said.Loads) -> bool:
-        """Each key counts as it was last stored, since `update_state` may store none of them."""
+        """Each key counts as it was last stored, since `update_state` may store none of them.
+
+        A thread that lacks one never matches, not even None, for it may be anyone's.
+        """
         if thread.record.name in self.excluded or not self.selection.covers(thread.record):
             return False
         wanted = dict(self.metadata)
@@ -92,7 +95,7 @@ class Scope(NamedTuple):
                     return False
                 if not wanted:
                     break
-        return filters.matches({}, wanted)
+        return not wanted
 
 
 def search_threads(
@@ -179,6 +182,8 @@ class _Scan:
     def _next_page(self, txn: Transaction, record: ThreadRecord, cursor: said.Cursor) -> said.Page:
         thread = Thread.find(txn, record.name)
         if thread is None or thread.record.number != record.number:  # it has been deleted
+            return said.Page([], 0, None)
+        if thread.record != record and not self._scope.admits(thread, self._loads):
             return said.Page([], 0, None)
         return said.read_page(thread, cursor, self._loads)
 

@@ -212,7 +212,7 @@ def test_a_thread_stays_its_user_s_when_a_checkpoint_has_no_metadata(saver):
     graph.update_state(graphs.config("a"), {"messages": [AIMessage("fixed")]})
     say(graph, "boiler of nobody", "n")
     say(graph, "boiler now", "now", user_id="ada")
-    assert ids(saver, "boiler", metadata={"user_id": None}) == ["boiler of nobody"]
+    assert ids(saver, "boiler", metadata={"user_id": None}) == []
     assert ids(saver, "boiler", metadata={"user_id": "ada", "site": "home"}) == ["boiler of ada"]
     mine = {"metadata": {"user_id": "ada"}, "limit": 1}
     assert ids(saver, "boiler", **mine) == ["boiler now"]
@@ -290,6 +290,36 @@ def test_a_thread_may_change_between_the_pages_of_a_search(open_saver, monkeypat
     between_transactions(monkeypatch, saver, act)
     expected = {"prune": [0, 1, 2, 6, 7, 8, 9], "delete": [0, 1, 2], "talk": range(11)}[change]
     assert ids(saver, "boiler") == [f"q{number:02}" for number in expected]
+
+
+def test_a_thread_that_changes_hands_during_a_search_is_read_no_further(open_saver, monkeypatch):
+    saver = open_saver(flush_interval=60)
+    graph, reads = graphs.chat(saver), []
+    for turn in range(4):
+        say(graph, f"boiler {turn}", user_id="ada")
+
+    def act(_):
+        reads.append(1)
+        if len(reads) == 2:
+            say(graph, "boiler of bob", user_id="bob")
+
+    monkeypatch.setattr(said, "PAGE_CHECKPOINTS", 3)
+    between_transactions(monkeypatch, saver, act)
+    found = ids(saver, "boiler", metadata={"user_id": "ada"})
+    assert "boiler 0" in found and "boiler of bob" not in found
+
+
+@kinds
+def test_a_message_that_one_write_undoes_is_found_when_the_next_repeats_it(saver, kind):
+    batch = [AIMessage(f"boiler {graphs.noise(n, 200)}", id=f"m{n}") for n in range(6)]
+    writes = [[*batch, RemoveMessage(id="m0")], batch]
+    builder = StateGraph(graphs.chat_state(kind)).add_node(
+        "n", lambda _: {"messages": writes.pop(0)}
+    )
+    graph = builder.add_edge(START, "n").compile(saver)
+    say(graph, "one")
+    say(graph, "two")
+    assert ids(saver, "boiler") == [f"m{n}" for n in range(6)]
 
 
 def test_only_what_was_said_is_matched(saver):

@@ -91,7 +91,7 @@ def test_a_message_is_decoded_once_and_only_for_its_own_user(open_saver, decoded
     graph = graphs.chat(saver, kind, window=12 if kind == "plain" else None)
     for turn in range(12):
         for user in "ada", "bob":
-            say(graph, f"boiler {turn}", user, f"{user}{turn}", user_id=user)
+            say(graph, f"boiler {graphs.noise(turn, 200)}", user, f"{user}{turn}", user_id=user)
     assert {hit.thread_id for hit in saver.search("boiler", metadata={"user_id": "ada"})} == {"ada"}
     assert sorted(decoded) == sorted(f"ada{turn}{end}" for turn in range(12) for end in ("", "!"))
     assert saver.search("boiler", metadata={"user_id": "eve"}) == []

@@ -11,7 +11,7 @@ from edgeckpt.retention import cache, cap, garbage, removal, timekeeping, tombst
 from edgeckpt.retention.policy import require_cap
 from edgeckpt.storage import Database, Purpose, Transaction, encoding, space
 from edgeckpt.storage.replacement import TIMEOUT
-from edgeckpt.storage.tables import BLOBS, CACHE_PREFIX, CAP_KEY, CATALOG, ITEMS
+from edgeckpt.storage.tables import AFTER_CACHE, BLOBS, CAP_KEY, CATALOG, ITEMS
 
 
 def compact(db: Database, timeout: float) -> None:
@@ -97,6 +97,5 @@ def _store_size(txn: Transaction) -> float:
     """In a compacted file. Its rows are counted one by one only if the cache shares its tables."""
     if not entries.has_rows(txn):
         return txn.table_bytes(ITEMS) + txn.table_bytes(BLOBS)
-    start = encoding.after(CACHE_PREFIX)
-    rows = (row for table in (ITEMS, BLOBS) for row in txn.scan_unverified(table, b"", start=start))
+    rows = (row for t in (ITEMS, BLOBS) for row in txn.scan_unverified(t, b"", start=AFTER_CACHE))
     return sum(space.compacted_bytes(len(key), len(value or b"")) for key, value in rows)

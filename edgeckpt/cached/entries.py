@@ -6,10 +6,10 @@ none may stand in the way of a write or an eviction.
 
 import math
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, get_args
+from typing import NamedTuple, ParamSpec, TypeVar, get_args
 
 from edgeckpt.cached import layout
 from edgeckpt.cached.layout import ENTRY, EXPIRY, NAME, SECRET, VALUE, Entry, Key, Life
@@ -17,6 +17,9 @@ from edgeckpt.errors import CorruptionError
 from edgeckpt.storage import Encoded, Transaction, Value, space, timeline
 from edgeckpt.storage.tables import BLOBS, CACHE_PREFIX, ITEMS
 from edgeckpt.storage.timeline import ClockName
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 _EXPIRED_PER_PUT = 16  # more than a put adds, so that expired entries cannot pile up
 _INDEX_BYTES = 300  # about what an entry's rows in ITEMS take, in pages that are partly filled
@@ -40,7 +43,7 @@ class Totals(NamedTuple):
 def get(txn: Transaction, key: Key) -> Value | None:
     """None if there is no such entry, or it has expired."""
     secret = secret_of(txn)
-    number = secret and txn.get(ITEMS, NAME + key.name(secret))
+    number = secret and _number_of(txn, key.name(secret))
     if not number:
         return None
     if (entry := entry_at(txn, number)) is None:
@@ -100,21 +103,13 @@ def _has_expired(txn: Transaction, entry: Entry) -> bool:
     return life is not None and timeline.stopwatch(txn, life.clock).since(life.written) >= life.ttl
 
 
-def _sound_secret(txn: Transaction) -> bytes | None:
+def _number_of(txn: Transaction, name: bytes) -> bytes | None:
+    return txn.get(ITEMS, NAME + name)
+
+
+def _if_sound(read: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T | None:
     with suppress(CorruptionError):
-        return secret_of(txn)
-    return None
-
-
-def _sound_entry(txn: Transaction, number: bytes) -> Entry | None:
-    with suppress(CorruptionError):
-        return entry_at(txn, number)
-    return None
-
-
-def _sound_number(txn: Transaction, name: bytes) -> bytes | None:
-    with suppress(CorruptionError):
-        return txn.get(ITEMS, NAME + name)
+        return read(*args, **kwargs)
     return None
 
 
@@ -143,7 +138,7 @@ def put(txn: Transaction, entries: Sequence[NewEntry], clock: ClockName) -> None
 
 def _ensure_secret(txn: Transaction) -> bytes:
     """Under a new secret, no earlier entry is found again."""
-    if secret := _sound_secret(txn):
+    if secret := _if_sound(secret_of, txn):
         return secret
     secret = secrets.token_bytes(layout.SECRET_BYTES)
     txn.put(ITEMS, SECRET, bytes(txn.codec.encode(secret)))
@@ -162,7 +157,7 @@ def _last_number(txn: Transaction) -> int:
 
 
 def remove(txn: Transaction, keys: Iterable[Key]) -> None:
-    if secret := _sound_secret(txn):
+    if secret := _if_sound(secret_of, txn):
         for key in keys:
             _remove_named(txn, key.name(secret))
 
@@ -172,7 +167,7 @@ def remove_expired(txn: Transaction, limit: int) -> int:
     for clock in get_args(ClockName):
         rows = txn.scan_unverified(ITEMS, layout.expiries(clock))
         for key in islice((key for key, row in rows if row is not None), limit - count):
-            entry = _sound_entry(txn, key[-8:])
+            entry = _if_sound(entry_at, txn, key[-8:])
             if entry is None or entry.expiry_key != key:
                 txn.delete(ITEMS, key)
             elif _has_expired(txn, entry):
@@ -213,14 +208,14 @@ def remove_any(txn: Transaction, limit: int) -> int:
 
 
 def _remove_named(txn: Transaction, name: bytes) -> None:
-    if number := _sound_number(txn, name):
-        entry = _sound_entry(txn, number) or Entry(number, name, 0, None)
+    if number := _if_sound(_number_of, txn, name):
+        entry = _if_sound(entry_at, txn, number) or Entry(number, name, 0, None)
         if entry.name == name:
             _remove(txn, entry)
 
 
 def _remove(txn: Transaction, entry: Entry) -> None:
-    if _sound_number(txn, entry.name) == entry.number:
+    if _if_sound(_number_of, txn, entry.name) == entry.number:
         txn.delete(ITEMS, NAME + entry.name)
     txn.delete(ITEMS, ENTRY + entry.number)
     txn.delete(BLOBS, VALUE + entry.number)

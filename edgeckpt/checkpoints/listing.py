@@ -90,8 +90,8 @@ def search(
     limit: int | None = None,
     offset: int = 0,
 ) -> list[ThreadInfo]:
-    require_count("limit", 0 if limit is None else limit)
-    require_count("offset", offset)
+    require_zero_or_more("limit", 0 if limit is None else limit)
+    require_zero_or_more("offset", offset)
     require_filter(metadata)
     stop = None if limit is None else offset + limit
     matching = partial(_matching, statuses=selection.statuses, decode=decode, wanted=metadata or {})
@@ -110,7 +110,7 @@ def search(
     return infos[offset:stop]
 
 
-def require_count(name: str, count: object) -> None:
+def require_zero_or_more(name: str, count: object) -> None:
     if not isinstance(count, int) or count < 0:
         raise InputError(f"{name} is {count!r}. Give a whole number, 0 or more.")
 

@@ -58,8 +58,7 @@ def read(
     """The entries that are stored up to `head`, as (seq, message id, value)."""
     entries = []
     for batch, limit in _batches_through(thread, namespace, transcript_id, head):
-        stored = encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])
-        for seq, (message_id, kind, data) in enumerate(stored, batch.first):
+        for seq, (message_id, kind, data) in enumerate(_entries_of(thread, batch), batch.first):
             if seq <= limit:
                 entries.append((seq, message_id, (kind, data)))
     entries.sort()
@@ -77,8 +76,9 @@ def own_entries(
             break
         found.append(batch)
     for batch in reversed(found):
-        stored = encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])
-        yield stored[max(0, after + 1 - batch.first) : through + 1 - batch.first]
+        yield _entries_of(thread, batch)[
+            max(0, after + 1 - batch.first) : through + 1 - batch.first
+        ]
 
 
 def check_replay(thread: Thread, namespace: Namespace, new: NewCheckpoint, old: Header) -> None:
@@ -179,6 +179,11 @@ def batches(thread: Thread, namespace: Namespace, transcript: Transcript) -> Ite
 
 def _batch(prefix: bytes, key: bytes, row: bytes) -> Batch:
     return Batch(key, encoding.split_number(key[len(prefix) :])[0], *encoding.unpack(row))
+
+
+def _entries_of(thread: Thread, batch: Batch) -> Sequence[tuple[str, str, bytes]]:
+    """Each as its message id, and the type and bytes of its value."""
+    return encoding.unpack(thread.heap.load(ref_of(thread, batch))[1])  # type: ignore[no-any-return]
 
 
 def ref_of(thread: Thread, batch: Batch) -> Ref:

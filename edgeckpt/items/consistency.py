@@ -10,11 +10,10 @@ from edgeckpt.items import layout, reading, sketches
 from edgeckpt.items.layout import Namespace, Row, Summary
 from edgeckpt.items.vector_pages import SKETCHES, VECTORS, PageKind, entries_of, orders_in
 from edgeckpt.storage import Transaction, encoding
-from edgeckpt.storage.tables import BLOBS, CACHE_PREFIX, ITEMS, Table
+from edgeckpt.storage.tables import AFTER_CACHE, BLOBS, CACHE_PREFIX, ITEMS, Table
 
 PAGE_ROWS = 500
 _PAGE_BYTES = 1_000_000
-_AFTER_CACHE = encoding.after(CACHE_PREFIX)  # the cache's rows have a check of their own
 
 
 class Problem(NamedTuple):
@@ -40,9 +39,9 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
     start = after[1:] if after else b""
     problems: list[Problem] = []
     size, following = 0, None
-    rows = chain(
+    rows = chain(  # the cache's rows have a check of their own
         takewhile(lambda row: row[0] < CACHE_PREFIX, txn.scan_unverified(table, b"", start=start)),
-        txn.scan_unverified(table, b"", start=max(start, _AFTER_CACHE)),
+        txn.scan_unverified(table, b"", start=max(start, AFTER_CACHE)),
     )
     for count, (key, record) in enumerate(rows):
         if record is None:
@@ -54,7 +53,7 @@ def verify(txn: Transaction, after: bytes | None = None) -> tuple[list[Problem],
             size += len(key) + len(record)
             problems += _check(txn, table, key, record)
     if table is ITEMS:
-        problems += check_links(txn, max(start, _AFTER_CACHE), following)
+        problems += check_links(txn, max(start, AFTER_CACHE), following)
     if following is None:
         return problems, BLOBS.tag if table is ITEMS else None
     return problems, table.tag + following

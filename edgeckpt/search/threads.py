@@ -103,7 +103,7 @@ def search_threads(
 ) -> list[SearchHit]:
     if not isinstance(query, str):
         raise InputError(f"the query is {query!r}. Give a string.")
-    listing.require_count("limit", limit)
+    listing.require_zero_or_more("limit", limit)
     if not (limit and (terms := words.of_query(query))):
         return []
     scan = _Scan(db, memo, loads, scope)

@@ -108,9 +108,8 @@ def _folded(text: str, is_query: bool) -> bytes:
 
 
 def _fold(run: str, is_query: bool) -> str:
-    if (
-        not run.isalpha() or _APOSTROPHE in run
-    ):  # first, since a sign such as ™ would become letters
+    # Signs go first, since one such as ™ would become letters.
+    if not run.isalpha() or _APOSTROPHE in run:
         run = "".join(map(_in_a_word, run))
     letters = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", run).casefold())
     letters = _OPTIONAL_MARKS.sub("", letters).translate(_PLAIN_LETTERS)

@@ -30,7 +30,7 @@ BY_TAG = {table.tag: table for table in TABLES}
 CAP_KEY = b"!cap"
 
 # In ITEMS and BLOBS, the cache's keys start with this, and the store's sort after them.
-CACHE_PREFIX = b"c"
+CACHE_PREFIX, AFTER_CACHE = b"c", b"d"
 
 
 def is_cache_row(table: Table, key: bytes) -> bool:

@@ -1,12 +1,11 @@
 """`edgeckpt store`, compared with what an `EdgeStore` sees."""
 
-import pickle
-
 import pytest
 
 from edgeckpt import EdgeStore
 from edgeckpt.cli.errors import Exit
 from tests.support.cli import refusal, report, run, spawn
+from tests.support.pickler import Pickler
 
 
 @pytest.fixture
@@ -83,13 +82,6 @@ def test_a_put_drops_the_old_vectors_and_says_so(tmp_path):
 
 
 def test_a_put_is_refused_where_the_agent_could_not_read_it(tmp_path):
-    class Pickler:
-        def dumps_typed(self, value):
-            return "pickle", pickle.dumps(value)
-
-        def loads_typed(self, value):
-            return pickle.loads(value[1])
-
     with EdgeStore(tmp_path / "db", serde=Pickler()) as store:
         store.put(("a",), "k", {"n": 1})
         assert "serde" in refusal("store", store.path, "put", "a", "k", "{}", code=Exit.USAGE)

@@ -2,7 +2,6 @@
 
 import json
 import operator
-import pickle
 import subprocess
 import sys
 import time
@@ -32,6 +31,7 @@ from edgeckpt.compat import plain
 from tests.support import disk, graphs
 from tests.support.cli import refusal, report, run, spawn, thread_ids
 from tests.support.graphs import config
+from tests.support.pickler import Pickler
 
 
 @dataclass
@@ -272,13 +272,6 @@ def test_nothing_that_the_data_names_is_imported_or_run(open_saver, tmp_path):
 
 
 def test_a_serializer_that_pickles_everything_leaves_the_outline_readable(open_saver):
-    class Pickler:
-        def dumps_typed(self, value):
-            return "pickle", pickle.dumps(value)
-
-        def loads_typed(self, value):
-            return pickle.loads(value[1])
-
     saver = open_saver(serde=Pickler())
     graphs.talk(graphs.delegating(saver, pause_on="q0"), 1)
     assert thread_ids(saver.path, "--status", "interrupted") == ["t"]

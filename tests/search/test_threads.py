@@ -5,7 +5,6 @@ import base64
 import json
 import logging
 import operator
-import pickle
 import subprocess
 import sys
 from datetime import datetime, timedelta, timezone
@@ -32,6 +31,7 @@ from edgeckpt.storage.tables import BLOCKS
 from tests.support import graphs
 from tests.support.cli import KEY, encrypted, report, run
 from tests.support.integrity import keys_in, spoil
+from tests.support.pickler import Pickler
 from tests.support.stepping import between_transactions
 
 kinds = pytest.mark.parametrize("kind", graphs.KINDS)
@@ -389,13 +389,6 @@ def test_messages_without_ids_and_a_workflow_s_memory_are_found_once(saver):
 
 
 def test_a_serializer_of_the_user_s_own_is_used_by_the_saver_alone(open_saver, caplog):
-    class Pickler:
-        def dumps_typed(self, value):
-            return "pickle", pickle.dumps(value)
-
-        def loads_typed(self, value):
-            return pickle.loads(value[1])
-
     saver = open_saver(serde=Pickler())
     say(graphs.chat(saver), "boiler")
     assert ids(saver, "boiler") == ["boiler"] and not caplog.records

@@ -17,6 +17,7 @@ from edgeckpt.cli import (
     store,
     threads,
     transfer,
+    view,
 )
 from edgeckpt.cli.errors import Program
 
@@ -28,6 +29,7 @@ __all__ = ["main"]
     cls=Program,
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog=options.epilog(
+        "edgeckpt view agent.db",
         "edgeckpt threads agent.db --status interrupted",
         "edgeckpt show agent.db support-17",
         "edgeckpt prune agent.db --keep-last 10",
@@ -55,7 +57,8 @@ def demo(path: str | None) -> None:
 
 
 for _command in (
-    *(threads.threads, search.search, threads.history, threads.show, threads.diff, store.store),
+    *(view.view, threads.threads, search.search, threads.history, threads.show, threads.diff),
+    store.store,
     *(maintenance.stats, remove.prune, remove.rm),
     *(maintenance.cap, maintenance.compact, maintenance.backup, replace.restore, replace.rekey),
     *(repair.check, repair.salvage),

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
     from edgeckpt import demo as demo
     from edgeckpt import storage as storage
+    from edgeckpt import viewer as viewer
     from edgeckpt.admin import maintenance as maintenance
     from edgeckpt.admin import opening
     from edgeckpt.admin import prometheus as prometheus
@@ -37,6 +38,8 @@ if TYPE_CHECKING:
     from edgeckpt.tools.common.reports import ExportReport, ImportReport
     from edgeckpt.tools.common.reports import PushReport as PushReport
     from edgeckpt.tools.inspect import items as items
+    from edgeckpt.tools.inspect import media as media
+    from edgeckpt.tools.inspect import turns as turns
     from edgeckpt.tools.inspect.plans import Loss as Loss
     from edgeckpt.tools.inspect.plans import RemovalPlan as RemovalPlan
     from edgeckpt.tools.restore import restore as restore
@@ -46,6 +49,7 @@ if TYPE_CHECKING:
 else:
     demo = _LazyModule("edgeckpt.demo")
     storage = _LazyModule("edgeckpt.storage")
+    viewer = _LazyModule("edgeckpt.viewer")
     maintenance = _LazyModule("edgeckpt.admin.maintenance")
     opening = _LazyModule("edgeckpt.admin.opening")
     prometheus = _LazyModule("edgeckpt.admin.prometheus")
@@ -54,6 +58,8 @@ else:
     policy = _LazyModule("edgeckpt.retention.policy")
     space = _LazyModule("edgeckpt.storage.space")
     items = _LazyModule("edgeckpt.tools.inspect.items")
+    media = _LazyModule("edgeckpt.tools.inspect.media")
+    turns = _LazyModule("edgeckpt.tools.inspect.turns")
     restore = _LazyModule("edgeckpt.tools.restore.restore")
 
 

@@ -7,9 +7,10 @@ from typing import Any
 
 import click
 
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
 from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.options import Parsed
+from edgeckpt.tools.common import units
 
 _LARGEST_SHOWN = 5
 _SIZE = Parsed("size", units.parse_size, none_word="off")

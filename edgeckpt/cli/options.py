@@ -4,14 +4,14 @@ Where it can, an option has the name and the form of the library's keyword argum
 command passes it on as it is.
 """
 
-import json
 from collections.abc import Callable, Sequence
 from datetime import datetime, timedelta, timezone
 from typing import Any
 
 import click
 
-from edgeckpt.cli import output, units
+from edgeckpt.cli import output
+from edgeckpt.tools.common import units
 
 
 def command(*examples: str) -> Callable[[Callable[..., Any]], click.Command]:
@@ -60,17 +60,6 @@ class Parsed(click.ParamType):  # type: ignore[type-arg]
             self.fail(str(error), param, ctx)
 
 
-class _MetadataValue:
-    """Equals any stored value that is written this way: `42` matches both "42" and 42."""
-
-    def __init__(self, text: str) -> None:
-        self._text = text
-
-    def __eq__(self, stored: object) -> bool:
-        # A missing field reads as None, and `user=null` must not match every thread without a user.
-        return stored is not None and self._text in (stored, json.dumps(stored))
-
-
 def none_if_empty(ctx: click.Context, _: object, given: Sequence[str]) -> Sequence[str] | None:
     """The callback of a repeatable filter. To the library, None means all and () means none."""
     return given or None
@@ -86,15 +75,10 @@ def dates(older_than: timedelta | None, newer_than: timedelta | None) -> dict[st
 
 
 def _parse_metadata(ctx: click.Context, _: object, pairs: Sequence[str]) -> dict[str, Any] | None:
-    wanted: dict[str, Any] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise click.BadParameter(f"{pair!r} is not KEY=VALUE.")
-        if key in wanted:
-            raise click.BadParameter(f"{key!r} is given twice, and no thread has both values.")
-        wanted[key] = _MetadataValue(value)
-    return wanted or None
+    try:
+        return units.parse_metadata(pairs)
+    except ValueError as error:
+        raise click.BadParameter(str(error)) from error
 
 
 AGE = Parsed("age", units.parse_age)

@@ -14,20 +14,29 @@ from contextlib import contextmanager
 from datetime import datetime
 from itertools import islice
 from json import dump, dumps
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 import click
 
 from edgeckpt.errors import EdgeError
 
 Line = tuple[str, str | None]  # its text and its color
-Row = Sequence[str] | str  # a table's cells, or a remark that takes the whole line
+
+
+class Remark(NamedTuple):
+    """It takes a whole line of a table."""
+
+    text: str
+    color: str = "cyan"
+
+
+Row = Sequence[str] | Remark
 
 # Controls, format characters (bidi among them), surrogates, and line and paragraph separators.
 _ESCAPED_CATEGORIES = frozenset({"Cc", "Cf", "Cs", "Zl", "Zp"})
 _JOINERS = "\u200c\u200d"  # not escaped, since emoji and several scripts are spelled with them
 _COLORS = {"green": 32, "red": 31, "yellow": 33, "cyan": 36, "bold": 1, "dim": 2}
-_RIGHT_ALIGNED = frozenset({"CKPTS", "FREES", "ITEMS", "LOSES", "ON DISK", "SIZE", "STEP"})
+_RIGHT_ALIGNED = frozenset({"CKPTS", "FREES", "ITEMS", "LOSES", "ON DISK", "SIZE", "STEP", "TOOK"})
 _GAP = "  "
 _MAX_PADDED_WIDTH = 48  # one long id must not push every other row off the screen
 _MIN_CLIPPED_WIDTH = 12
@@ -121,20 +130,29 @@ def _is_terminal(stream: TextIO) -> bool:
 
 
 def table(
-    headings: Sequence[str], rows: Iterable[Row], *, clip_last: bool = False, if_empty: str = ""
-) -> None:
-    """`clip_last` cuts the last column to a terminal's width. `if_empty` is a note for no rows."""
+    headings: Sequence[str],
+    rows: Iterable[Row],
+    *,
+    clip_last: bool = False,
+    if_empty: str = "",
+    continues: Sequence[int] = (),
+) -> Sequence[int]:
+    """`clip_last` cuts the last column to a terminal's width. `if_empty` is a note for no rows.
+
+    Returns the widths of the columns. Given as `continues`, they add rows to that table.
+    """
     if wants_json():
-        return
-    body = [row if isinstance(row, str) else [_escape(c, sys.stdout) for c in row] for row in rows]
+        return continues
+    body = [r if isinstance(r, Remark) else [_escape(c, sys.stdout) for c in r] for r in rows]
     if not body:
         if if_empty:
             note(if_empty)
-        return
+        return continues
     from rich.cells import cell_len, set_cell_size
 
-    columns = zip(headings, *(row for row in body if not isinstance(row, str)), strict=True)
+    columns = zip(headings, *(row for row in body if not isinstance(row, Remark)), strict=True)
     widths = [min(_MAX_PADDED_WIDTH, max(map(cell_len, column))) for column in columns]
+    widths = list(map(max, widths, continues or widths))
     room = shutil.get_terminal_size().columns - sum(width + len(_GAP) for width in widths[:-1])
     room = max(room, _MIN_CLIPPED_WIDTH) if clip_last and sys.stdout.isatty() else sys.maxsize
 
@@ -146,15 +164,17 @@ def table(
             cells[at] = padding + cell if headings[at] in _RIGHT_ALIGNED else cell + padding
         return _GAP.join(cells).rstrip(" ")
 
-    text(padded(list(headings)), "bold")
-    lines((row, "cyan") if isinstance(row, str) else (padded(row), None) for row in body)
+    if not continues:
+        text(padded(list(headings)), "bold")
+    lines(row if isinstance(row, Remark) else (padded(row), None) for row in body)
+    return widths
 
 
 def preview(rows: Iterator[Row], hint: str = "") -> Iterator[Row]:
     """The first rows and a count of the rest, for a table that comes before a question."""
     yield from islice(rows, _PREVIEW_ROWS)
     if rest := sum(1 for _ in rows):
-        yield f"... and {rest:,} more{hint}"
+        yield Remark(f"... and {rest:,} more{hint}")
 
 
 def aligned(pairs: dict[str, str]) -> Iterator[Line]:

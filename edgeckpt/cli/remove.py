@@ -6,10 +6,11 @@ from typing import Any
 
 import click
 
-from edgeckpt.cli import library, maintenance, options, output, units, views
+from edgeckpt.cli import library, maintenance, options, output, views
 from edgeckpt.cli.errors import Exit
 from edgeckpt.cli.options import none_if_empty
 from edgeckpt.errors import EdgeError
+from edgeckpt.tools.common import units
 
 _SALVAGE_HINT = "`edgeckpt salvage` makes a sound copy."
 

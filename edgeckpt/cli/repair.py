@@ -3,8 +3,9 @@
 import click
 
 import edgeckpt
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
 from edgeckpt.cli.errors import Exit
+from edgeckpt.tools.common import units
 
 
 @options.command("edgeckpt check agent.db", "edgeckpt check agent.db --json")

@@ -6,8 +6,9 @@ from datetime import timedelta
 import click
 
 import edgeckpt
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
 from edgeckpt.cli.output import Row
+from edgeckpt.tools.common import units
 
 _FOUND = {
     "damage": "is damaged, so it may lose more than is listed",

@@ -7,7 +7,8 @@ from typing import Any
 import click
 
 import edgeckpt
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
+from edgeckpt.tools.common import units
 
 
 @options.command(

@@ -10,9 +10,10 @@ from typing import Any
 
 import click
 
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
 from edgeckpt.cli.values import Renderer, inline
 from edgeckpt.errors import InputError, NotFoundError
+from edgeckpt.tools.common import units
 
 Namespace = tuple[str, ...]
 
@@ -173,7 +174,6 @@ def _namespace_row(totals: dict[str, Any]) -> output.Row:
 
 
 def _item_row(item: dict[str, Any]) -> output.Row:
-    value = inline(item["value"])
-    value = value if len(value) <= _LISTED_CHARACTERS else f"{value[:_LISTED_CHARACTERS]}..."
+    value = units.shortened(inline(item["value"]), _LISTED_CHARACTERS)
     updated = units.local_time(item["updated_at"], seconds=False)
     return ".".join(item["namespace"]), item["key"], updated, value

@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 import edgeckpt
-from edgeckpt.cli import library, options, output, units
+from edgeckpt.cli import library, options, output
 from edgeckpt.cli.errors import Exit
 from edgeckpt.system import signals
+from edgeckpt.tools.common import units
 
 # How to describe the kinds of `Skipped` that have no name.
 _UNNAMED = {"threads": "any threads that cannot be found", "store": "items of the store"}

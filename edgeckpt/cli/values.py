@@ -4,12 +4,10 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
-from edgeckpt.cli import units
+from edgeckpt.cli import library
 from edgeckpt.cli.output import Line
+from edgeckpt.tools.common import units
 
-_ROLES = frozenset(
-    {"human", "user", "ai", "assistant", "system", "developer", "tool", "function", "remove"}
-)
 _MAX_INLINE = 72
 _MAX_CHARACTERS = 2000
 _MAX_MEMBERS = 100
@@ -17,6 +15,8 @@ _MAX_MEMBERS = 100
 
 def inline(value: Any) -> str:
     """One line like JSON, with objects as `Class(field=...)` and undecoded data in `<...>`."""
+    if media := library.media.media_of(value):
+        return _media_name(media)
     if isinstance(value, list):
         return f"[{', '.join(map(inline, value))}]"
     if not isinstance(value, dict):
@@ -30,6 +30,11 @@ def inline(value: Any) -> str:
             listed = ", ".join(f"{name}={inline(field)}" for name, field in fields.items())
             return f"{_class_name(kind)}({listed})"
     return "{" + ", ".join(f"{inline(key)}: {inline(item)}" for key, item in value.items()) + "}"
+
+
+def _media_name(media: "library.media.Media") -> str:
+    about = media.name, media.mime_type or media.kind, units.size(media.size)
+    return f"<{', '.join(filter(None, about))}>"
 
 
 def unquoted(value: Any) -> str:
@@ -51,13 +56,12 @@ class Renderer:
             yield from indented(self.lines(value))
 
     def lines(self, value: Any) -> Iterator[Line]:
-        if _role(value):
+        if library.turns.is_message(value):
             yield from self._message(value)
-        elif isinstance(value, list) and value and all(map(_is_turn, value)):
-            for turn in value:
-                pair = isinstance(turn, list)
-                yield from self._message({"role": turn[0], "content": turn[1]} if pair else turn)
-        elif isinstance(value, str):
+        elif isinstance(value, list) and value and all(map(library.turns.is_turn, value)):
+            for message in value:
+                yield from self._message(message)
+        elif isinstance(value, str) and not _stays_inline(value):
             yield from self._text(value)
         elif _stays_inline(value) or (
             not _has_messages(value) and len(inline(value)) <= _MAX_INLINE
@@ -89,65 +93,55 @@ class Renderer:
         for line in self.clipped(text).replace("\r\n", "\n").split("\n"):
             yield line.expandtabs(4), None
 
-    def _message(self, message: dict[str, Any]) -> Iterator[Line]:
-        role, calls = _role(message), message.get("tool_calls")
-        name = message.get("id" if role == "remove" else "name")
-        failed = " (failed)" if message.get("status") == "error" else ""
-        yield f"{role}{f' {unquoted(name)}' if name else ''}{failed}:", "cyan"
-        content = message["content"]
-        for block in content if isinstance(content, list) else [content]:
-            match block:
-                case "" | None:
-                    pass
-                case str(text) | {"type": "text", "text": str(text)}:
-                    yield from indented(self._text(text))
-                case {"type": "tool_use" | "tool_call"} if calls:
-                    pass
-                case _:
-                    yield f"  {self.clipped(inline(block))}", "dim"
-        for call in calls if isinstance(calls, list) else ():
-            yield f"  -> {self.clipped(_call(call))}", "yellow"
+    def _message(self, message: Any) -> Iterator[Line]:
+        turn = library.turns.turn_of(message)
+        name = turn.id if turn.role == "remove" else turn.name
+        failed = " (failed)" if turn.failed else ""
+        yield f"{turn.label}{f' {unquoted(name)}' if name else ''}{failed}:", "cyan"
+        if not (turn.parts or turn.calls or turn.role == "remove"):
+            yield "  (empty)", "dim"
+        for kind, value in turn.parts:
+            if kind == "text":
+                yield from indented(self._text(value))
+            elif kind == "reasoning":
+                yield "  (reasoning)", "dim"
+                yield from ((text, "dim") for text, _ in indented(self._text(value), "  | "))
+            else:
+                shown = _media_name(value) if kind == "media" else self.clipped(inline(value))
+                yield f"  {shown}", "dim"
+        for call in turn.calls:
+            if call.is_invalid:
+                yield f"  -> invalid call: {self.clipped(_call(call))}", "red"
+                why = self._text(unquoted(call.error)) if call.error else iter(())
+                yield from ((text, "red") for text, _ in indented(why, "     "))
+            else:
+                yield f"  -> {self.clipped(_call(call))}", "yellow"
+        if turn.finish_reason:
+            yield f"  (finish reason: {self.clipped(turn.finish_reason)})", "red"
 
 
 def indented(lines: Iterator[Line], prefix: str = "  ") -> Iterator[Line]:
     return ((prefix + text if text else prefix.rstrip(), color) for text, color in lines)
 
 
-def _call(call: Any) -> str:
-    match call:
-        case {"name": str(name), "args": dict(arguments)}:
-            return f"{name}({', '.join(f'{k}={inline(v)}' for k, v in arguments.items())})"
-    return inline(call)
-
-
-def _role(value: Any) -> str | None:
-    """None if it is no message. The fields decide, since a nested message has no stored class."""
-    if not isinstance(value, dict) or "content" not in value:
-        return None
-    role = value.get("role", value.get("type"))
-    if isinstance(role, str):
-        role = role.removesuffix("MessageChunk").lower()
-        if role in _ROLES or value.get("type") == "chat":
-            return role
-    return None
-
-
-def _is_turn(value: Any) -> bool:
-    """Whether it is a message or a `(role, text)` pair."""
-    match value:
-        case [str(role), str()]:
-            return role in _ROLES
-    return bool(_role(value))
+def _call(call: "library.turns.Call") -> str:
+    given = call.arguments
+    listed = [f"{k}={inline(v)}" for k, v in given.items()] if isinstance(given, dict) else None
+    return f"{unquoted(call.name)}({inline(given) if listed is None else ', '.join(listed)})"
 
 
 def _has_messages(value: Any) -> bool:
     if isinstance(value, dict):
-        return bool(_role(value)) or any(map(_has_messages, value.values()))
-    return isinstance(value, list) and any(_is_turn(item) or _has_messages(item) for item in value)
+        return library.turns.is_message(value) or any(map(_has_messages, value.values()))
+    return isinstance(value, list) and any(
+        library.turns.is_turn(item) or _has_messages(item) for item in value
+    )
 
 
 def _stays_inline(value: Any) -> bool:
     """Whether it stays on one line however long it is, as a list of numbers does."""
+    if library.media.media_of(value):
+        return True
     if isinstance(value, list):
         return all(item is None or isinstance(item, int | float) for item in value)
     return "$opaque" in value if isinstance(value, dict) else not isinstance(value, str)

@@ -2,24 +2,25 @@
 
 import difflib
 from collections import defaultdict
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Container, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import edgeckpt
-from edgeckpt.cli import library, units
-from edgeckpt.cli.output import Line, Row, aligned
+from edgeckpt.cli import library
+from edgeckpt.cli.output import Line, Remark, Row, aligned
 from edgeckpt.cli.values import Renderer, indented, inline, unquoted
 from edgeckpt.compat import schema
+from edgeckpt.tools.common import units
 
 Record = dict[str, Any]
+Key = tuple[str, str]  # a checkpoint's namespace and id
 
-HISTORY_HEADINGS = ("CHECKPOINT", "STEP", "SOURCE", "TIME", "SIZE", "CHANGED")
+HISTORY_HEADINGS = ("CHECKPOINT", "STEP", "NODE", "TOOK", "TIME", "SIZE", "CHANGED")
 _BLANK: Line = "", None
 _NEXT_UNKNOWN = "cannot be told without the graph; the run may have ended"
 _NEXT_INCOMPLETE = "and perhaps others that only the graph knows"
-# The keys that LangGraph adds to the user's metadata.
-_BUILT_IN_KEYS = (schema.STEP, schema.SOURCE, schema.PARENTS, schema.COUNTERS)
+_ERROR_CHARACTERS = 200  # in a history
 
 
 def thread_row(thread: "edgeckpt.ThreadInfo | library.Loss") -> Row:
@@ -27,37 +28,74 @@ def thread_row(thread: "edgeckpt.ThreadInfo | library.Loss") -> Row:
     return thread.thread_id, thread.status, updated, str(thread.checkpoints), size
 
 
-def history_rows(checkpoints: list[Record]) -> Iterator[Row]:
-    """Each run of a subgraph goes below the checkpoint that started it."""
-    listed = {(row["namespace"], row["checkpoint_id"]) for row in checkpoints}
-    below: dict[Any, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
+def history_rows(checkpoints: list[Record], printed: Container[Key] = ()) -> Iterator[Row]:
+    """Each run of a subgraph goes below the checkpoint that started it.
+
+    Of a checkpoint that has been `printed`, only the outcome is repeated.
+    """
+    listed = {key_of(row): row for row in checkpoints}
+    below: dict[Key | None, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for row in checkpoints:
-        caller = row["caller"] and (row["caller"]["namespace"], row["caller"]["checkpoint_id"])
+        caller = row["caller"] and key_of(row["caller"])
         nested = caller in listed and len(caller[0]) < len(row["namespace"])
         below[caller if nested else None][row["namespace"]].append(row)
 
-    def rows(caller: Any, indent: str) -> Iterator[Row]:
-        for namespace, members in sorted(below[caller].items(), key=lambda pair: pair[0] != ""):
+    def rows(caller: Key | None) -> Iterator[Row]:
+        # A run whose caller is not listed began before all that is.
+        runs = sorted(
+            below[caller].values(), key=lambda r: (not r[0]["caller"], bool(r[0]["namespace"]))
+        )
+        for members in runs:
+            namespace, agent = members[0]["namespace"], members[0]["agent"]
+            indent = "  " * (namespace.count("|") + 1 if members[0]["caller"] else 0)
             if namespace:
-                yield f"{indent}{'subgraph' if members[0]['caller'] else 'namespace'} {namespace}"
+                is_own = agent is not None and not (caller and listed[caller]["agent"] == agent)
+                kind = "subgraph" if members[0]["caller"] else "namespace"
+                yield Remark(f"{indent}{kind} {_run_name(namespace, agent if is_own else None)}")
             for row in members:
-                if row["fork"]:
-                    yield f"{indent}fork from {row['parent_id'][: len(row['short_id'])]}"
-                yield [
-                    indent + row["short_id"],
-                    unquoted(row["step"]),
-                    unquoted(row["source"]),
-                    units.local_time(row["time"]),
-                    units.size(row["bytes"]),
-                    ", ".join(row["changed"]),
-                ]
-                yield from rows((namespace, row["checkpoint_id"]), indent + "  ")
+                if key_of(row) not in printed:
+                    yield from _step_rows(row, indent)
+                yield from rows(key_of(row))
+                yield from _outcome_rows(row, indent)
 
-    return rows(None, "")
+    return rows(None)
+
+
+def key_of(checkpoint: Record) -> Key:
+    return checkpoint["namespace"], checkpoint["checkpoint_id"]
+
+
+def _run_name(namespace: str, agent: object) -> str:
+    return namespace if agent is None else f"{namespace} (agent {unquoted(agent)})"
+
+
+def _step_rows(row: Record, indent: str) -> Iterator[Row]:
+    if row["fork"]:
+        yield Remark(f"{indent}fork from {row['parent_id'][: len(row['short_id'])]}")
+    took = "" if row["seconds"] is None else units.duration(row["seconds"])
+    yield [
+        indent + row["short_id"],
+        unquoted(row["step"]),
+        units.tally(row["nodes"]) or f"({unquoted(row['source'])})",
+        "resumed" if row["resumed"] else took,
+        units.local_time(row["time"]),
+        units.size(row["bytes"]),
+        ", ".join(row["changed"]),
+    ]
+
+
+def _outcome_rows(row: Record, indent: str) -> Iterator[Row]:
+    if row["interrupts"]:
+        yield Remark(
+            f"{indent}paused in {units.tally(map(_task_name, row['interrupts']))}", "yellow"
+        )
+    for failure in row["errors"]:
+        error = units.shortened(unquoted(failure["error"]), _ERROR_CHARACTERS)
+        yield Remark(f"{indent}failed in {_task_name(failure)}: {error}", "red")
 
 
 def _state_summary(state: Record) -> dict[str, str]:
-    metadata = {key: value for key, value in state["metadata"].items() if key not in _BUILT_IN_KEYS}
+    metadata = schema.without_built_in(state["metadata"])
     stored = state["checkpoint_id"] is not None
     unknown = (
         [] if state["next_complete"] else [_NEXT_INCOMPLETE if state["next"] else _NEXT_UNKNOWN]
@@ -65,6 +103,7 @@ def _state_summary(state: Record) -> dict[str, str]:
     summary = {
         "thread": state["thread_id"],
         "namespace": state["namespace"],
+        "agent": "" if state["agent"] is None else unquoted(state["agent"]),
         "checkpoint": state["checkpoint_id"] or "none is stored, only writes that wait for one",
         "step": f"{unquoted(state['step'])} ({unquoted(state['source'])})" if stored else "",
         "time": units.local_time(state["time"]) if stored else "",
@@ -75,13 +114,15 @@ def _state_summary(state: Record) -> dict[str, str]:
     return {name: text for name, text in summary.items() if text}
 
 
-def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
+def state_lines(state: Record, render: Renderer, *, raw: bool) -> Iterator[Line]:
     """Interrupts and errors need attention, so they come last, where they stay on the screen."""
     yield from aligned(_state_summary(state))
     for name, channel in state["channels"].items():
         yield _BLANK
-        if channel["kind"] == "delta":
+        if channel["kind"] == "delta" and (raw or channel["reconstructed"] is None):
             yield from _delta_channel_lines(name, channel, render)
+        elif channel["kind"] == "delta":
+            yield from render.labelled(f"{name} (reconstructed)", channel["reconstructed"], "bold")
         else:
             label = f"{name} (transcript)" if channel["kind"] == "transcript" else name
             yield from render.labelled(label, channel["value"], "bold")
@@ -98,7 +139,7 @@ def state_lines(state: Record, render: Renderer) -> Iterator[Line]:
         yield _BLANK
         yield "subgraph runs, each with its latest checkpoint:", "bold"
         for run in state["subgraphs"]:
-            yield f"  {run['namespace']}", None
+            yield f"  {_run_name(run['namespace'], run['agent'])}", None
             yield f"    {run['checkpoint_id'] or 'none, only writes'}", None
     for pause in state["interrupts"]:
         yield _BLANK
@@ -126,20 +167,22 @@ def _task_name(record: Record) -> str:
     return str(record["node"] or f"task {record['task_id']}")
 
 
-def diff_lines(diff: Record, render: Renderer) -> Iterator[Line]:
+def diff_lines(diff: Record, render: Renderer, *, raw: bool) -> Iterator[Line]:
     for sign, side in (("---", diff["from"]), ("+++", diff["to"])):
         about = f"step {unquoted(side['step'])}  {units.local_time(side['time'])}"
         yield f"{sign} {side['checkpoint_id']}  {about}", "bold"
-    touched = {change["path"][0] for change in diff["changes"]}
+    rebuilt = {} if raw else diff["reconstructed"]
+    changes = [change for change in diff["changes"] if change["path"][0] not in rebuilt]
+    changes = sorted(chain(changes, *rebuilt.values()), key=lambda change: change["path"][0])
+    touched = {change["path"][0] for change in changes}
     for name in sorted(touched.intersection(diff["delta_channels"])):
-        yield f"{name} is a DeltaChannel, so its snapshot and writes are compared.", "dim"
+        how = "it is reconstructed" if name in rebuilt else "its snapshot and writes are compared"
+        yield f"{name} is a DeltaChannel, so {how}.", "dim"
     if not touched:
         yield "The state is the same.", None
-    for change in diff["changes"]:
+    for change in changes:
         yield _BLANK
-        channel, *steps = change["path"]
-        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
-        yield f"{channel}{path}: {change['change']}", "bold"
+        yield f"{units.path(change['path'])}: {change['change']}", "bold"
         yield from _change_lines(change, render)
 
 

@@ -13,6 +13,18 @@ _NOT_RESULTS = ("__error", INTERRUPT, RESUME, "__scheduled__")
 NO_TASK = "00000000-0000-0000-0000-000000000000"  # the id of writes that come from the caller
 NODE_TASK = re.compile(r"~__pregel_pull, (?P<node>.*)", re.DOTALL)
 SEND_TASK = re.compile(r"~__pregel_push, (?P<index>[0-9]{10})(, 0{10})?")
+# The path of a call to a `@task` function, or of an error handler, wraps that of its node's task.
+_UNDER_NODE = re.compile(
+    r"(?:~__pregel_push, )*~__pregel_pull, (.*?)(?:, (?:[0-9]{10}|node_error_handler))*", re.DOTALL
+)
+_UNDER_SEND = re.compile(r"(?:~__pregel_push, )+([0-9]{10})(?:, .*)?")
+
+
+def origin_of(task_path: str) -> str | int | None:
+    """The node that a task works for, or the index of the Send that names this node."""
+    if match := _UNDER_NODE.fullmatch(task_path):
+        return match[1]
+    return int(match[1]) if (match := _UNDER_SEND.fullmatch(task_path)) else None
 
 
 def is_control(channel: str) -> bool:

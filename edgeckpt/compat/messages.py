@@ -5,8 +5,8 @@ A message may be one of LangChain's objects, a dict with a role, or a pair of a 
 
 import json
 import re
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
 
@@ -37,6 +37,16 @@ class Message(NamedTuple):
     text: str
 
 
+class _Identified(Protocol):
+    @property
+    def role(self) -> str: ...
+    @property
+    def id(self) -> str | None: ...
+
+
+M = TypeVar("M", bound=_Identified)
+
+
 def parse(value: Value) -> Any:
     """Plain data, with each object as its fields. Raises one of `ext.MALFORMED` if it cannot."""
     return _unpack(value[1]) if value[0] == "msgpack" else ext.parse(value)
@@ -63,7 +73,7 @@ def messages_in(data: Any, name: object) -> list[Message]:
             return [Message(role, None if id_ is None else str(id_), _text_of(data, role))]
         return [found for key, member in data.items() for found in messages_in(member, key)]
     if isinstance(data, list | tuple):
-        if name == MESSAGES and _is_pair(data):
+        if name == MESSAGES and is_pair(data):
             return in_element(data, name)
         return [found for member in data for found in in_element(member, name)]
     if type(data) is str:  # as for `add_messages`
@@ -75,12 +85,12 @@ def messages_in(data: Any, name: object) -> list[Message]:
 
 def in_element(data: Any, name: object) -> list[Message]:
     """`messages_in` an element of a list, where a pair is one whatever the list's name."""
-    if type(data) is not dict and _is_pair(data):
+    if type(data) is not dict and is_pair(data):
         return [Message(ROLES[data[0]], None, _content(data[1]))]
     return messages_in(data, name)
 
 
-def _is_pair(data: Any) -> bool:
+def is_pair(data: Any) -> bool:
     is_two = isinstance(data, list | tuple) and len(data) == 2
     return is_two and type(data[0]) is str and data[0] in ROLES
 
@@ -103,13 +113,18 @@ def overwritten_with(write: Any) -> list[Any]:
 
 
 def replay(writes: Iterable[Any], channel: str) -> list[Message]:
-    """The messages that are left after these writes, by the rules of `add_messages`."""
-    left: dict[object, Message] = {}
+    """The messages that are left after these writes, each of which is plain data."""
+    return merge(writes, lambda value: messages_in(value, channel))
+
+
+def merge(writes: Iterable[Any], split: Callable[[Any], Iterable[M]]) -> list[M]:
+    """Apply the rules of `add_messages`. `split` gives the messages in one write's value."""
+    left: dict[object, M] = {}
     for write in writes:
         for value in (replacement := overwritten_with(write)) or [write]:
             if replacement:
                 left.clear()
-            for message in messages_in(value, channel):
+            for message in split(value):
                 if message.role != REMOVE:
                     left[message.id or object()] = message
                 elif message.id == REMOVE_ALL:

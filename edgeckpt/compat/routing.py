@@ -68,6 +68,21 @@ def triggers(checkpoint: Checkpoint, load: Load, find: Find) -> Iterator[Trigger
         yield UNKNOWN
 
 
+def nodes_run(checkpoint: Checkpoint, parent: Checkpoint | None) -> list[str]:
+    """The nodes that edges have started since `parent`. Those started by a Send leave no trace."""
+    before = _seen(parent) if parent else {}
+    return [
+        node
+        for node, versions in _seen(checkpoint).items()
+        if versions and versions != before.get(node) and node not in (INPUT, INTERRUPT)
+    ]
+
+
+def was_resumed(checkpoint: Checkpoint, parent: Checkpoint) -> bool:
+    """Whether the run stopped at `parent`, and a later invocation took the step."""
+    return bool(_seen(checkpoint).get(INTERRUPT) != _seen(parent).get(INTERRUPT))
+
+
 def state_channels(checkpoint: Checkpoint, names: Iterable[str]) -> list[str]:
     """Those of the named channels that hold the graph's state."""
     fields, values = checkpoint.plain_fields(), checkpoint.values
@@ -84,6 +99,11 @@ def is_routing(channel: str, layout: object) -> bool:
 def is_node_marker(channel: str, value: Value, layout: object) -> bool:
     """Whether this is the write by which a node of layout 1 or 2 records its own name."""
     return layout in (1, 2) and bool(_peek(value) == channel)
+
+
+def _seen(checkpoint: Checkpoint) -> dict[str, Any]:
+    seen = checkpoint.plain_fields().get(SEEN)
+    return seen if isinstance(seen, dict) else {}
 
 
 def _is_understood(fields: dict[str, Any]) -> bool:

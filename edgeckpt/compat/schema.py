@@ -11,6 +11,7 @@ PLAIN_FIELDS = frozenset({LAYOUT, TIME, VERSIONS, SEEN, UPDATED})
 # The keys that LangGraph itself puts in the metadata.
 STEP, SOURCE, PARENTS, COUNTERS = "step", "source", "parents", "counters_since_delta_snapshot"
 NODE_OUTPUTS = "writes"  # up to 0.4. The Postgres saver drops it
+AGENT = "lc_agent_name"  # from LangChain's `create_agent`. A plain subgraph inherits it
 
 _MAPPING = dict, Mapping  # the first is far quicker to test
 
@@ -40,6 +41,20 @@ class Hints(NamedTuple):
 
 
 _NO_HINTS = Hints()
+
+
+def without_built_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
+    return {k: v for k, v in metadata.items() if k not in (STEP, SOURCE, PARENTS, COUNTERS)}
+
+
+def config_of(
+    thread: str, namespace: str, checkpoint_id: str, metadata: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The config with which the root graph goes on from a checkpoint, also one of a subgraph."""
+    where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
+    if (parents := metadata.get(PARENTS)) and isinstance(parents, _MAPPING):
+        return {"configurable": where | {"checkpoint_map": {**parents, namespace: checkpoint_id}}}
+    return {"configurable": where}
 
 
 def may_lack_counters(metadata: Mapping[str, Any], layout: object) -> bool:

@@ -16,8 +16,9 @@ import pytest
 from langchain_core.messages import AIMessage
 
 from edgeckpt import EdgeStore, demo
-from edgeckpt.cli import main, units
+from edgeckpt.cli import main
 from edgeckpt.cli.errors import Exit
+from edgeckpt.tools.common import units
 from tests.support import disk, graphs
 from tests.support.cli import (
     COMMAND,

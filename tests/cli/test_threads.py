@@ -180,7 +180,7 @@ def test_a_delta_channel_is_its_snapshot_and_the_writes_since(saver, turns, snap
     parts = [channel["snapshot"] or [], *channel["writes"]]
     assert channel["kind"] == "delta" and len(parts[0]) == snapshot
     assert [m["id"] for part in parts for m in part] == [m.id for m in graphs.messages(graph)]
-    text = run("show", saver.path, "t").stdout
+    text = run("show", saver.path, "t", "--raw").stdout
     assert "DeltaChannel" in text and f"write 1 of {2 * turns - snapshot}:" in text
     assert ("last snapshot:" in text) == bool(snapshot)
 
@@ -404,7 +404,7 @@ def test_a_thread_with_only_writes_shows_them(saver):
     assert [(error["checkpoint_id"], error["error"]) for error in shown["errors"]] == [
         ("2", "lost")
     ]
-    assert shown["subgraphs"] == [{"namespace": "inner:1", "checkpoint_id": id_of(inner)}]
+    assert shown["subgraphs"] == [{"namespace": "inner:1", "checkpoint_id": id_of(inner), "agent": None}]
     text = run("show", saver.path, "t").stdout
     assert "only writes" in text and "x, by node" in text and "lost" in text
     refusal("diff", saver.path, "t", "1", "--namespace", "", code=Exit.NOT_FOUND)

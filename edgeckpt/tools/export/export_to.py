@@ -14,7 +14,7 @@ from edgeckpt.items.raw import RawItem
 from edgeckpt.storage import Codec, Database, StrPath, absolute
 from edgeckpt.system import files
 from edgeckpt.tools.check.threads import verify
-from edgeckpt.tools.common import selection, thread_dump
+from edgeckpt.tools.common import destination, selection, thread_dump
 from edgeckpt.tools.common.reports import ExportReport, Progress, Tally
 from edgeckpt.tools.common.scratch import Scratch, read_thread, translate_write_errors
 from edgeckpt.tools.export import archive
@@ -36,12 +36,10 @@ def export_to(
     `serde` holds the key of an encrypted database, which encrypts the file too unless `plaintext`
     is set. Writers may go on meanwhile. What is damaged is skipped and reported.
     """
-    file = absolute(file)
-    if os.path.islink(file):  # renaming onto it would replace the link
-        file = os.path.realpath(file)
+    file = destination.resolve(file)
     tally = Tally(progress)
     with open_existing(path, serde) as db:
-        _check_destination(db, file, overwrite)
+        destination.check(db, file, overwrite)
         names = selection.thread_names(db, threads, tally.skipped)
         codec = Codec(file, None if plaintext else db.cipher)
         scratch = Scratch(f"{file}.edgeckpt-tmp", db.cipher)
@@ -56,7 +54,7 @@ def export_to(
                 output.flush()
                 files.sync(output.fileno())
                 tally.counts["bytes"] = output.tell()
-            _check_destination(db, file, overwrite)
+            destination.check(db, file, overwrite)
             files.rename_durably(draft, file)
     encrypted = codec.cipher is not None
     return ExportReport(**tally.counts, encrypted=encrypted, skipped=tuple(tally.skipped))
@@ -96,15 +94,3 @@ def _add_items(writer: archive.Writer, tally: Tally, items: list[RawItem]) -> No
     for item in items:
         writer.add(archive.ITEM, item._asdict())
     tally.counts["items"] += len(items)
-
-
-def _check_destination(db: Database, file: str, overwrite: bool) -> None:
-    directory = os.path.dirname(file)
-    if not os.path.isdir(directory):
-        raise InputError(f"{file}: there is no directory {directory}. Create it first.")
-    if os.path.samefile(directory, db.path):
-        raise InputError(f"{file} is inside the database's directory. Export to another place.")
-    if os.path.exists(file) and not os.path.isfile(file):
-        raise InputError(f"{file} is not a regular file. Give the name of a new file.")
-    if os.path.lexists(file) and not overwrite:
-        raise InputError(f"{file} exists. Choose another name, or give --overwrite.")

@@ -1,10 +1,13 @@
 """What differs between two checkpoints."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from difflib import SequenceMatcher
-from typing import Any
+from functools import partial
+from typing import Any, cast
 
 from edgeckpt.compat.plain import OPAQUE, canonical
+from edgeckpt.compat.reducers import Content
+from edgeckpt.storage import Value
 from edgeckpt.tools.inspect import state
 
 Path = list[str | int]
@@ -15,24 +18,48 @@ def between(old: state.RawState, new: state.RawState) -> dict[str, Any]:
     before, after = state.channels(old), state.channels(new)
     deltas = sorted({*old.deltas, *new.deltas})
     changes: list[Change] = []
+    reconstructed: dict[str, list[Change]] = {}
     for name in sorted({*before, *after}):
-        sides = [
-            {name: _content(side[name], as_delta=name in deltas)} if name in side else {}
-            for side in (before, after)
-        ]
+        there = [side.get(name) for side in (before, after)]
+        sides = [{name: _content(one, as_delta=name in deltas)} if one else {} for one in there]
         found = list(_diff_dicts([], *sides))
-        stored = old.values.get(name), new.values.get(name)
-        if not found and None not in stored and stored[0] != stored[1]:
-            # A secret, the order of keys, or a type that plain data does not show.
-            found = [{"path": [name], "change": "rewritten"}]
-        changes += found
+        changes += found or _rewritten(name, old.values.get(name), new.values.get(name))
+        values = [
+            {name: one.get("value", one.get("reconstructed"))} if one else {} for one in there
+        ]
+        if name in deltas and {name: None} not in values:
+            reconstructed[name] = list(_diff_dicts([], *values))
     return {
         "thread_id": old.about["thread_id"],
         "from": _identity(old),
         "to": _identity(new),
         "delta_channels": deltas,
         "changes": changes,
+        "reconstructed": reconstructed,
     }
+
+
+def of_channel(name: str, old: Content | None, new: Content | None) -> list[Change]:
+    """It decodes only the elements that differ, and keeps bytes. None is an absent channel."""
+    decode = partial(state.decode, keep_bytes=True)
+    if old == new:
+        return []
+    found: list[Change] = []
+    if isinstance(old or [], list) and isinstance(new or [], list) and (old or new):
+        before, after = cast(list[Value], old or []), cast(list[Value], new or [])
+        for old_range, new_range in _differing(before, after):
+            parts = decode(before[old_range]), decode(after[new_range])
+            found += _diff_lists([name], *parts, old_range.start, new_range.start)
+    else:
+        sides = ({} if side is None else {name: decode(side)} for side in (old, new))
+        found += _diff_dicts([], *sides)
+    return found or _rewritten(name, old, new)
+
+
+def _rewritten(name: str, old: Content | None, new: Content | None) -> list[Change]:
+    """For a secret, the order of keys, or a type that plain data does not show."""
+    differs = old is not None and new is not None and old != new
+    return [{"path": [name], "change": "rewritten"}] if differs else []
 
 
 def _identity(raw: state.RawState) -> dict[str, Any]:
@@ -68,19 +95,28 @@ def _diff_dicts(path: Path, old: dict[str, Any], new: dict[str, Any]) -> Iterato
             yield from _diff([*path, key], old[key], new[key])
 
 
-def _diff_lists(path: Path, old: list[Any], new: list[Any]) -> Iterator[Change]:
-    """A removed item has its position in the old list, and any other its position in the new."""
-    matcher = SequenceMatcher(None, list(map(canonical, old)), list(map(canonical, new)))
-    for kind, old_at, old_end, new_at, new_end in matcher.get_opcodes():
-        if kind == "equal":
-            continue
-        while old_at < old_end and new_at < new_end and _is_edit(old[old_at], new[new_at]):
-            yield from _diff([*path, new_at], old[old_at], new[new_at])
+def _diff_lists(
+    path: Path, old: list[Any], new: list[Any], old_start: int = 0, new_start: int = 0
+) -> Iterator[Change]:
+    """A removed item has its position in the old list, and any other its position in the new.
+
+    The lists may be parts of longer ones, in which they start at the given positions.
+    """
+    for gone, come in _differing(list(map(canonical, old)), list(map(canonical, new))):
+        old_at, new_at = gone.start, come.start
+        while old_at < gone.stop and new_at < come.stop and _is_edit(old[old_at], new[new_at]):
+            yield from _diff([*path, new_start + new_at], old[old_at], new[new_at])
             old_at, new_at = old_at + 1, new_at + 1
-        for at in range(old_at, old_end):
-            yield {"path": [*path, at], "change": "removed", "before": old[at]}
-        for at in range(new_at, new_end):
-            yield {"path": [*path, at], "change": "added", "after": new[at]}
+        for at in range(old_at, gone.stop):
+            yield {"path": [*path, old_start + at], "change": "removed", "before": old[at]}
+        for at in range(new_at, come.stop):
+            yield {"path": [*path, new_start + at], "change": "added", "after": new[at]}
+
+
+def _differing(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[slice, slice]]:
+    for kind, old_at, old_end, new_at, new_end in SequenceMatcher(None, old, new).get_opcodes():
+        if kind != "equal":
+            yield slice(old_at, old_end), slice(new_at, new_end)
 
 
 def _is_edit(old: Any, new: Any) -> bool:

@@ -1,90 +1,100 @@
-"""A thread's checkpoints in outline. No state is read."""
+"""A thread's checkpoints in outline: all of them, those around one, or each as it is stored."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import pairwise
-from typing import Any
+from itertools import islice, pairwise
 
 from edgeckpt.checkpoints import get, index
-from edgeckpt.checkpoints.catalog import name_in_errors
-from edgeckpt.checkpoints.records import Address, Header
+from edgeckpt.checkpoints.catalog import Thread, name_in_errors, thread_fields
+from edgeckpt.checkpoints.records import Address, IndexEntry
 from edgeckpt.checkpoints.thread_scan import PAGE
-from edgeckpt.compat import plain, routing, schema
 from edgeckpt.retention.policy import require_count
 from edgeckpt.storage import Database, Transaction
-from edgeckpt.tools.inspect import lookup
+from edgeckpt.tools.inspect import lookup, steps
+from edgeckpt.tools.inspect.tasks import Records
 
 _SHORT_ID = 13  # this much of LangGraph's ids tells the time to half a millisecond
+_POLL_SECONDS = 0.25
+_REST = 4  # times as long as a poll took, so that following leaves the processor to the agent
 
 
-def outline(
-    db: Database, thread: str, namespace: str | None, limit: int | None
-) -> list[dict[str, Any]]:
+def outline(db: Database, thread: str, namespace: str | None, limit: int | None) -> Records:
     """The newest `limit` checkpoints, oldest first."""
+    return next(follow(db, thread, namespace, limit))
+
+
+def follow(
+    db: Database, thread: str, namespace: str | None, limit: int | None
+) -> Iterator[Records]:
+    """The `outline`, and then the rows that are new, or whose errors or interrupts are."""
     if limit is not None:
         require_count("limit", limit)
-    every = lookup.addresses(db, thread, None)[::-1]
-    chosen = every if namespace is None else lookup.addresses(db, thread, namespace)[::-1]
-    # A checkpoint is a fork if its parent is not the one before it in its namespace.
-    previous: dict[tuple[str, str | None], str | None] = {}
-    newest: dict[str, str | None] = {}
-    for address in chosen:
-        previous[address.namespace, address.id] = newest.get(address.namespace)
-        newest[address.namespace] = address.id
-    if limit is not None:
-        chosen = chosen[-limit:]
+    listed: set[Address] | None = None
+    watched: dict[Address, object] = {}  # the outcome so far, where a run has not yet gone on
+    while True:
+        started, seen = time.monotonic(), version(db, thread)
+        every = lookup.addresses(db, thread, None)[::-1]
+        chosen = every if namespace is None else lookup.addresses(db, thread, namespace)[::-1]
+        if listed is None:
+            wanted = chosen[-limit:] if limit else chosen
+        else:
+            wanted = [address for address in chosen if address not in listed or address in watched]
+        news, earlier, watched = [], watched, {}
+        length = _unique_length(address.id or "" for address in every)
+        for row in _rows(db, thread, wanted):
+            row["short_id"] = row["checkpoint_id"][:length]
+            address = Address(thread, row["namespace"], row["checkpoint_id"])
+            outcome = row["errors"], row["interrupts"]
+            if address not in earlier or (any(outcome) and outcome != earlier[address]):
+                news.append(row)
+            if row["status"] not in (None, "idle"):
+                watched[address] = outcome
+        rest = _REST * (time.monotonic() - started)
+        if news or listed is None:
+            yield news
+        listed = set(chosen)
+        time.sleep(rest)
+        while version(db, thread) == seen:
+            time.sleep(_POLL_SECONDS)
 
-    rows: list[dict[str, Any]] = []
+
+def version(db: Database, thread: str) -> object:
+    """It changes whenever any of the thread's rows does."""
+    return lookup.read_thread(db, thread, lambda found: thread_fields(found.record))
+
+
+def around(thread: Thread, address: Address, count: int) -> tuple[Records, bool, bool]:
+    """Up to `count` rows of one namespace, newest first, with `address` near their middle.
+
+    Each has its `subgraphs`. It also tells whether there are newer rows, and older ones.
+    """
+    _, namespace, entry = lookup.locate(thread, address)
+    newer = _visible(index.oldest_first(thread, namespace, entry.position), count + 1)
+    older = _visible(index.newest_first(thread, namespace, entry.position), count)
+    above = min(len(newer), max(count // 2, count - len(older)))
+    rows = []
+    for each in (*reversed(newer[:above]), *older[: count - above]):
+        row = steps.row(located := get.Located(thread, namespace, each))
+        rows.append(row | {"subgraphs": steps.subgraphs(located, row["agent"])})
+    return rows, above < len(newer), count - above < len(older)
+
+
+def _visible(entries: Iterator[IndexEntry], count: int) -> list[IndexEntry]:
+    return list(islice((entry for entry in entries if not entry.row.tombstoned), count))
+
+
+def _rows(db: Database, thread: str, addresses: list[Address]) -> Records:
+    rows = []
     with name_in_errors(thread):
-        for start in range(0, len(chosen), PAGE):
-            rows += db.read(partial(_page, addresses=chosen[start : start + PAGE]))
-    length = _unique_length(address.id or "" for address in every)
-    for row in rows:
-        before = previous[row["namespace"], row["checkpoint_id"]]
-        row["short_id"] = row["checkpoint_id"][:length]
-        row["fork"] = None not in (before, row["parent_id"]) and row["parent_id"] != before
+        for start in range(0, len(addresses), PAGE):
+            rows += db.read(partial(_page, addresses=addresses[start : start + PAGE]))
     return rows
 
 
-def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> dict[str, Any]:
-    thread, namespace, entry = located
-    return {
-        "checkpoint_id": entry.id,
-        "namespace": namespace.name,
-        "parent_id": index.visible_parent(thread, namespace, header),
-        "step": metadata.get(schema.STEP),
-        "source": metadata.get(schema.SOURCE),
-        "time": header.plain_fields().get(schema.TIME),
-        "bytes": entry.row.size,
-    }
-
-
-def _page(txn: Transaction, addresses: list[Address]) -> list[dict[str, Any]]:
+def _page(txn: Transaction, addresses: list[Address]) -> Records:
     found = (get.locate(txn, address, include_tombstoned=False) for address in addresses)
-    return [_row(located) for located in found if located]
-
-
-def _row(located: get.Located) -> dict[str, Any]:
-    thread, namespace, entry = located
-    header = index.header(thread, entry)
-    metadata = plain.decode_mapping(thread.heap.load(header.metadata))
-    caller = schema.Hints.of(namespace.name, metadata).caller
-    return summary(located, header, metadata) | {
-        "changed": sorted(routing.state_channels(header, _changed(located, header))),
-        "caller": caller and {"namespace": caller[0], "checkpoint_id": caller[1]},
-    }
-
-
-def _changed(located: get.Located, header: Header) -> Iterable[str]:
-    """The channels whose version differs from the parent's."""
-    versions = header.versions()
-    if header.parent is None:
-        return {*versions, *header.values}
-    parent = index.find_header(located.thread, located.namespace, header.parent)
-    if parent is None:
-        return header.plain_fields().get(schema.UPDATED) or ()
-    earlier = parent.versions()
-    return (channel for channel, version in versions.items() if earlier.get(channel) != version)
+    return [steps.row(located) for located in found if located]
 
 
 def _unique_length(ids: Iterable[str]) -> int:

@@ -1,6 +1,6 @@
 """`Inspector`: the command's views and removals, for use from Python."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ from edgeckpt.retention.policy import require_count
 from edgeckpt.search.memo import Memo
 from edgeckpt.search.threads import Scope, SearchHit, search_threads
 from edgeckpt.storage import StrPath
-from edgeckpt.tools.inspect import changes, history, lookup, plans, state
+from edgeckpt.tools.inspect import changes, history, lookup, plans, previews, state
 
 if TYPE_CHECKING:
     from langgraph.checkpoint.serde.base import SerializerProtocol
@@ -49,6 +49,14 @@ class Inspector:
         selection = listing.Selection.checked(status, updated_after, updated_before, cursor)
         return listing.search(self._db, selection, plain.decode_mapping, metadata, limit, offset)
 
+    def find_thread(self, prefix: str) -> str:
+        """The thread id that equals `prefix`, or else the only one that starts with it."""
+        return lookup.thread_id(self._db, str(prefix))
+
+    def preview(self, thread_id: str) -> str:
+        """How a thread begins, in one short line. It is empty if that cannot be read."""
+        return previews.of_thread(self._db, str(thread_id))
+
     def search(
         self,
         query: str,
@@ -68,6 +76,12 @@ class Inspector:
     ) -> list[dict[str, Any]]:
         """The newest `limit` checkpoints in outline, oldest first, with those of subgraphs."""
         return history.outline(self._db, str(thread_id), namespace, limit)
+
+    def follow(
+        self, thread_id: str, *, namespace: str | None = None, limit: int | None = None
+    ) -> Iterator[list[dict[str, Any]]]:
+        """`history`, and then without end each batch of rows that are new or have a new outcome."""
+        return history.follow(self._db, str(thread_id), namespace, limit)
 
     def show(
         self, thread_id: str, checkpoint: str | None = None, *, namespace: str | None = None

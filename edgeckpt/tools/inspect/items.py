@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from datetime import datetime, timedelta, timezone
-from functools import partial
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -16,6 +15,7 @@ from edgeckpt.retention.items import delete_items, remove_in_steps
 from edgeckpt.storage import Database, Transaction
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_PAGE = 256
 _SAMPLE = 16  # items that are read to tell which serializer the store uses
 
 
@@ -33,17 +33,27 @@ def under(db: Database, prefix: Namespace) -> Iterator[dict[str, Any]]:
     """By namespace and key. No transaction is open while the caller holds the iterator."""
     position = None
     while True:
-        page, position = db.read(partial(raw.page, prefix=prefix, after=position))
-        yield from map(_describe, page)
+        found, position = page(db, prefix, position, _PAGE)
+        yield from found
         if position is None:
             return
 
 
-def get(db: Database, namespace: Namespace, key: str) -> dict[str, Any]:
+def page(
+    db: Database, prefix: Namespace, after: bytes | None, limit: int
+) -> tuple[list[dict[str, Any]], bytes | None]:
+    """Some items, and the position after which there may be more."""
+    found, position = db.read(lambda txn: raw.page(txn, prefix, after, limit=limit))
+    return list(map(_describe, found)), position
+
+
+def get(
+    db: Database, namespace: Namespace, key: str, *, keep_bytes: bool = False
+) -> dict[str, Any]:
     item = db.read(lambda txn: raw.get(txn, namespace, key))
     if item is None:
         raise _missing(db, namespace, key)
-    return _describe(item)
+    return _describe(item, keep_bytes)
 
 
 def put(
@@ -94,11 +104,11 @@ def _require_stock_serializer(txn: Transaction) -> None:
         )
 
 
-def _describe(item: raw.RawItem) -> dict[str, Any]:
+def _describe(item: raw.RawItem, keep_bytes: bool = False) -> dict[str, Any]:
     return {
         "namespace": list(item.namespace),
         "key": item.key,
-        "value": plain.decode(item.value),
+        "value": plain.decode(item.value, keep_bytes=keep_bytes),
         "created_at": _EPOCH + timedelta(microseconds=item.created),
         "updated_at": _EPOCH + timedelta(microseconds=item.updated),
         "expires_in_seconds": item.remaining,

@@ -1,15 +1,16 @@
 """One checkpoint in full: its channels, and what its tasks have left pending."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from edgeckpt.checkpoints import ancestry, delta_channels, get, index, status, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import POINTER, Address, Write
-from edgeckpt.compat import ext, plain, routing, schema
+from edgeckpt.compat import ext, plain, reducers, routing, schema
 from edgeckpt.compat.channels import START
+from edgeckpt.compat.reducers import Content
 from edgeckpt.storage import Database, Value, encoding
 from edgeckpt.tools.inspect import lookup
-from edgeckpt.tools.inspect.history import summary
+from edgeckpt.tools.inspect.steps import link, subgraphs, summary
 from edgeckpt.tools.inspect.tasks import Step
 
 
@@ -26,24 +27,29 @@ class RawState(NamedTuple):
     layout: object
 
 
+class Channel(NamedTuple):
+    # "writes" is a DeltaChannel with an unknown reducer: its snapshot, if any, and the writes since
+    kind: Literal["value", "transcript", "reconstructed", "writes"]
+    content: Content
+
+
 def load(db: Database, address: Address) -> RawState:
-    return lookup.read_thread(db, address.thread, lambda thread: _load(thread, address))
+    return lookup.read_thread(db, address.thread, lambda thread: read(thread, address))
 
 
 def describe(raw: RawState) -> dict[str, Any]:
-    step = Step(raw.writes, raw.layout)
-    # A node runs once however many edges lead to it, and once more for each Send.
-    due = list(dict.fromkeys(raw.triggers))
-    due = [trigger for trigger in due if not trigger.deferred] or due
-    if raw.about["status"]:
-        due = step.unfinished(due)
+    return raw.about | pending(raw) | {"channels": channels(raw)}
+
+
+def pending(raw: RawState, *, keep_bytes: bool = False) -> dict[str, Any]:
+    """What comes after the checkpoint: its input, the next nodes, and what those have written."""
+    step = Step(raw.writes, raw.triggers, raw.layout)
+    due = step.unfinished() if raw.about["status"] else step.due
     return {
-        **raw.about,
         "next": [trigger.node for trigger in due if trigger.node is not None],
         "next_complete": all(trigger.node is not None for trigger in due),
-        "input": raw.input and plain.decode(raw.input),
-        "channels": channels(raw),
-        **step.describe(),
+        "input": raw.input and plain.decode(raw.input, keep_bytes=keep_bytes),
+        **step.describe(keep_bytes=keep_bytes),
     }
 
 
@@ -52,29 +58,47 @@ def channels(raw: RawState) -> dict[str, dict[str, Any]]:
         name: {"kind": "value", "value": plain.decode(value)} for name, value in raw.values.items()
     }
     for name, entries in raw.transcripts.items():
-        found[name] = {"kind": "transcript", "value": list(map(plain.decode, entries))}
+        found[name] = {"kind": "transcript", "value": decode(entries)}
     for name, (snapshot, since) in raw.deltas.items():
+        content = reducers.reconstruct(name, snapshot, since)
         found[name] = {
             "kind": "delta",
             "snapshot": snapshot and plain.decode(snapshot),
-            "writes": list(map(plain.decode, since)),
+            "writes": decode(since),
+            "reconstructed": None if content is None else decode(content),
         }
     return dict(sorted(found.items()))
 
 
-def _load(thread: Thread, address: Address) -> RawState:
-    located = get.locate(thread.txn, address, include_tombstoned=False)
-    if located is None:
-        what = address.id or f"in namespace {address.namespace[:100]!r}"
-        raise lookup.missing(thread.txn.codec.path, address.thread, f"checkpoint {what}")
+def contents(raw: RawState) -> dict[str, Channel]:
+    """Each channel as the graph would see it, as far as that can be told. Nothing is decoded."""
+    found = {name: Channel("transcript", entries) for name, entries in raw.transcripts.items()}
+    for name, value in raw.values.items():
+        found[name] = Channel("value", plain.elements(value) or value)
+    for name, (snapshot, since) in raw.deltas.items():
+        content = reducers.reconstruct(name, snapshot, since)
+        if content is None:
+            found[name] = Channel("writes", [*filter(None, [snapshot]), *since])
+        else:
+            found[name] = Channel("reconstructed", content)
+    return dict(sorted(found.items()))
+
+
+def decode(content: Content, *, keep_bytes: bool = False) -> Any:
+    if isinstance(content, list):
+        return [plain.decode(element, keep_bytes=keep_bytes) for element in content]
+    return plain.decode(content, keep_bytes=keep_bytes)
+
+
+def read(thread: Thread, address: Address) -> RawState:
+    located = lookup.locate(thread, address)
     thread, namespace, entry = located
     header = index.header(thread, entry)
     metadata = plain.decode_mapping(thread.heap.load(header.metadata))
-    is_head = entry.position == namespace.head
     about = {"thread_id": address.thread} | summary(located, header, metadata)
-    about["status"] = status.status_at(thread, namespace, entry.id, header) if is_head else None
     about["metadata"] = metadata
-    about["subgraphs"] = [_link(n) for n in thread.called_by(namespace, entry.id) if n.head]
+    about["config"] = schema.config_of(address.thread, namespace.name, entry.id, metadata)
+    about["subgraphs"] = subgraphs(located, about["agent"])
     start = header.values.get(START)
     raw = RawState(
         about,
@@ -107,31 +131,31 @@ def _load(thread: Thread, address: Address) -> RawState:
 def describe_early_writes(db: Database, address: Address) -> dict[str, Any] | None:
     """`describe` a namespace whose writes came before its first checkpoint. None for any other."""
 
-    def read(thread: Thread) -> tuple[dict[str, list[Write]], list[dict[str, Any]]]:
+    def early(thread: Thread) -> tuple[dict[str, list[Write]], list[dict[str, Any]]]:
         namespace = thread.namespace(address.namespace)
         if namespace is None or namespace.head or not (ids := _awaited_ids(thread, namespace)):
             return {}, []
         # No checkpoint leads to the thread's other namespaces, so they are listed as subgraphs.
         others = [other for other in thread.namespaces() if other.name != namespace.name]
-        links = [_link(other) for other in others if other.head or _awaited_ids(thread, other)]
+        links = [link(thread, n) for n in others if n.head or _awaited_ids(thread, n)]
         return {id_: writes.loaded(thread, namespace, id_) for id_ in ids}, links
 
-    steps, subgraphs = lookup.read_thread(db, address.thread, read)
+    steps, subgraphs = lookup.read_thread(db, address.thread, early)
     if not steps:
         return None
     about: dict[str, Any] = {
         "thread_id": address.thread,
         "checkpoint_id": None,
         "namespace": address.namespace,
-        **dict.fromkeys(("parent_id", "step", "source", "time")),
+        **dict.fromkeys(("parent_id", "step", "source", "time", "agent", "config")),
         "bytes": 0,
         "status": "unfinished",
         "metadata": {},
         "subgraphs": subgraphs,
     }
     shown = describe(RawState(about, None, {}, {}, {}, [], [routing.UNKNOWN], None))
-    for checkpoint_id, pending in steps.items():
-        for kind, records in Step(pending).describe().items():
+    for checkpoint_id, waiting in steps.items():
+        for kind, records in Step(waiting).describe().items():
             shown[kind] += [record | {"checkpoint_id": checkpoint_id} for record in records]
     return shown
 
@@ -140,7 +164,3 @@ def _awaited_ids(thread: Thread, namespace: Namespace) -> list[str]:
     """The ids that have writes but no checkpoint, not even a tombstoned one."""
     ids = {task.checkpoint_id for task in writes.tasks(thread, namespace)}
     return sorted(id_ for id_ in ids if index.find(thread, namespace, id_) is None)
-
-
-def _link(namespace: Namespace) -> dict[str, Any]:
-    return {"namespace": namespace.name, "checkpoint_id": namespace.head_id}

@@ -1,7 +1,10 @@
-"""Parsing and formatting sizes, ages, times, counts and namespaces."""
+"""Sizes, ages, times, counts, namespaces and filters, as people type and read them."""
 
+import json
 import math
 import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -69,6 +72,29 @@ def parse_namespace(text: str) -> tuple[str, ...]:
     return labels
 
 
+class _MetadataValue:
+    """Equals any stored value that is written this way: `42` matches both "42" and 42."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __eq__(self, stored: object) -> bool:
+        # A missing field reads as None, and `user=null` must not match every thread without a user.
+        return stored is not None and self._text in (stored, json.dumps(stored))
+
+
+def parse_metadata(pairs: Iterable[str]) -> dict[str, Any] | None:
+    wanted: dict[str, Any] = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not (key and equals):
+            raise ValueError(f"{pair!r} is not KEY=VALUE.")
+        if key in wanted:
+            raise ValueError(f"{key!r} is given twice, and no thread has both values.")
+        wanted[key] = _MetadataValue(value)
+    return wanted or None
+
+
 def size(count: float) -> str:
     if abs(count) < 1000:
         return f"{count:.0f} B"
@@ -86,6 +112,12 @@ def age(seconds: float) -> str:
     return f"{seconds:.0f}s"
 
 
+def duration(seconds: float) -> str:
+    if seconds < 0.9995:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
+    return f"{seconds:.1f} s" if seconds < 120 else age(seconds)
+
+
 def local_time(when: object, *, seconds: bool = True) -> str:
     """A checkpoint's time is stored as text, which is shown as it is if it is no valid date."""
     try:
@@ -97,6 +129,20 @@ def local_time(when: object, *, seconds: bool = True) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}..."
+
+
+def path(keys: Sequence[str | int]) -> str:
+    """Such as "jobs[1].done"."""
+    return f"{keys[0]}{''.join(f'[{k}]' if isinstance(k, int) else f'.{k}' for k in keys[1:])}"
+
+
+def tally(names: Iterable[str]) -> str:
+    """Such as "model, tools x2"."""
+    return ", ".join(f"{name} x{n}" if n > 1 else name for name, n in Counter(names).items())
 
 
 def totals(report: Any) -> str:

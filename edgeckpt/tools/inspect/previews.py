@@ -1,0 +1,54 @@
+"""One line by which to recognize a thread: the first thing that a person said in it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from edgeckpt.checkpoints import index, listing
+from edgeckpt.checkpoints.catalog import Thread
+from edgeckpt.checkpoints.records import Address
+from edgeckpt.compat import ext, messages
+from edgeckpt.compat.channels import START
+from edgeckpt.errors import CorruptionError, NotFoundError
+from edgeckpt.search.words import without_base64
+from edgeckpt.storage import Database, Value
+from edgeckpt.tools.common import units
+from edgeckpt.tools.inspect import lookup, state
+
+_LENGTH = 120
+_ELEMENTS = 20  # of a list in the state
+_READ = 4000  # characters, of which base64 and white space may leave few
+
+
+def of_thread(db: Database, name: str) -> str:
+    """With no message, it is the start of the input. After pruning, the oldest state stands in."""
+    try:
+        found = list(_parsed(lookup.read_thread(db, name, _opening)))
+    except (CorruptionError, NotFoundError):  # a listing has the damage, or is just out of date
+        return ""
+    said = [m for key, data in found for m in messages.messages_in(data, key) if m.text.strip()]
+    first = min(said, key=lambda message: message.role != "human", default=None)
+    text = first.text if first else messages.text_in([data for _, data in found])
+    return units.shortened(" ".join(without_base64(text[:_READ]).split()), _LENGTH)
+
+
+def _opening(thread: Thread) -> list[tuple[str, Value]]:
+    namespace = listing.main_namespace(thread)
+    if namespace is None or namespace.oldest is None:
+        return []
+    entry = index.at(thread, namespace, namespace.oldest)
+    header = index.header(thread, entry)
+    if header.parent is None and START in header.values:
+        return [(START, thread.heap.load(header.values[START]))]
+    raw = state.read(thread, Address(thread.record.name, namespace.name, entry.id))
+    return [
+        (name, value)
+        for name, (_, content) in state.contents(raw).items()
+        for value in (content[:_ELEMENTS] if isinstance(content, list) else [content])
+    ]
+
+
+def _parsed(values: list[tuple[str, Value]]) -> Iterator[tuple[str, Any]]:
+    for name, value in values:
+        with suppress(*ext.MALFORMED):
+            yield name, messages.parse(value)

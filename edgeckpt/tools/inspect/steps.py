@@ -1,0 +1,129 @@
+"""One checkpoint in outline: the step that made it, and how the next one went. No state is read."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from edgeckpt.checkpoints import get, index, status, writes
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Header
+from edgeckpt.compat import ext, plain, routing, schema
+from edgeckpt.compat.channels import ERROR, INTERRUPT
+from edgeckpt.compat.dates import parse_date
+from edgeckpt.tools.inspect.tasks import Records, Step
+
+
+def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> dict[str, Any]:
+    thread, namespace, entry = located
+    is_head = entry.position == namespace.head
+    return {
+        "checkpoint_id": entry.id,
+        "namespace": namespace.name,
+        "parent_id": index.visible_parent(thread, namespace, header),
+        "step": metadata.get(schema.STEP),
+        "source": metadata.get(schema.SOURCE),
+        "time": header.plain_fields().get(schema.TIME),
+        "bytes": entry.row.size,
+        "status": status.status_at(thread, namespace, entry.id, header) if is_head else None,
+        "agent": metadata.get(schema.AGENT),
+    }
+
+
+def row(located: get.Located) -> dict[str, Any]:
+    """A row of `history`, but for its `short_id`."""
+    thread, namespace, entry = located
+    header = index.header(thread, entry)
+    metadata = _metadata(thread, header)
+    parent = index.find_header(thread, namespace, header.parent) if header.parent else None
+    caller = schema.Hints.of(namespace.name, metadata).caller
+    found = summary(located, header, metadata)
+    return found | {
+        "changed": sorted(routing.state_channels(header, _changed(header, parent))),
+        "caller": caller and {"namespace": caller[0], "checkpoint_id": caller[1]},
+        "fork": _is_fork(located, found["parent_id"]),
+        **_work(located, header, metadata, parent),
+        **_outcome(located, header),
+    }
+
+
+def subgraphs(located: get.Located, agent: object) -> Records:
+    """The runs that this checkpoint's tasks started. `agent` is the checkpoint's own."""
+    thread, namespace, entry = located
+    return [link(thread, run, agent) for run in thread.called_by(namespace, entry.id) if run.head]
+
+
+def link(thread: Thread, namespace: Namespace, caller_agent: object = None) -> dict[str, Any]:
+    head = index.latest(thread, namespace)
+    agent = _metadata(thread, index.header(thread, head)).get(schema.AGENT) if head else None
+    return {
+        "namespace": namespace.name,
+        "checkpoint_id": namespace.head_id,
+        "agent": None if agent == caller_agent else agent,
+    }
+
+
+def _metadata(thread: Thread, header: Header) -> dict[str, Any]:
+    return plain.decode_mapping(thread.heap.load(header.metadata))
+
+
+def _changed(header: Header, parent: Header | None) -> Iterable[str]:
+    """The channels whose version differs from the parent's."""
+    versions = header.versions()
+    if header.parent is None:
+        return {*versions, *header.values}
+    if parent is None:
+        return header.plain_fields().get(schema.UPDATED) or ()
+    earlier = parent.versions()
+    return (channel for channel, version in versions.items() if earlier.get(channel) != version)
+
+
+def _is_fork(located: get.Located, parent_id: str | None) -> bool:
+    """Whether its parent is not the checkpoint before it in its namespace."""
+    thread, namespace, entry = located
+    below = index.newest_first(thread, namespace, entry.position) if parent_id else ()
+    return next((older.id != parent_id for older in below if not older.row.tombstoned), False)
+
+
+def _work(
+    located: get.Located, header: Header, metadata: dict[str, Any], parent: Header | None
+) -> dict[str, Any]:
+    """The nodes that ran between the parent and this checkpoint, and how long they took."""
+    thread, namespace, _ = located
+    nodes: list[str] = []
+    seconds, resumed = None, False
+    if metadata.get(schema.SOURCE) == "loop" and (parent or header.parent is None):
+        nodes = routing.nodes_run(header, parent)
+        resumed = parent is not None and routing.was_resumed(header, parent)
+        # With `durability="exit"`, the parent is of an earlier run.
+        if parent and _follows(metadata, _metadata(thread, parent)):
+            triggers = status.triggers(thread, namespace, parent)
+            nodes += [t.node for t in triggers if t.node and t.send is not None]
+            seconds = None if resumed else _seconds_between(parent, header)
+    return {"nodes": sorted(nodes), "seconds": seconds, "resumed": resumed}
+
+
+def _follows(metadata: dict[str, Any], earlier: dict[str, Any]) -> bool:
+    step = metadata.get(schema.STEP)
+    return isinstance(step, int) and earlier.get(schema.STEP) == step - 1
+
+
+def _seconds_between(parent: Header, child: Header) -> float | None:
+    """None if the clock went back, or a date is missing."""
+    try:
+        start, end = (parse_date(header.plain_fields()[schema.TIME]) for header in (parent, child))
+        seconds = (end - start).total_seconds()
+    except ext.MALFORMED:
+        return None
+    return seconds if seconds >= 0 else None
+
+
+def _outcome(located: get.Located, header: Header) -> dict[str, Any]:
+    """The tasks of the next step that failed or paused, and have not succeeded since."""
+    thread, namespace, entry = located
+    waiting = [
+        write._replace(value=thread.heap.load(write.value))
+        for write in status.of_unfinished_tasks(writes.of_checkpoint(thread, namespace, entry.id))
+        if write.channel in (ERROR, INTERRUPT)
+    ]
+    triggers = list(status.triggers(thread, namespace, header)) if waiting else []
+    found = Step(waiting, triggers).describe()
+    return {"errors": found["errors"], "interrupts": found["interrupts"]}

@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     from edgeckpt.tools.inspect.plans import RemovalPlan as RemovalPlan
     from edgeckpt.tools.restore import restore as restore
     from edgeckpt.tools.restore.preview import RestoreReport as RestoreReport
+    from edgeckpt.viewer.server import Server as Server
+    from edgeckpt.viewer.standalone import Written as Written
 
     TransferReport = ExportReport | ImportReport | PushReport
 else:

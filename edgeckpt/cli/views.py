@@ -182,7 +182,9 @@ def diff_lines(diff: Record, render: Renderer, *, raw: bool) -> Iterator[Line]:
         yield "The state is the same.", None
     for change in changes:
         yield _BLANK
-        yield f"{units.path(change['path'])}: {change['change']}", "bold"
+        channel, *steps = change["path"]
+        path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+        yield f"{channel}{path}: {change['change']}", "bold"
         yield from _change_lines(change, render)
 
 

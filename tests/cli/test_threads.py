@@ -404,7 +404,9 @@ def test_a_thread_with_only_writes_shows_them(saver):
     assert [(error["checkpoint_id"], error["error"]) for error in shown["errors"]] == [
         ("2", "lost")
     ]
-    assert shown["subgraphs"] == [{"namespace": "inner:1", "checkpoint_id": id_of(inner), "agent": None}]
+    assert shown["subgraphs"] == [
+        {"namespace": "inner:1", "checkpoint_id": id_of(inner), "agent": None}
+    ]
     text = run("show", saver.path, "t").stdout
     assert "only writes" in text and "x, by node" in text and "lost" in text
     refusal("diff", saver.path, "t", "1", "--namespace", "", code=Exit.NOT_FOUND)

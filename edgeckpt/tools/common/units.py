@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 from decimal import Decimal
 from typing import Any
@@ -133,11 +133,6 @@ def count(number: int, noun: str) -> str:
 
 def shortened(text: str, length: int) -> str:
     return text if len(text) <= length else f"{text[:length]}..."
-
-
-def path(keys: Sequence[str | int]) -> str:
-    """Such as "jobs[1].done"."""
-    return f"{keys[0]}{''.join(f'[{k}]' if isinstance(k, int) else f'.{k}' for k in keys[1:])}"
 
 
 def tally(names: Iterable[str]) -> str:

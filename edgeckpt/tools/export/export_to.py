@@ -9,9 +9,8 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from edgeckpt.admin.opening import open_existing
 from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.errors import InputError
 from edgeckpt.items.raw import RawItem
-from edgeckpt.storage import Codec, Database, StrPath, absolute
+from edgeckpt.storage import Codec, Database, StrPath
 from edgeckpt.system import files
 from edgeckpt.tools.check.threads import verify
 from edgeckpt.tools.common import destination, selection, thread_dump

@@ -28,7 +28,10 @@ def of_thread(db: Database, name: str) -> str:
         return ""
     said = [m for key, data in found for m in messages.messages_in(data, key) if m.text.strip()]
     first = min(said, key=lambda message: message.role != "human", default=None)
-    text = first.text if first else messages.text_in([data for _, data in found])
+    return line(first.text if first else messages.text_in([data for _, data in found]))
+
+
+def line(text: str) -> str:
     return units.shortened(" ".join(without_base64(text[:_READ]).split()), _LENGTH)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from edgeckpt.checkpoints import get, index, status, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Header
+from edgeckpt.checkpoints.records import Header, Write
 from edgeckpt.compat import ext, plain, routing, schema
 from edgeckpt.compat.channels import ERROR, INTERRUPT
 from edgeckpt.compat.dates import parse_date
@@ -43,6 +43,13 @@ def row(located: get.Located) -> dict[str, Any]:
         **_work(located, header, metadata, parent),
         **_outcome(located, header),
     }
+
+
+def following(located: get.Located) -> Step:
+    """The step that began at this checkpoint, with all its writes."""
+    thread, namespace, entry = located
+    pending = writes.of_checkpoint(thread, namespace, entry.id)
+    return _step(located, index.header(thread, entry), pending)
 
 
 def subgraphs(located: get.Located, agent: object) -> Records:
@@ -119,11 +126,16 @@ def _seconds_between(parent: Header, child: Header) -> float | None:
 def _outcome(located: get.Located, header: Header) -> dict[str, Any]:
     """The tasks of the next step that failed or paused, and have not succeeded since."""
     thread, namespace, entry = located
-    waiting = [
-        write._replace(value=thread.heap.load(write.value))
-        for write in status.of_unfinished_tasks(writes.of_checkpoint(thread, namespace, entry.id))
-        if write.channel in (ERROR, INTERRUPT)
-    ]
-    triggers = list(status.triggers(thread, namespace, header)) if waiting else []
-    found = Step(waiting, triggers).describe()
+    pending = status.of_unfinished_tasks(writes.of_checkpoint(thread, namespace, entry.id))
+    waiting = [write for write in pending if write.channel in (ERROR, INTERRUPT)]
+    found = _step(located, header, waiting).describe()
     return {"errors": found["errors"], "interrupts": found["interrupts"]}
+
+
+def _step(located: get.Located, header: Header, pending: list[Write]) -> Step:
+    thread, namespace, _ = located
+    if not pending:
+        return Step([])
+    loaded = [write._replace(value=thread.heap.load(write.value)) for write in pending]
+    triggers = list(status.triggers(thread, namespace, header))
+    return Step(loaded, triggers, header.plain_fields().get(schema.LAYOUT))

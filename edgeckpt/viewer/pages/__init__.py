@@ -1,0 +1,1 @@
+"""What each page reads. A page is a function from a `Visit` to its template's variables."""

@@ -20,6 +20,7 @@ from benchmarks.sections import (
     search,
     slow_flush,
     store,
+    viewer,
     wear,
 )
 
@@ -40,4 +41,5 @@ SECTIONS = {
     "bounded": bounded,
     "store": store,
     "search": search,
+    "viewer": viewer,
 }

@@ -44,6 +44,7 @@ class Selection(NamedTuple):
     updated_after: datetime | None = None
     updated_before: datetime | None = None
     below: int | None = None  # a thread's order, from its cursor
+    lowest: int = 0  # the order at which to stop looking
 
     @classmethod
     def checked(
@@ -165,7 +166,7 @@ def _page(txn: Transaction, selection: Selection, size: int) -> _Page:
     after = selection.updated_after
     earliest = -math.inf if after is None else (after.timestamp() - _ORDER_LAG) * 1e6
     newest = islice(catalog.newest_first(txn, selection.below), size)
-    rows = takewhile(lambda row: row.order >= earliest, newest)
+    rows = takewhile(lambda row: row.order >= max(earliest, selection.lowest), newest)
     return {row: _describe_if_covered(txn, selection, row) for row in rows}
 
 

@@ -1,6 +1,7 @@
 """The demo's four parts: a crash, an approval, a fork, and a comparison with `SqliteSaver`."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -38,6 +39,11 @@ def show(directory: Path, *, kept: bool) -> None:
     console.print(f"\nDelta encoder: {delta.ENCODER}")
     if kept:
         console.print(f"The threads of parts 1 to 3 are kept in {directory}")
+        console.print("To look at them in a browser, with the viewer extra installed:")
+        console.print(f"edgeckpt view {shlex.quote(str(directory))}", style="cyan")
+    else:
+        console.print("To keep the threads and look at them in a browser, with the viewer extra:")
+        console.print("edgeckpt demo tour.db && edgeckpt view tour.db", style="cyan")
 
 
 class Scenarios:

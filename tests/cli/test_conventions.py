@@ -104,6 +104,7 @@ def test_show_and_prune_do_not_load_langchain(saver):
         *("store DB", "store DB items", "store DB get a k", "store DB put a k {}"),
         *("store DB rm a k", "prune DB --all -y", "rm DB --all -y --erase", "cap DB 1GB"),
         *("compact DB", "backup DB new", "salvage DB new", "export DB new"),
+        *("view DB", "view DB --thread t --output new"),
         "push DB postgresql:///fleet?host=.",
     ],
 )

@@ -1,5 +1,6 @@
 import os
 import re
+import shlex
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -46,6 +47,7 @@ def test_the_demo_runs_on_its_extra_alone_and_leaves_nothing_behind(tmp_path):
     with pytest.raises(ProcessLookupError):
         os.kill(int(re.search(r"kill -9 (\d+)", done.stdout)[1]), 0)
     assert not any(tmp_path.iterdir())
+    assert done.stdout.endswith("edgeckpt demo tour.db && edgeckpt view tour.db\n")
 
 
 def test_a_path_keeps_the_threads_and_a_slow_machine_gets_a_shorter_chat(
@@ -56,6 +58,7 @@ def test_a_path_keeps_the_threads_and_a_slow_machine_gets_a_shorter_chat(
     demo.run(str(path))
     output = capsys.readouterr().out
     assert f"kept in {path}" in output
+    assert shlex.split(output.splitlines()[-1]) == ["edgeckpt", "view", str(path)]
     assert " 5 turns" in output
     assert not [entry for entry in path.iterdir() if entry.is_dir()]
     with EdgeSaver(path, readonly=True) as saver:

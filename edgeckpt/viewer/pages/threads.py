@@ -2,10 +2,13 @@
 
 from contextlib import suppress
 from datetime import datetime, timezone
+from itertools import islice
 from typing import Any, get_args
 
-from edgeckpt.checkpoints import catalog
+from edgeckpt.checkpoints import catalog, listing
+from edgeckpt.checkpoints.listing import Selection
 from edgeckpt.checkpoints.status import Status
+from edgeckpt.compat import plain
 from edgeckpt.errors import CorruptionError, InputError
 from edgeckpt.storage import Transaction
 from edgeckpt.storage.tables import CATALOG
@@ -13,7 +16,8 @@ from edgeckpt.tools.check.thread_list import list_threads
 from edgeckpt.tools.common import units
 from edgeckpt.viewer.pages.visit import Context, Visit
 
-_PAGE, _IDS = 50, 10
+_PAGE, _IDS = 50, 10  # threads or messages on a page, and ids that match a search
+_READ = 2000  # threads, for one page
 _CHOICES = {
     "statuses": get_args(Status),
     "ages": {"1h": "Last hour", "1d": "Last day", "7d": "Last week", "30d": "Last 30 days"},
@@ -33,14 +37,25 @@ def version(visit: Visit) -> object:
 
 
 def listed(visit: Visit) -> Context:
-    inspector, query = visit.inspector, visit.here.query
+    """A filter that few threads meet is paged too, by the number of threads that it has read."""
+    query = visit.here.query
     status: Any = query.get("status") or None
-    found = inspector.threads(
-        status=status, limit=_PAGE + 1, cursor=query.get("cursor"), **_scope(query)
+    scope = _scope(query)
+    selection = Selection.checked(status, scope["updated_after"], None, query.get("cursor"))
+    rows = visit.db.read(
+        lambda txn: [*islice(catalog.newest_first(txn, selection.below), _READ + 1)]
     )
+    lowest = rows[_READ - 1].order if len(rows) > _READ else 0
+    selection = selection._replace(lowest=lowest)
+    found = listing.search(visit.db, selection, plain.decode_mapping, scope["metadata"], _PAGE + 1)
+    is_full = len(found) > _PAGE
+    # A thread's order is about the time of its last write.
+    after = selection.updated_after
+    is_cut = not is_full and lowest > (after.timestamp() * 1e6 if after else 0)
     return _CHOICES | {
-        "threads": [(info, inspector.preview(info.thread_id)) for info in found[:_PAGE]],
-        "cursor": found[_PAGE - 1].cursor if len(found) > _PAGE else None,
+        "threads": [(info, visit.inspector.preview(info.thread_id)) for info in found[:_PAGE]],
+        "cursor": found[_PAGE - 1].cursor if is_full else lowest if is_cut else None,
+        "read": _READ if is_cut else None,
     }
 
 

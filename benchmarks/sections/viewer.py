@@ -1,8 +1,9 @@
 """A graph writes threads of one question and its answer, and one long thread that gains a message
 of 300 B at each step, in a DeltaChannel. `edgeckpt view` is started in a new process, and each page
 is fetched once over loopback. "One status" is a filter that nothing meets, so it reads as many
-threads as a page may. "Unpaged" is `Inspector.threads()` for the list, and the graph's `get_state`
-for the long thread. The target takes "quick" as a second.
+threads as a page may. A search takes the newest threads, the long one among them, until it is asked
+for all. "Unpaged" is `Inspector.threads()` for the list, and the graph's `get_state` for the long
+thread. The target takes "quick" as a second.
 """
 
 import http.client
@@ -31,7 +32,8 @@ _PAGES = {
     "threads_seconds": ("threads", "threads"),
     "status_seconds": ("one status", "threads?status=error"),
     "search_seconds": ("search", "search?q=radiator"),
-    "search_again_seconds": ("search, again", "search?q=boiler"),
+    "search_all_seconds": ("search all", "search?q=radiator&all=1"),
+    "search_again_seconds": ("all, again", "search?q=boiler&all=1"),
     "storage_seconds": ("storage", "storage"),
     "conversation_seconds": ("conversation", "conversation?thread=long"),
     "middle_seconds": ("an earlier step", "conversation?thread=long&ns=&checkpoint={middle}"),
@@ -40,8 +42,8 @@ _PAGES = {
 }
 _LABELS = [(figure, label) for figure, (label, _) in _PAGES.items()]
 TABLES = [
-    dict(_LABELS[:5]) | {"listing_seconds": "unpaged"},
-    dict(_LABELS[5:]) | {"get_state_seconds": "unpaged"},
+    dict(_LABELS[:6]) | {"listing_seconds": "unpaged"},
+    dict(_LABELS[6:]) | {"get_state_seconds": "unpaged"},
 ]
 
 

@@ -76,7 +76,8 @@ def test_paging_shows_each_thread_once_also_past_many_that_do_not_match(open_sav
     saver = open_saver(flush_interval=60)
     names = [f"n{number}" for number in range(2120)]
     for number, name in enumerate(names):
-        graphs.put(saver, name, {}, rare=number in (0, 119, 120, 2119), late=number >= 2010)
+        said = {"messages": [("user", "needle")]} if number in (0, 2119) else {}
+        graphs.put(saver, name, said, rare=number in (0, 119, 120, 2119), late=number >= 2010)
     saver.flush()
     viewer = view(saver.path)
     for key, expected in (("rare", ["n2119", "n120", "n119", "n0"]), ("late", names[:2009:-1])):
@@ -84,6 +85,8 @@ def test_paging_shows_each_thread_once_also_past_many_that_do_not_match(open_sav
         found = [ids(page, "li", "t") for page in pages]
         assert [name for page in found for name in page] == expected
         assert len(found) > 1 and max(map(len, found)) <= 50
+    searches = pages_by(viewer, "search?q=needle", "Search all 2,120")
+    assert [page.text.count("needle human") for page in searches] == [1, 2]
 
 
 @pytest.mark.parametrize("kind", graphs.KINDS)

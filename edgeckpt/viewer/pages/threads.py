@@ -17,7 +17,7 @@ from edgeckpt.tools.common import units
 from edgeckpt.viewer.pages.visit import Context, Visit
 
 _PAGE, _IDS = 50, 10  # threads or messages on a page, and ids that match a search
-_READ = 2000  # threads, for one page
+_READ, _SEARCHED = 2000, 500  # threads, for one page of the list and of a search
 _CHOICES = {
     "statuses": get_args(Status),
     "ages": {"1h": "Last hour", "1d": "Last day", "7d": "Last week", "30d": "Last 30 days"},
@@ -39,9 +39,10 @@ def version(visit: Visit) -> object:
 def listed(visit: Visit) -> Context:
     """A filter that few threads meet is paged too, by the number of threads that it has read."""
     query = visit.here.query
-    status: Any = query.get("status") or None
     scope = _scope(query)
-    selection = Selection.checked(status, scope["updated_after"], None, query.get("cursor"))
+    selection = Selection.checked(
+        scope["status"], scope["updated_after"], None, query.get("cursor")
+    )
     rows = visit.db.read(
         lambda txn: [*islice(catalog.newest_first(txn, selection.below), _READ + 1)]
     )
@@ -60,24 +61,24 @@ def listed(visit: Visit) -> Context:
 
 
 def found(visit: Visit) -> Context:
+    """A search reads whole threads, so it takes only the newest, until it is asked for `all`."""
     inspector, query = visit.inspector, visit.here.query
     words, scope = query.get("q", "").strip(), _scope(query)
-    names = list_threads(visit.db).names
-    allowed = set(names)
-    status: Any = query.get("status") or None
-    if status or any(scope.values()):
-        allowed = {info.thread_id for info in inspector.threads(status=status, **scope)}
-    start = visit.here.number("start") or 0
-    # A search has its own, more careful rule for metadata.
-    others = set(names) - allowed if status else ()
-    hits = inspector.search(words, limit=start + _PAGE + 1, exclude_threads=others, **scope)
-    ids = [name for name in names if words.casefold() in name.casefold() and name in allowed]
-    ids = sorted(ids, key=len)[:_IDS] if not start else []
+    every = list_threads(visit.db).names[::-1]
+    names = every
+    if any(scope.values()):
+        names = [info.thread_id for info in inspector.threads(**scope)]
+    searched = names if "all" in query else names[:_SEARCHED]
+    start, others = visit.here.number("start") or 0, set(every).difference(searched)
+    hits = inspector.search(words, limit=start + _PAGE + 1, exclude_threads=others)
+    ids = sorted((name for name in names if words.casefold() in name.casefold()), key=len)
     return _CHOICES | {
         "words": words,
-        "threads": [(name, inspector.preview(name)) for name in ids],
+        "threads": [(name, inspector.preview(name)) for name in ids[:_IDS] if not start],
         "hits": hits[start : start + _PAGE],
         "more": start + _PAGE if len(hits) > start + _PAGE else None,
+        "searched": len(searched),
+        "total": len(names),
     }
 
 
@@ -85,6 +86,7 @@ def _scope(query: dict[str, str]) -> dict[str, Any]:
     newer, pairs = query.get("newer"), query.get("metadata", "").split(",")
     try:
         return {
+            "status": query.get("status") or None,
             "updated_after": datetime.now(timezone.utc) - units.parse_age(newer) if newer else None,
             "metadata": units.parse_metadata(filter(None, map(str.strip, pairs))),
         }

@@ -6,6 +6,7 @@ A message may be one of LangChain's objects, a dict with a role, or a pair of a 
 import json
 import re
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from ormsgpack import OPT_NON_STR_KEYS, packb, unpackb
@@ -53,13 +54,29 @@ def parse(value: Value) -> Any:
 
 
 def _unpack(data: bytes) -> Any:
-    return unpackb(data, ext_hook=_fields, option=OPT_NON_STR_KEYS)
+    """An object within two others is unpacked later, into a list, so the C stack stays small."""
+    deferred: list[tuple[list[Any], int, bytes]] = []
+
+    def defer(code: int, data: bytes) -> list[Any]:
+        deferred.append(([], code, data))
+        return deferred[-1][0]
+
+    hook = partial(_fields, partial(_fields, defer))
+    found = unpackb(data, ext_hook=hook, option=OPT_NON_STR_KEYS)
+    while deferred:
+        holder, code, data = deferred.pop()
+        holder.append(_fields(defer, code, data))
+    return found
 
 
-def _fields(code: int, data: bytes) -> Any:
-    if code > ext.PYDANTIC_V2:
-        return _unpack(data) if code == ext.DELTA_SNAPSHOT else None
-    _, name, fields, *_ = unpackb(data, ext_hook=_fields, option=OPT_NON_STR_KEYS)
+def _fields(hook: Callable[[int, bytes], Any], code: int, data: bytes) -> Any:
+    """`hook` takes the objects inside this one."""
+    if code > ext.PYDANTIC_V2 and code != ext.DELTA_SNAPSHOT:
+        return None
+    content = unpackb(data, ext_hook=hook, option=OPT_NON_STR_KEYS)
+    if code == ext.DELTA_SNAPSHOT:
+        return content
+    _, name, fields, *_ = content
     if name == "Overwrite":
         return {OVERWRITE: fields["value"]}
     return None if name in ext.SECRETS else fields

@@ -173,6 +173,7 @@ def test_the_command_shows_the_deepest_value(tmp_path, within):
             cli.run(*command)
             assert "nested too deeply" in cli.run(*command, "--json").stdout
         cli.run("history", tmp_path, "t")
+        cli.run("search", tmp_path, "word")
         with EdgeSaver(tmp_path) as saver:
             ids = [found.checkpoint["id"] for found in saver.list(config())]
         cli.run("diff", tmp_path, "t", *ids)

@@ -1,8 +1,6 @@
 """One line by which to recognize a thread: the first thing that a person said in it."""
 
-from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
 from edgeckpt.checkpoints import index, listing
 from edgeckpt.checkpoints.catalog import Thread
@@ -23,12 +21,16 @@ _READ = 4000  # characters, of which base64 and white space may leave few
 def of_thread(db: Database, name: str) -> str:
     """With no message, it is the start of the input. After pruning, the oldest state stands in."""
     try:
-        found = list(_parsed(lookup.read_thread(db, name, _opening)))
+        values = lookup.read_thread(db, name, _opening)
     except (CorruptionError, NotFoundError):  # a listing has the damage, or is just out of date
         return ""
-    said = [m for key, data in found for m in messages.messages_in(data, key) if m.text.strip()]
+    said, found = [], []
+    for key, value in values:
+        with suppress(*ext.MALFORMED):
+            found.append(messages.parse(value))
+            said += [m for m in messages.messages_in(found[-1], key) if m.text.strip()]
     first = min(said, key=lambda message: message.role != "human", default=None)
-    return line(first.text if first else messages.text_in([data for _, data in found]))
+    return line(first.text if first else messages.text_in(found))
 
 
 def line(text: str) -> str:
@@ -49,9 +51,3 @@ def _opening(thread: Thread) -> list[tuple[str, Value]]:
         for name, (_, content) in state.contents(raw).items()
         for value in (content[:_ELEMENTS] if isinstance(content, list) else [content])
     ]
-
-
-def _parsed(values: list[tuple[str, Value]]) -> Iterator[tuple[str, Any]]:
-    for name, value in values:
-        with suppress(*ext.MALFORMED):
-            yield name, messages.parse(value)

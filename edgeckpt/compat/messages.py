@@ -30,6 +30,7 @@ ROLES = {
 MARKS = frozenset(map(packb, ("content", "tool_calls", *ROLES)))
 _JSON_START = re.compile(r"\s*[\[{]")
 _TEXT_BLOCKS = "text", "text-plain", "input_text", "output_text"
+_MAX_BLOCK_DEPTH = 20  # what lies deeper in a message is read as plain data
 
 
 class Message(NamedTuple):
@@ -84,27 +85,36 @@ def _fields(hook: Callable[[int, bytes], Any], code: int, data: bytes) -> Any:
 
 def messages_in(data: Any, name: object) -> list[Message]:
     """All that plain data holds, at any depth. `name` is that of its channel, or its key."""
-    if type(data) is dict:
-        if role := role_of(data):
-            id_ = data.get("id")
-            return [Message(role, None if id_ is None else str(id_), _text_of(data, role))]
-        return [found for key, member in data.items() for found in messages_in(member, key)]
-    if isinstance(data, list | tuple):
-        if name == MESSAGES and is_pair(data):
-            return in_element(data, name)
-        return [found for member in data for found in in_element(member, name)]
-    if type(data) is str:  # as for `add_messages`
-        return [Message("human", None, data)] if name == MESSAGES else []
-    # An object, from a serializer of the user's own.
-    fields = getattr(data, "__dict__", {})
-    return messages_in(dict(fields), None) if "content" in fields else []
+    return _find(data, name, False)
 
 
 def in_element(data: Any, name: object) -> list[Message]:
     """`messages_in` an element of a list, where a pair is one whatever the list's name."""
-    if type(data) is not dict and is_pair(data):
-        return [Message(ROLES[data[0]], None, _content(data[1]))]
-    return messages_in(data, name)
+    return _find(data, name, True)
+
+
+def _find(data: Any, name: object, is_element: bool) -> list[Message]:
+    """It is a loop, since a value may be nested deeper than Python can recurse."""
+    found, pending = [], [(data, name, is_element)]
+    while pending:
+        data, name, is_element = pending.pop()
+        if type(data) is dict:
+            if role := role_of(data):
+                id_ = data.get("id")
+                found.append(Message(role, None if id_ is None else str(id_), _text_of(data, role)))
+            else:
+                pending += [(member, key, False) for key, member in reversed(data.items())]
+        elif isinstance(data, list | tuple):
+            if (is_element or name == MESSAGES) and is_pair(data):
+                found.append(Message(ROLES[data[0]], None, _content(data[1])))
+            else:
+                pending += [(member, name, True) for member in reversed(data)]
+        elif type(data) is str:
+            if name == MESSAGES:  # as for `add_messages`
+                found.append(Message("human", None, data))
+        elif "content" in (fields := getattr(data, "__dict__", {})):  # from the user's serializer
+            pending.append((dict(fields), None, False))
+    return found
 
 
 def is_pair(data: Any) -> bool:
@@ -182,16 +192,18 @@ def _text_of(message: dict[str, Any], role: str) -> str:
     return text
 
 
-def _content(content: Any, *, is_result: bool = False) -> str:
+def _content(content: Any, is_result: bool = False, depth: int = 0) -> str:
     match content:
         case str():
             return without_keys(content) if is_result else content
+        case _ if depth > _MAX_BLOCK_DEPTH:
+            pass
         case list():
-            return "\n".join(filter(None, (_content(c, is_result=is_result) for c in content)))
+            return "\n".join(filter(None, (_content(c, is_result, depth + 1) for c in content)))
         case {"type": kind, "text": str(text)} if kind in _TEXT_BLOCKS:
-            return _content(text, is_result=is_result)
+            return _content(text, is_result)
         case {"type": "tool_result" | "search_result", "content": result}:
-            return _content(result, is_result=True)
+            return _content(result, True, depth + 1)
         case {"type": "json", "json": result}:
             return text_in(result)
         case {"type": "refusal", "refusal": str(text)}:

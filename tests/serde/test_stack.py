@@ -183,6 +183,15 @@ def test_the_command_shows_the_deepest_value(tmp_path, within):
     on_small_stack(use)
 
 
+def test_a_search_finds_a_message_inside_many_objects(tmp_path):
+    def use():
+        message = {"role": "user", "content": in_lists(200, "needle")}
+        fill(tmp_path, deepest(in_dicts, Box(message)))
+        assert [hit["snippet"] for hit in cli.report("search", tmp_path, "needle")] == ["needle"]
+
+    on_small_stack(use)
+
+
 @pytest.mark.parametrize("within", [in_lists, in_dicts])
 def test_filters_and_the_index_reach_the_deepest_container(tmp_path, within):
     def use():

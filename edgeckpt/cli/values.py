@@ -34,7 +34,7 @@ def inline(value: Any) -> str:
 
 def _media_name(media: "library.media.Media") -> str:
     about = media.name, media.mime_type or media.kind, units.size(media.size)
-    return f"<{', '.join(filter(None, about))}>"
+    return f"<{', '.join(filter(None, about))}>{f' {inline(media.rest)}' if media.rest else ''}"
 
 
 def unquoted(value: Any) -> str:
@@ -107,8 +107,8 @@ class Renderer:
                 yield "  (reasoning)", "dim"
                 yield from ((text, "dim") for text, _ in indented(self._text(value), "  | "))
             else:
-                shown = _media_name(value) if kind == "media" else self.clipped(inline(value))
-                yield f"  {shown}", "dim"
+                shown = _media_name(value) if kind == "media" else inline(value)
+                yield f"  {self.clipped(shown)}", "dim"
         for call in turn.calls:
             if call.is_invalid:
                 yield f"  -> invalid call: {self.clipped(_call(call))}", "red"

@@ -33,7 +33,7 @@ def history_rows(checkpoints: list[Record], printed: Container[Key] = ()) -> Ite
 
     Of a checkpoint that has been `printed`, only the outcome is repeated.
     """
-    listed = {key_of(row): row for row in checkpoints}
+    listed = set(map(key_of, checkpoints))
     below: dict[Key | None, dict[str, list[Record]]] = defaultdict(lambda: defaultdict(list))
     for row in checkpoints:
         caller = row["caller"] and key_of(row["caller"])
@@ -49,14 +49,13 @@ def history_rows(checkpoints: list[Record], printed: Container[Key] = ()) -> Ite
             namespace, agent = members[0]["namespace"], members[0]["agent"]
             indent = "  " * (namespace.count("|") + 1 if members[0]["caller"] else 0)
             if namespace:
-                is_own = agent is not None and not (caller and listed[caller]["agent"] == agent)
                 kind = "subgraph" if members[0]["caller"] else "namespace"
-                yield Remark(f"{indent}{kind} {_run_name(namespace, agent if is_own else None)}")
+                yield Remark(f"{indent}{kind} {_run_name(namespace, agent)}")
             for row in members:
                 if key_of(row) not in printed:
                     yield from _step_rows(row, indent)
                 yield from rows(key_of(row))
-                yield from _outcome_rows(row, indent)
+                yield from dict.fromkeys(_outcome_rows(row, indent))
 
     return rows(None)
 
@@ -84,14 +83,22 @@ def _step_rows(row: Record, indent: str) -> Iterator[Row]:
     ]
 
 
-def _outcome_rows(row: Record, indent: str) -> Iterator[Row]:
-    if row["interrupts"]:
-        yield Remark(
-            f"{indent}paused in {units.tally(map(_task_name, row['interrupts']))}", "yellow"
-        )
+def _outcome_rows(row: Record, indent: str) -> Iterator[Remark]:
+    if row["status"] == "damaged":
+        yield Remark(f"{indent}damaged: what its tasks wrote cannot be read", "red")
+    for pause in row["interrupts"]:
+        yield Remark(f"{indent}paused in {_stop_name(pause)}", _color(pause, "yellow"))
     for failure in row["errors"]:
         error = units.shortened(unquoted(failure["error"]), _ERROR_CHARACTERS)
-        yield Remark(f"{indent}failed in {_task_name(failure)}: {error}", "red")
+        yield Remark(f"{indent}failed in {_stop_name(failure)}: {error}", _color(failure, "red"))
+
+
+def _stop_name(stop: Record) -> str:
+    return _task_name(stop) + (f" ({stop['resolution']})" if stop["resolution"] else "")
+
+
+def _color(stop: Record, if_unresolved: str) -> str:
+    return "dim" if stop["resolution"] else if_unresolved
 
 
 def _state_summary(state: Record) -> dict[str, str]:
@@ -143,12 +150,14 @@ def state_lines(state: Record, render: Renderer, *, raw: bool) -> Iterator[Line]
             yield f"    {run['checkpoint_id'] or 'none, only writes'}", None
     for pause in state["interrupts"]:
         yield _BLANK
-        yield from render.labelled(f"interrupt in {_task_name(pause)}", pause["value"], "yellow")
+        yield from render.labelled(
+            f"interrupt in {_stop_name(pause)}", pause["value"], _color(pause, "yellow")
+        )
         if pause["id"] is not None:
             yield f"  id {unquoted(pause['id'])}", "dim"
     for failure in state["errors"]:
         yield _BLANK
-        yield f"error in {_task_name(failure)}:", "red"
+        yield f"error in {_stop_name(failure)}:", _color(failure, "red")
         yield from indented(render.lines(failure["error"]))
 
 

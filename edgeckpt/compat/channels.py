@@ -27,6 +27,10 @@ def origin_of(task_path: str) -> str | int | None:
     return int(match[1]) if (match := _UNDER_SEND.fullmatch(task_path)) else None
 
 
+def is_error_handler(task_path: str) -> bool:
+    return ", node_error_handler, " in task_path
+
+
 def is_control(channel: str) -> bool:
     """Whether this is one of LangGraph's own channels, which are never rebuilt from history."""
     return channel in _CONTROL or channel.startswith(BRANCH_TO)

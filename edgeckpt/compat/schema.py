@@ -48,9 +48,11 @@ def without_built_in(metadata: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def config_of(
-    thread: str, namespace: str, checkpoint_id: str, metadata: Mapping[str, Any]
+    thread: str, namespace: str, checkpoint_id: str, metadata: Mapping[str, Any], *, is_latest: bool
 ) -> dict[str, Any]:
-    """The config with which the root graph goes on from a checkpoint, also one of a subgraph."""
+    """The config with which to invoke the root graph at a checkpoint."""
+    if is_latest and not namespace:  # an id would make a fork, which runs finished tasks again
+        return {"configurable": {"thread_id": thread}}
     where = {"thread_id": thread, "checkpoint_ns": namespace, "checkpoint_id": checkpoint_id}
     if (parents := metadata.get(PARENTS)) and isinstance(parents, _MAPPING):
         return {"configurable": where | {"checkpoint_map": {**parents, namespace: checkpoint_id}}}
@@ -68,12 +70,21 @@ def has_pending_sends(fields: Mapping[str, Any]) -> bool:
 
 
 def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | None:
+    """A run that was resumed with a subgraph's config also lists that subgraph as a parent."""
     callers = [
         (name, id_)
         for name, id_ in parents.items()
-        if isinstance(name, str) and isinstance(id_, str) and name != namespace
+        if isinstance(name, str) and isinstance(id_, str) and _depth(name) < _depth(namespace)
     ]
-    return max(callers, key=lambda call: (call[0].count("|"), len(call[0])), default=None)
+    return max(
+        callers,
+        key=lambda call: (_depth(call[0]), namespace.startswith(call[0]), len(call[0])),
+        default=None,
+    )
+
+
+def _depth(namespace: str) -> int:
+    return namespace.count("|") + 1 if namespace else 0
 
 
 def is_task_namespace(namespace: str) -> bool:

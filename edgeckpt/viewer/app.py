@@ -1,5 +1,6 @@
 """From a request to a response: a page, an attachment in one, or one of our static files."""
 
+from functools import lru_cache
 from hashlib import blake2b
 from io import BytesIO
 from typing import Any
@@ -30,6 +31,7 @@ _PAGES = {
     "item": (memory.item, None),
     "storage": (storage.overview, None),
 }
+_PREVIEWS = 500  # kept for the live list, since a first message may hold a photo
 _STATIC = {"viewer.css": "text/css", "viewer.js": "text/javascript", "icon.svg": "image/svg+xml"}
 _FAILURES: dict[type[EdgeError], tuple[int, str]] = {
     InputError: (400, "That cannot be shown"),
@@ -42,6 +44,7 @@ _FAILURES: dict[type[EdgeError], tuple[int, str]] = {
 class App:
     def __init__(self, db: Database, inspector: Inspector) -> None:
         self._db, self._inspector = db, inspector
+        self._preview = lru_cache(_PREVIEWS)(lambda name, version: inspector.preview(name))
 
     def __call__(self, request: Request, name: str) -> Response:
         if name in _STATIC:
@@ -54,7 +57,7 @@ class App:
             return self._html("failure", {"title": title, "message": str(error)}, status)
 
     def _respond(self, request: Request, here: Address) -> Response:
-        visit = Visit(self._db, self._inspector, here)
+        visit = Visit(self._db, self._inspector, self._preview, here)
         if here.page == "hit":
             return redirect(thread.of_hit(visit))
         if here.page == "search" and not here.query.get("q", "").strip():  # only filters
@@ -86,7 +89,7 @@ class App:
 def _send(request: Request, attachment: Attachment) -> Response:
     try:
         response = send_file(
-            BytesIO(attachment.data),
+            BytesIO(attachment.media.data()),
             request.environ,
             attachment.mime_type,
             as_attachment=attachment.element is None,

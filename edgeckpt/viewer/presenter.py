@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from copy import copy
 from hashlib import blake2b
 from itertools import count, islice
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 import filetype
 
@@ -18,8 +18,11 @@ from edgeckpt.tools.inspect import turns
 from edgeckpt.tools.inspect.media import Media, media_of
 from edgeckpt.viewer.address import Address
 
+T = TypeVar("T")
+
 _CHARACTERS, _MEMBERS, _NODES = 10_000, 100, 500  # of a text, of a collection, and of a whole value
 _SHORT = 100
+_SIGNATURE_BYTES = 4096
 # What a browser shows without running anything. The bytes decide, and never a declared type.
 _ELEMENTS = {
     **dict.fromkeys(("png", "apng", "jpg", "gif", "webp", "bmp", "avif"), "img"),
@@ -42,7 +45,7 @@ class Node(NamedTuple):
 
 class Attachment(NamedTuple):
     digest: str
-    data: bytes
+    media: Media
     element: str | None  # None is for download only
     mime_type: str
     file_name: str
@@ -63,6 +66,20 @@ class Presenter:
         twin._full = False
         return twin
 
+    def at(self, position: int) -> "Presenter":
+        """For one message of a conversation, which is found sooner than its whole page."""
+        twin = copy(self)
+        if self.address:
+            twin.address = self.address._replace(
+                query=self.address.query | {"start": str(position)}
+            )
+        return twin
+
+    def few(self, members: list[T]) -> tuple[list[T], int]:
+        """Those to draw, and the number of the others."""
+        shown = members if self._full else members[:_MEMBERS]
+        return shown, len(members) - len(shown)
+
     def clipped(self, text: str) -> Clipped:
         shown = text if self._full else text[:_CHARACTERS]
         return Clipped(shown, len(text) - len(shown))
@@ -82,19 +99,19 @@ class Presenter:
         return shown, len(lines) - len(shown)
 
     def attach(self, media: Media) -> Attachment | None:
-        """None if its base64 is broken."""
-        try:
-            data = media.data()
-        except ValueError:
+        """None if its base64 is cut off. Only its first bytes are decoded."""
+        if media.is_cut_off:
             return None
-        kind, digest = filetype.guess(data), blake2b(data, digest_size=12).hexdigest()
+        payload = media.payload if isinstance(media.payload, bytes) else media.payload.encode()
+        digest = blake2b(payload, digest_size=12).hexdigest()
+        kind = filetype.guess(media.data(_SIGNATURE_BYTES))
         element = _ELEMENTS.get(kind.extension) if kind else None
         name = re.sub(r"[^\w .-]", "_", media.name or "")[-_SHORT:].strip(" .")
         name = name or f"{media.kind}.{kind.extension if kind else 'bin'}"
-        about = media.name, kind.mime if kind else media.mime_type, units.size(len(data))
+        about = media.name, kind.mime if kind else media.mime_type, units.size(media.size)
         return Attachment(
             digest,
-            data,
+            media,
             "audio" if element == "video" and media.kind == "audio" else element,
             kind.mime if element else "application/octet-stream",
             name,
@@ -109,7 +126,7 @@ class Presenter:
         if attachment.digest in self._embedded:
             return None
         self._embedded.add(attachment.digest)
-        return f"data:{attachment.mime_type};base64,{b64encode(attachment.data).decode()}"
+        return f"data:{attachment.mime_type};base64,{b64encode(attachment.media.data()).decode()}"
 
     def _node(self, value: Any, messages: bool, drawn: Iterator[int]) -> Node:
         if media := media_of(value):

@@ -20,8 +20,7 @@ from edgeckpt.storage import Database
 from edgeckpt.system import files
 from edgeckpt.tools.common import destination
 from edgeckpt.tools.common.scratch import translate_write_errors
-from edgeckpt.tools.inspect import lookup, state, steps
-from edgeckpt.tools.inspect.tasks import Records
+from edgeckpt.tools.inspect import changes, lookup, state, steps
 from edgeckpt.viewer import paging, templating
 from edgeckpt.viewer.presenter import Presenter
 
@@ -132,19 +131,17 @@ def _namespaces(thread: Thread) -> list[str]:
 
 
 def _step(thread: Thread, address: Address) -> dict[str, Any]:
+    """With what its nodes wrote. Where that is not stored, two whole states are compared."""
     located = lookup.locate(thread, address)
     row = steps.row(located)
-    return row | {
-        "damage": None,
-        "subgraphs": steps.subgraphs(located, row["agent"]),
-        "writes": _writes_of(thread, address, row),
-    }
-
-
-def _writes_of(thread: Thread, address: Address, row: dict[str, Any]) -> Records:
-    """They are stored with the parent, where a fork's cannot be told from the first branch's."""
-    parent = row["parent_id"] and get.locate(thread.txn, address._replace(id=row["parent_id"]))
-    if not parent or row["fork"] or row["source"] == "input":
-        return []
-    found = steps.following(parent).describe(keep_bytes=True)["writes"]
-    return [write for write in found if write["node"] in row["nodes"]] or found
+    row |= {"damage": None, "subgraphs": steps.subgraphs(located), "writes": [], "changes": []}
+    before = address._replace(id=row["parent_id"])
+    parent = get.locate(thread.txn, before) if before.id else None
+    # The writes are stored with the parent, where a fork's cannot be told from the first branch's.
+    if parent and row["seconds"] is not None and not row["fork"]:
+        found = steps.following(parent).describe(keep_bytes=True)["writes"]
+        row["writes"] = [write for write in found if write["node"] in row["nodes"]] or found
+    if row["changed"] and not row["writes"]:
+        old = state.contents(state.read(thread, before)) if parent else {}
+        row["changes"] = changes.of_channels(old, state.contents(state.read(thread, address)))
+    return row

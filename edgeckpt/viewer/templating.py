@@ -1,6 +1,7 @@
 """The templates, and the files that are served as they are."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
@@ -12,6 +13,8 @@ from edgeckpt.tools.common import units
 from edgeckpt.viewer import markdown
 from edgeckpt.viewer.address import link
 
+# These would let a stored text read as another, so they are shown as escapes.
+_REORDERING = re.compile("[\u202a-\u202e\u2066-\u2069]")
 _environment = Environment(
     loader=PackageLoader("edgeckpt.viewer"),
     autoescape=True,
@@ -39,7 +42,8 @@ _environment.filters.update(
 
 def render(name: str, context: Mapping[str, Any]) -> Iterator[bytes]:
     parts = _environment.get_template(f"{name}.html").generate(context)
-    return (part.encode(errors="backslashreplace") for part in parts)  # for lone surrogates
+    escaped = (_REORDERING.sub(lambda found: ascii(found[0])[1:-1], part) for part in parts)
+    return (part.encode(errors="backslashreplace") for part in escaped)  # for lone surrogates
 
 
 def static(name: str) -> str:

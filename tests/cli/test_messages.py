@@ -89,3 +89,18 @@ def test_media_is_named_outside_messages_too_and_other_data_is_not(saver):
     text = run("show", saver.path, "t", "--full").stdout
     assert text.count("<image/png, 3.0 kB>") == 2 and DATA[:40] not in text
     assert 'job: {"type": "file", "data": "notes"}' in text
+
+
+def test_a_call_in_the_older_form_is_shown(saver):
+    legacy = {"function_call": {"name": "water", "arguments": '{"bed": 2}'}}
+    assert said(saver, AIMessage("", additional_kwargs=legacy)) == ["-> water(bed=2)"]
+
+
+def test_a_dict_that_looks_like_media_or_a_message_keeps_its_other_fields(saver):
+    upload = {"path": "/keys", "encoding": "base64", "content": DATA}
+    event = {"type": "system", "content": "Disk full.", "severity": 3}
+    word = {"type": "file", "mime_type": "text/plain", "data": "password"}
+    graphs.put(saver, "t", {"upload": upload, "event": event, "word": word})
+    text = run("show", saver.path, "t").stdout
+    assert '<file, 3.0 kB> {"path": "/keys"}' in text and '{"severity": 3}' in text
+    assert '"password"' in text

@@ -1,5 +1,7 @@
 """Which node did what: `history`, `--follow`, the names in errors, previews and short ids."""
 
+import asyncio
+import inspect
 import json
 import operator
 import signal
@@ -12,13 +14,15 @@ import pytest
 from langgraph.checkpoint.sqlite import SqliteSaver
 from langgraph.func import entrypoint, task
 from langgraph.graph import START, StateGraph
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
-from edgeckpt import EdgeStore, Inspector, NotFoundError
+from edgeckpt import EdgeSaver, EdgeStore, Inspector, NotFoundError
 from edgeckpt.cli.errors import Exit
+from edgeckpt.storage.tables import WRITES
 from tests.support import graphs
 from tests.support.cli import COMMAND, environment, refusal, report, run
 from tests.support.graphs import config
+from tests.support.integrity import keys_in, spoil
 
 
 class Steps(TypedDict):
@@ -187,3 +191,88 @@ def test_only_commands_that_look_take_the_start_of_a_threads_id(saver):
         refusal(command, saver.path, "abd", "--yes", code=Exit.NOT_FOUND)
     with Inspector(saver.path) as inspector, pytest.raises(NotFoundError):
         inspector.show("abd")
+
+
+def test_the_latest_config_does_not_run_finished_tasks_again(saver):
+    ran = []
+    builder = StateGraph(Steps).add_node("pay", lambda state: ran.append("pay"))
+    builder.add_node("ship", lambda state: ran.append("ship") or {"steps": [1 // (len(ran) - 2)]})
+    graph = builder.add_edge(START, "pay").add_edge(START, "ship").compile(checkpointer=saver)
+    with pytest.raises(ZeroDivisionError):
+        graph.invoke({"steps": []}, config() | {"max_concurrency": 1})
+    graph.invoke(None, report("show", saver.path, "t")["config"])
+    assert ran == ["pay", "ship", "ship"]
+
+
+def test_a_run_from_a_subgraphs_config_hangs_under_the_root(saver):
+    inner = StateGraph(Steps).add_node("work", lambda state: {"steps": [1]}).add_edge(START, "work")
+    builder = StateGraph(Steps).add_node("inner", inner.compile()).add_edge(START, "inner")
+    (graph := builder.compile(checkpointer=saver)).invoke({"steps": []}, config())
+    at = [row for row in report("history", saver.path, "t") if row["namespace"]][1]
+    graph.invoke(None, report("show", saver.path, "t", at["checkpoint_id"])["config"])
+    rows = report("history", saver.path, "t")
+    assert {(bool(r["namespace"]), r["caller"] and r["caller"]["namespace"]) for r in rows} == {
+        (False, None),
+        (True, ""),
+    }
+
+
+def test_a_plain_subgraph_does_not_take_its_callers_name(saver):
+    named = config() | {"metadata": {"lc_agent_name": "boss"}}
+    graphs.delegating(saver).invoke(graphs.question(0), named)
+    rows = report("history", saver.path, "t")
+    assert {(bool(r["namespace"]), r["agent"]) for r in rows} == {(False, "boss"), (True, None)}
+
+
+def test_a_question_that_was_answered_and_a_task_that_was_cancelled_are_told_apart(saver):
+    async def ask(state):
+        return {"steps": [1 // interrupt("by what?")]}
+
+    async def wait(state):
+        interrupt("ready?")
+        await asyncio.Event().wait()
+
+    builder = StateGraph(Steps).add_node(ask).add_edge(START, "ask")
+    graph = builder.add_node(wait).add_edge(START, "wait").compile(checkpointer=saver)
+    pauses = asyncio.run(graph.ainvoke({"steps": []}, config()))["__interrupt__"]
+    assert [i["resolution"] for i in report("show", saver.path, "t")["interrupts"]] == [None, None]
+    with pytest.raises(ZeroDivisionError):
+        asyncio.run(graph.ainvoke(Command(resume={pause.id: 0 for pause in pauses}), config()))
+    text = run("history", saver.path, "t").stdout
+    assert "paused in ask (answered)\n" in text and "failed in ask: ZeroDivisionError" in text
+    assert "failed in wait:" not in text
+
+
+def test_an_error_that_was_handled_says_so(saver):
+    if "error_handler" not in inspect.signature(StateGraph.add_node).parameters:
+        pytest.skip("this LangGraph has no error handlers")
+    builder = StateGraph(Steps).add_edge(START, "divide")
+    builder.add_node("divide", lambda state: 1 // 0, error_handler=lambda state: {"steps": [0]})
+    builder.compile(checkpointer=saver).invoke({"steps": []}, config())
+    assert "failed in divide (handled): Zero" in run("history", saver.path, "t").stdout
+
+
+def test_following_notes_the_failure_of_a_graph_that_the_limit_left_out(saver):
+    outer = graphs.put(saver, "t", {"branch:to:outer": None})
+    graphs.put(saver, config(checkpoint_ns="outer:1"), {})
+    with Inspector(saver.path) as inspector:
+        batches = inspector.follow("t", limit=1)
+        assert [row["namespace"] for row in next(batches)] == ["outer:1"]
+        saver.put_writes(outer, [("__error__", "no")], "task")
+        graphs.put(saver, config(checkpoint_ns="outer:2"), {})
+        assert [bool(row["errors"]) for row in next(batches)] == [True, False]
+
+
+@pytest.mark.parametrize("kind", graphs.KINDS)
+def test_a_thread_that_stores_only_at_exit_has_a_preview(saver, kind):
+    graphs.chat(saver, kind).invoke(graphs.question(0), config(), durability="exit")
+    assert report("threads", saver.path)[0]["preview"][:50] == graphs.noise(0, 200)[:50]
+
+
+def test_damaged_writes_hide_no_checkpoint(tmp_path):
+    with EdgeSaver(tmp_path) as saver:
+        graphs.talk(graphs.chat(saver), 2)
+    spoil(tmp_path, WRITES, keys_in(tmp_path, WRITES, "t")[1])
+    rows = report("history", tmp_path, "t")
+    assert (len(rows), rows[0]["status"], rows[-1]["status"]) == (6, "damaged", "idle")
+    assert "\ndamaged: " in run("history", tmp_path, "t").stdout

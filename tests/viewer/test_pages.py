@@ -242,3 +242,51 @@ def test_the_latest_pages_work_beside_an_agent_with_retention_a_key_and_compacti
             assert "damaged" not in viewer.page(f"{name}?thread=t").text
     run("compact", saver.path, key=KEY)
     assert "of 80 messages" in viewer.page("conversation?thread=t").text
+
+
+def test_no_stored_word_is_hidden(saver, view):
+    texts = [
+        "| a | b |\n|---|---|\n| `ls | wc` | word0 |",
+        '```{"name": "word1"}\n```',
+        '[a](https://a.example "word2")',
+        "[](https://a.example/word3)",
+        ">" * 30 + " word4",
+        "".join("  " * n + "- a\n" for n in range(12)) + "\nword5",
+    ]
+    arguments = [
+        {"path": "word6", "encoding": "base64", "content": "AAAA"},
+        {"role": "user", "content": "Hello.", "send_to": "word7"},
+    ]
+    calls = [{"name": "send", "args": given, "id": "1"} for given in arguments]
+    frame = {"type": "image", "data": b"1", "caption": "word8"}
+    event = {"type": "system", "content": "Disk full.", "severity": "word9"}
+    messages = [*map(AIMessage, texts), AIMessage([frame, "\u202e"], tool_calls=calls), event]
+    usual = "# A &amp; b\n\n1. [é](https://a.example/é) <https://b.example>\n3. `&lt;` ~~c~~ \\*d*"
+    graphs.put(saver, "t", {"messages": [*messages, AIMessage(f"{usual}\n\n```py\ne\n```")]})
+    page = view(saver.path).page("conversation?thread=t")
+    assert re.findall(r"word(\d)", page.text) == list("0123458679")
+    assert "\\u202e" in page.text and ("s", {}) in page.elements
+
+
+def test_many_samples_are_compared_in_one_piece(saver, view):
+    first = graphs.put(saver, "t", {"wave": [n / 2 for n in range(6000)], "zeros": [0] * 50_000})
+    graphs.put(saver, first, {"wave": [-n - 1.0 for n in range(6000)], "zeros": [0] * 50_001})
+    text = view(saver.path).page("changes?thread=t").text
+    assert re.findall(r"\u203a ([\w ]+?) (added|changed)", text) == [
+        ("from 0", "changed"),
+        ("50000", "added"),
+    ]
+
+
+def test_each_image_of_a_long_conversation_is_served(saver, view):
+    pictures = [b"GIF89a" + bytes([n]) for n in range(6)]
+    messages = []
+    for n in range(0, 6, 3):
+        first, second, third = ([{"type": "image", "data": data}] for data in pictures[n : n + 3])
+        call = {"name": "look", "args": {}, "id": "1"}
+        messages += [AIMessage(first, tool_calls=[call]), ToolMessage(second, tool_call_id="1")]
+        messages += [ToolMessage(third, tool_call_id="stray")]
+    graphs.put(saver, "t", {"messages": messages})
+    viewer = view(saver.path)
+    sources = viewer.page("conversation?thread=t").all("img", "src")
+    assert [viewer.request(source).body for source in sources] == pictures

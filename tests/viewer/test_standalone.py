@@ -3,6 +3,8 @@
 import base64
 import random
 
+import pytest
+
 from edgeckpt import EdgeSaver
 from edgeckpt.cli.errors import Exit
 from edgeckpt.storage.tables import BLOCKS
@@ -69,3 +71,14 @@ def test_damage_is_marked_in_the_file_and_in_the_exit_code(tmp_path):
     file = tmp_path / "out.html"
     assert "Left out" in run("view", path, "--thread", "t", "-o", file, code=Exit.INCOMPLETE).stdout
     assert "Damaged" in Page(file.read_text("utf-8")).text.partition("edgeckpt Written")[2]
+
+
+@pytest.mark.parametrize("durability", ["sync", "exit"])
+@pytest.mark.parametrize("kind", graphs.KINDS)
+def test_it_has_messages_that_were_trimmed_or_put_on_a_fork(saver, tmp_path, kind, durability):
+    graph = graphs.talk(graphs.chat(saver, kind, window=2, size=20), 4, durability=durability)
+    graph.update_state(list(graph.get_state_history(graphs.config()))[2].config, graphs.question(8))
+    graphs.talk(graph, [9], durability=durability)
+    said = {m.content for values, *_ in graphs.history(graph) for m in values.get("messages", ())}
+    text = written(saver.path, "t", tmp_path / "out.html").text
+    assert len(said) == 11 and [content for content in said if content not in text] == []

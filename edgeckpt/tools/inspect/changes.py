@@ -1,17 +1,22 @@
 """What differs between two checkpoints."""
 
-from collections.abc import Hashable, Iterator, Sequence
+import operator
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
 from functools import partial
+from itertools import takewhile
 from typing import Any, cast
 
 from edgeckpt.compat.plain import OPAQUE, canonical
 from edgeckpt.compat.reducers import Content
 from edgeckpt.storage import Value
 from edgeckpt.tools.inspect import state
+from edgeckpt.tools.inspect.state import Channel
 
 Path = list[str | int]
 Change = dict[str, Any]
+
+_MOST_COMPARED = 5000  # elements in a row that are all replaced
 
 
 def between(old: state.RawState, new: state.RawState) -> dict[str, Any]:
@@ -39,17 +44,33 @@ def between(old: state.RawState, new: state.RawState) -> dict[str, Any]:
     }
 
 
-def of_channel(name: str, old: Content | None, new: Content | None) -> list[Change]:
-    """It decodes only the elements that differ, and keeps bytes. None is an absent channel."""
+def of_channels(old: Mapping[str, Channel], new: Mapping[str, Channel]) -> list[Change]:
+    """It decodes only the elements that differ, and keeps bytes. Each has its channel's `kind`."""
+    return [
+        change | {"kind": (new.get(name) or old[name]).kind}
+        for name in sorted({*old, *new})
+        for change in _of_channel(
+            name, *(s[name].content if name in s else None for s in (old, new))
+        )
+    ]
+
+
+def _of_channel(name: str, old: Content | None, new: Content | None) -> list[Change]:
     decode = partial(state.decode, keep_bytes=True)
     if old == new:
         return []
     found: list[Change] = []
     if isinstance(old or [], list) and isinstance(new or [], list) and (old or new):
         before, after = cast(list[Value], old or []), cast(list[Value], new or [])
-        for old_range, new_range in _differing(before, after):
-            parts = decode(before[old_range]), decode(after[new_range])
-            found += _diff_lists([name], *parts, old_range.start, new_range.start)
+        for gone, come in _differing(before, after):
+            parts = decode(before[gone]), decode(after[come])
+            if min(map(len, parts)) > _MOST_COMPARED:  # such as a sensor's samples
+                path = [name, f"from {come.start}"]
+                found.append(
+                    {"path": path, "change": "changed", "before": parts[0], "after": parts[1]}
+                )
+            else:
+                found += _diff_lists([name], *parts, gone.start, come.start)
     else:
         sides = ({} if side is None else {name: decode(side)} for side in (old, new))
         found += _diff_dicts([], *sides)
@@ -114,9 +135,18 @@ def _diff_lists(
 
 
 def _differing(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[slice, slice]]:
-    for kind, old_at, old_end, new_at, new_end in SequenceMatcher(None, old, new).get_opcodes():
+    """The equal ends are cut off first, since the matcher is quadratic where values repeat."""
+    start = _common(old, new)
+    end = _common(old[start:][::-1], new[start:][::-1])
+    matcher = SequenceMatcher(None, old[start : len(old) - end], new[start : len(new) - end])
+    for kind, *bounds in matcher.get_opcodes():
+        old_at, old_end, new_at, new_end = (start + int(bound) for bound in bounds)
         if kind != "equal":
             yield slice(old_at, old_end), slice(new_at, new_end)
+
+
+def _common(old: Sequence[Hashable], new: Sequence[Hashable]) -> int:
+    return sum(takewhile(bool, map(operator.eq, old, new)))
 
 
 def _is_edit(old: Any, new: Any) -> bool:

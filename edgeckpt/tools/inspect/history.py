@@ -21,13 +21,19 @@ _REST = 4  # times as long as a poll took, so that following leaves the processo
 
 def outline(db: Database, thread: str, namespace: str | None, limit: int | None) -> Records:
     """The newest `limit` checkpoints, oldest first."""
-    return next(follow(db, thread, namespace, limit))
+    return next(_batches(db, thread, namespace, limit, goes_on=False))
 
 
 def follow(
     db: Database, thread: str, namespace: str | None, limit: int | None
 ) -> Iterator[Records]:
     """The `outline`, and then the rows that are new, or whose errors or interrupts are."""
+    return _batches(db, thread, namespace, limit, goes_on=True)
+
+
+def _batches(
+    db: Database, thread: str, namespace: str | None, limit: int | None, *, goes_on: bool
+) -> Iterator[Records]:
     if limit is not None:
         require_count("limit", limit)
     listed: set[Address] | None = None
@@ -37,16 +43,19 @@ def follow(
         every = lookup.addresses(db, thread, None)[::-1]
         chosen = every if namespace is None else lookup.addresses(db, thread, namespace)[::-1]
         if listed is None:
-            wanted = chosen[-limit:] if limit else chosen
+            new = set(chosen[-limit:] if limit else chosen)
+            # A graph that is too old to be listed may yet fail, after its subgraph has ended.
+            looked_at = new.union({a.namespace: a for a in chosen}.values() if goes_on else ())
         else:
-            wanted = [address for address in chosen if address not in listed or address in watched]
+            new = set(chosen) - listed
+            looked_at = new.union(watched)
         news, earlier, watched = [], watched, {}
         length = _unique_length(address.id or "" for address in every)
-        for row in _rows(db, thread, wanted):
+        for row in _rows(db, thread, [address for address in chosen if address in looked_at]):
             row["short_id"] = row["checkpoint_id"][:length]
             address = Address(thread, row["namespace"], row["checkpoint_id"])
             outcome = row["errors"], row["interrupts"]
-            if address not in earlier or (any(outcome) and outcome != earlier[address]):
+            if address in new or (any(outcome) and outcome != earlier.get(address, outcome)):
                 news.append(row)
             if row["status"] not in (None, "idle"):
                 watched[address] = outcome
@@ -76,7 +85,7 @@ def around(thread: Thread, address: Address, count: int) -> tuple[Records, bool,
     rows = []
     for each in (*reversed(newer[:above]), *older[: count - above]):
         row = steps.row(located := get.Located(thread, namespace, each))
-        rows.append(row | {"subgraphs": steps.subgraphs(located, row["agent"])})
+        rows.append(row | {"subgraphs": steps.subgraphs(located)})
     return rows, above < len(newer), count - above < len(older)
 
 

@@ -5,7 +5,7 @@ from base64 import b64decode
 from typing import Any, NamedTuple
 
 _DATA_URL = re.compile(r"data:([\w.+-]+/[\w.+-]+)?(?:;[\w.+-]+=[\w.+-]+)*;base64,", re.ASCII)
-_BASE64 = re.compile(r"[\w+/\r\n-]*={0,2}\s*", re.ASCII)
+_BASE64 = re.compile(r"[\w+/\r\n-]*(?:={1,2}[\r\n]*)?", re.ASCII)
 _SHORTEST_BARE = 64
 # How the base64 of these formats begins, for a text that nothing else describes.
 _BARE = {"iVBORw0KGgo": "image/png", "/9j/": "image/jpeg", "R0lGOD": "image/gif"}
@@ -23,18 +23,27 @@ class Media(NamedTuple):
     mime_type: str | None  # as it is declared, which may be wrong
     name: str | None
     payload: str | bytes  # base64, or the bytes themselves
+    rest: dict[str, Any]  # the other fields of its dict, such as a caption or a path
 
     @property
     def size(self) -> int:
-        if isinstance(self.payload, bytes):
-            return len(self.payload)
-        return (len(self.payload) - sum(map(self.payload.count, "=\r\n"))) * 3 // 4
+        return len(self.payload) if isinstance(self.payload, bytes) else self._digits() * 3 // 4
 
-    def data(self) -> bytes:
-        """Raises `ValueError` if the base64 is cut off."""
+    @property
+    def is_cut_off(self) -> bool:
+        return isinstance(self.payload, str) and self._digits() % 4 == 1
+
+    def data(self, length: int | None = None) -> bytes:
+        """All its bytes, or about the first `length`. It must not be cut off."""
         if isinstance(self.payload, bytes):
-            return self.payload
-        return b64decode(self.payload + "==", altchars=b"-_")
+            return self.payload[:length]
+        digits = "".join(self.payload[: length and 2 * length].split())
+        whole = digits if length is None else digits[: len(digits) // 4 * 4]
+        return b64decode(whole + "==", altchars=b"-_")
+
+    def _digits(self) -> int:
+        text = str(self.payload)
+        return len(text) - sum(map(text.count, "=\r\n"))
 
 
 def media_of(value: Any) -> Media | None:
@@ -49,42 +58,47 @@ def media_of(value: Any) -> Media | None:
             mime_type = next(known, None)
             return _media("file", {"mime_type": mime_type}, value) if mime_type else None
         case {"encoding": "base64", "content": str(content)}:  # a Deep Agent's file
-            return _media("file", {}, content)
-        case {"type": str(kind)} if kind in _KINDS and value.get("source_type") != "text":
-            return _in_block(_KINDS[kind], value, value.get("source", value.get(kind)))
+            return _media("file", _without(value, "encoding", "content"), content)
+        case {"type": str(kind)} if kind in _KINDS:
+            return _in_block(_KINDS[kind], value)
     return None
 
 
-def _in_block(kind: str, block: dict[str, Any], inner: Any) -> Media | None:
+def _in_block(kind: str, block: dict[str, Any]) -> Media | None:
     """Some providers wrap the payload in a dict of its own."""
-    fields = block | inner if isinstance(inner, dict) else block
-    if fields["type"] == "text":
-        return None
-    for key in _PAYLOADS:
-        payload = fields.get(key)
+    wrapper = "source" if "source" in block else block["type"]
+    inner = block.get(wrapper)
+    fields = _without(block, wrapper) | inner if isinstance(inner, dict) else block
+    forms = fields["type"], fields.get("source_type")
+    for key in _PAYLOADS if "text" not in forms else ():
+        payload, others = fields.get(key), _without(fields, key, "type", "source_type")
         if isinstance(payload, str) and (declared := _DATA_URL.match(payload)):
-            return _media(kind, fields | {"mime_type": declared[1]}, payload[declared.end() :])
+            return _media(kind, others | {"mime_type": declared[1]}, payload[declared.end() :])
         if payload and isinstance(payload, str | bytes) and not key.endswith("url"):
-            media = _media(kind, fields, payload)
             # Any word is valid base64, and any dict may have a "type" and "data".
-            is_doubtful = key == "data" and len(payload) < _SHORTEST_BARE
-            return None if media and is_doubtful and not media.mime_type else media
+            is_word = isinstance(payload, str) and len(payload) < _SHORTEST_BARE
+            is_doubtful = is_word and key == "data" and "base64" not in forms
+            return None if is_doubtful else _media(kind, others, payload)
     return None
 
 
 def _media(kind: str, fields: dict[str, Any], payload: str | bytes) -> Media | None:
     if isinstance(payload, str) and not _BASE64.fullmatch(payload):
         return None
-    mime_type = _text(fields, "mime_type", "media_type", "mimeType")
-    if mime_type is None and (ending := _text(fields, "format")):
+    rest = {key: value for key, value in fields.items() if value is not None}
+    mime_type = _take(rest, "mime_type", "media_type", "mimeType")
+    if mime_type is None and (ending := _take(rest, "format")):
         mime_type = f"{kind}/{ending}"
     family = (mime_type or "").partition("/")[0]
     kind = family if family in ("image", "audio", "video") else kind
-    extras = fields.get("extras", fields.get("metadata"))
-    name = _text(fields, "filename", "name", "title") or _text(extras, "filename")
-    return Media(kind, mime_type, name, payload)
+    return Media(kind, mime_type, _take(rest, "filename", "name", "title"), payload, rest)
 
 
-def _text(fields: Any, *keys: str) -> str | None:
-    found = map(fields.get, keys) if isinstance(fields, dict) else ()
-    return next((text for text in found if text and isinstance(text, str)), None)
+def _take(fields: dict[str, Any], *keys: str) -> str | None:
+    """Remove the first of these fields that is a text."""
+    key = next((key for key in keys if isinstance(fields.get(key), str)), None)
+    return key and fields.pop(key)
+
+
+def _without(fields: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in keys}

@@ -1,10 +1,11 @@
 """One line by which to recognize a thread: the first thing that a person said in it."""
 
 from contextlib import suppress
+from itertools import islice
 
 from edgeckpt.checkpoints import index, listing
-from edgeckpt.checkpoints.catalog import Thread
-from edgeckpt.checkpoints.records import Address
+from edgeckpt.checkpoints.catalog import Namespace, Thread
+from edgeckpt.checkpoints.records import Address, IndexEntry
 from edgeckpt.compat import ext, messages
 from edgeckpt.compat.channels import START
 from edgeckpt.errors import CorruptionError, NotFoundError
@@ -38,10 +39,15 @@ def line(text: str) -> str:
 
 
 def _opening(thread: Thread) -> list[tuple[str, Value]]:
-    namespace = listing.main_namespace(thread)
-    if namespace is None or namespace.oldest is None:
+    """With `durability="exit"`, the first checkpoint may be empty."""
+    if (namespace := listing.main_namespace(thread)) is None or namespace.oldest is None:
         return []
-    entry = index.at(thread, namespace, namespace.oldest)
+    entries = index.oldest_first(thread, namespace, namespace.oldest)
+    first = islice((entry for entry in entries if not entry.row.tombstoned), 2)
+    return next(filter(None, (_values(thread, namespace, entry) for entry in first)), [])
+
+
+def _values(thread: Thread, namespace: Namespace, entry: IndexEntry) -> list[tuple[str, Value]]:
     header = index.header(thread, entry)
     if header.parent is None and START in header.values:
         return [(START, thread.heap.load(header.values[START]))]

@@ -10,7 +10,7 @@ from edgeckpt.compat.channels import START
 from edgeckpt.compat.reducers import Content
 from edgeckpt.storage import Database, Value, encoding
 from edgeckpt.tools.inspect import lookup
-from edgeckpt.tools.inspect.steps import link, subgraphs, summary
+from edgeckpt.tools.inspect.steps import link, status_of, subgraphs, summary
 from edgeckpt.tools.inspect.tasks import Step
 
 
@@ -96,9 +96,11 @@ def read(thread: Thread, address: Address) -> RawState:
     header = index.header(thread, entry)
     metadata = plain.decode_mapping(thread.heap.load(header.metadata))
     about = {"thread_id": address.thread} | summary(located, header, metadata)
+    about["status"] = status_of(located, header)
     about["metadata"] = metadata
-    about["config"] = schema.config_of(address.thread, namespace.name, entry.id, metadata)
-    about["subgraphs"] = subgraphs(located, about["agent"])
+    where = address.thread, namespace.name, entry.id
+    about["config"] = schema.config_of(*where, metadata, is_latest=bool(about["status"]))
+    about["subgraphs"] = subgraphs(located)
     start = header.values.get(START)
     raw = RawState(
         about,

@@ -1,20 +1,20 @@
 """One checkpoint in outline: the step that made it, and how the next one went. No state is read."""
 
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 from edgeckpt.checkpoints import get, index, status, writes
 from edgeckpt.checkpoints.catalog import Namespace, Thread
-from edgeckpt.checkpoints.records import Header, Write
+from edgeckpt.checkpoints.records import Header
 from edgeckpt.compat import ext, plain, routing, schema
 from edgeckpt.compat.channels import ERROR, INTERRUPT
 from edgeckpt.compat.dates import parse_date
+from edgeckpt.errors import CorruptionError
 from edgeckpt.tools.inspect.tasks import Records, Step
 
 
 def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> dict[str, Any]:
     thread, namespace, entry = located
-    is_head = entry.position == namespace.head
     return {
         "checkpoint_id": entry.id,
         "namespace": namespace.name,
@@ -23,49 +23,64 @@ def summary(located: get.Located, header: Header, metadata: dict[str, Any]) -> d
         "source": metadata.get(schema.SOURCE),
         "time": header.plain_fields().get(schema.TIME),
         "bytes": entry.row.size,
-        "status": status.status_at(thread, namespace, entry.id, header) if is_head else None,
-        "agent": metadata.get(schema.AGENT),
+        "agent": _own_agent(thread, namespace, metadata),
     }
 
 
-def row(located: get.Located) -> dict[str, Any]:
-    """A row of `history`, but for its `short_id`."""
+def status_of(located: get.Located, header: Header) -> status.Status | None:
+    """Only the latest checkpoint of a namespace has one."""
     thread, namespace, entry = located
-    header = index.header(thread, entry)
+    is_latest = entry.position == namespace.head
+    return status.status_at(thread, namespace, entry.id, header) if is_latest else None
+
+
+def row(located: get.Located) -> dict[str, Any]:
+    """A row of `history`, but for its `short_id`. Damage to its writes does not hide it."""
+    thread, namespace, _ = located
+    header = index.header(thread, located.entry)
     metadata = _metadata(thread, header)
     parent = index.find_header(thread, namespace, header.parent) if header.parent else None
     caller = schema.Hints.of(namespace.name, metadata).caller
     found = summary(located, header, metadata)
-    return found | {
-        "changed": sorted(routing.state_channels(header, _changed(header, parent))),
-        "caller": caller and {"namespace": caller[0], "checkpoint_id": caller[1]},
-        "fork": _is_fork(located, found["parent_id"]),
-        **_work(located, header, metadata, parent),
-        **_outcome(located, header),
-    }
+    found["changed"] = sorted(routing.state_channels(header, _changed(header, parent)))
+    found["caller"] = caller and {"namespace": caller[0], "checkpoint_id": caller[1]}
+    found["fork"] = _is_fork(located, found["parent_id"])
+    found |= {"nodes": [], "seconds": None, "resumed": False, "interrupts": [], "errors": []}
+    try:
+        found |= _work(located, header, metadata, parent)
+        found |= _step(located, header, (ERROR, INTERRUPT)).stops()
+        return found | {"status": status_of(located, header)}
+    except CorruptionError:
+        return found | {"status": "damaged"}
 
 
 def following(located: get.Located) -> Step:
     """The step that began at this checkpoint, with all its writes."""
+    return _step(located, index.header(located.thread, located.entry), None)
+
+
+def subgraphs(located: get.Located) -> Records:
+    """The runs that this checkpoint's tasks started."""
     thread, namespace, entry = located
-    pending = writes.of_checkpoint(thread, namespace, entry.id)
-    return _step(located, index.header(thread, entry), pending)
+    return [link(thread, run) for run in thread.called_by(namespace, entry.id) if run.head]
 
 
-def subgraphs(located: get.Located, agent: object) -> Records:
-    """The runs that this checkpoint's tasks started. `agent` is the checkpoint's own."""
-    thread, namespace, entry = located
-    return [link(thread, run, agent) for run in thread.called_by(namespace, entry.id) if run.head]
+def link(thread: Thread, namespace: Namespace) -> dict[str, Any]:
+    agent = _own_agent(thread, namespace, _latest_metadata(thread, namespace))
+    return {"namespace": namespace.name, "checkpoint_id": namespace.head_id, "agent": agent}
 
 
-def link(thread: Thread, namespace: Namespace, caller_agent: object = None) -> dict[str, Any]:
+def _own_agent(thread: Thread, namespace: Namespace, metadata: dict[str, Any]) -> Any:
+    """A plain subgraph inherits the name of the agent that calls it."""
+    name, caller = metadata.get(schema.AGENT), schema.Hints.of(namespace.name, metadata).caller
+    if name is not None and caller and (outer := thread.namespace(caller[0])):
+        return None if _latest_metadata(thread, outer).get(schema.AGENT) == name else name
+    return name
+
+
+def _latest_metadata(thread: Thread, namespace: Namespace) -> dict[str, Any]:
     head = index.latest(thread, namespace)
-    agent = _metadata(thread, index.header(thread, head)).get(schema.AGENT) if head else None
-    return {
-        "namespace": namespace.name,
-        "checkpoint_id": namespace.head_id,
-        "agent": None if agent == caller_agent else agent,
-    }
+    return _metadata(thread, index.header(thread, head)) if head else {}
 
 
 def _metadata(thread: Thread, header: Header) -> dict[str, Any]:
@@ -123,19 +138,16 @@ def _seconds_between(parent: Header, child: Header) -> float | None:
     return seconds if seconds >= 0 else None
 
 
-def _outcome(located: get.Located, header: Header) -> dict[str, Any]:
-    """The tasks of the next step that failed or paused, and have not succeeded since."""
+def _step(located: get.Located, header: Header, channels: Container[str] | None) -> Step:
+    """Only the writes to `channels` get their values, unless that is None."""
     thread, namespace, entry = located
-    pending = status.of_unfinished_tasks(writes.of_checkpoint(thread, namespace, entry.id))
-    waiting = [write for write in pending if write.channel in (ERROR, INTERRUPT)]
-    found = _step(located, header, waiting).describe()
-    return {"errors": found["errors"], "interrupts": found["interrupts"]}
-
-
-def _step(located: get.Located, header: Header, pending: list[Write]) -> Step:
-    thread, namespace, _ = located
-    if not pending:
+    pending = writes.of_checkpoint(thread, namespace, entry.id)
+    wanted = [channels is None or write.channel in channels for write in pending]
+    if not any(wanted):
         return Step([])
-    loaded = [write._replace(value=thread.heap.load(write.value)) for write in pending]
+    loaded = [
+        write._replace(value=thread.heap.load(write.value)) if is_wanted else write
+        for write, is_wanted in zip(pending, wanted, strict=True)
+    ]
     triggers = list(status.triggers(thread, namespace, header))
     return Step(loaded, triggers, header.plain_fields().get(schema.LAYOUT))

@@ -6,7 +6,16 @@ from typing import Any
 from edgeckpt.checkpoints.records import Write
 from edgeckpt.checkpoints.status import of_unfinished_tasks
 from edgeckpt.compat import plain, routing
-from edgeckpt.compat.channels import ERROR, INTERRUPT, NODE_TASK, SEND_TASK, is_result, origin_of
+from edgeckpt.compat.channels import (
+    ERROR,
+    INTERRUPT,
+    NODE_TASK,
+    RESUME,
+    SEND_TASK,
+    is_error_handler,
+    is_result,
+    origin_of,
+)
 from edgeckpt.compat.routing import Trigger
 
 Records = list[dict[str, Any]]
@@ -36,22 +45,36 @@ class Step:
         ]
 
     def describe(self, *, keep_bytes: bool = False) -> dict[str, Records]:
-        interrupts, errors, results = [], [], []
-        # It names a task that was imported from a saver which keeps no task paths.
-        nodes = {trigger.node for trigger in self.due}
-        only_node = nodes.pop() if len(nodes) == 1 else None
-        for write in self._waiting:
-            task = self._task(write, only_node)
-            if write.channel == INTERRUPT:
-                stored = plain.decode(write.value, keep_bytes=keep_bytes)
-                interrupts += [task | one for one in _interrupts(stored)]
-            elif write.channel == ERROR:
-                errors.append(task | {"error": plain.decode(write.value)})
+        results = []
         for write in self._results:
             if not (routing.is_routing(write.channel, self._layout) or self._is_marker(write)):
                 value = plain.decode(write.value, keep_bytes=keep_bytes)
                 results.append(self._task(write) | {"channel": write.channel, "value": value})
-        return {"interrupts": interrupts, "errors": errors, "writes": results}
+        return self.stops(keep_bytes=keep_bytes) | {"writes": results}
+
+    def stops(self, *, keep_bytes: bool = False) -> dict[str, Records]:
+        """The interrupts and errors. One that needs no attention says why in its `resolution`."""
+        interrupts, errors = [], []
+        # It names a task that was imported from a saver which keeps no task paths.
+        nodes = {trigger.node for trigger in self.due}
+        only_node = nodes.pop() if len(nodes) == 1 else None
+        slots = {(write.task_id, write.channel) for write in self._waiting}
+        handled = {origin_of(w.task_path) for w in self._results if is_error_handler(w.task_path)}
+        for write in self._waiting:
+            task = self._task(write, only_node)
+            if write.channel == INTERRUPT:
+                failed_since = slots >= {(write.task_id, RESUME), (write.task_id, ERROR)}
+                task["resolution"] = "answered" if failed_since else None
+                stored = plain.decode(write.value, keep_bytes=keep_bytes)
+                interrupts += [task | one for one in _interrupts(stored)]
+            elif write.channel == ERROR:
+                error, resolution = plain.decode(write.value), None
+                if origin_of(write.task_path) in handled:
+                    resolution = "handled"
+                elif str(error).startswith("CancelledError("):  # as when another task has failed
+                    resolution = "cancelled"
+                errors.append(task | {"error": error, "resolution": resolution})
+        return {"interrupts": interrupts, "errors": errors}
 
     def _task(self, write: Write, otherwise: str | None = None) -> dict[str, Any]:
         origin = origin_of(write.task_path)

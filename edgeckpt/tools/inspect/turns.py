@@ -12,6 +12,12 @@ from edgeckpt.tools.inspect.media import media_of
 _THINKING = re.compile(r"\s*<think>(.*?)(?:</think>|\Z)(.*)", re.DOTALL)
 _REASONING_FIELDS = "reasoning_content", "reasoning", "thinking"
 _FINISH_FIELDS = "finish_reason", "done_reason", "stop_reason", "stopReason"
+_FIELDS = frozenset(
+    {plain.TYPE, "type", "role", "name", "id", "content", "status", "example", "chunk_position"}
+    | {"tool_calls", "invalid_tool_calls", "tool_call_chunks", "tool_call_id", "function_call"}
+    | {"additional_kwargs", "response_metadata", "usage_metadata", "refusal", "audio", "images"}
+    | set(_REASONING_FIELDS)
+)
 _USUAL_FINISHES = frozenset(
     {"stop", "end_turn", "stop_sequence", "complete", "tool_calls", "tool_use", "function_call"}
 )
@@ -65,12 +71,15 @@ def turn_of(element: Any) -> Turn:
     extras = fields | _dict(fields.get("additional_kwargs"))
     content = fields.get("content")
     blocks = content if isinstance(content, list) else [content]
-    calls = list(_calls(fields, blocks))
+    calls = list(_calls(fields, extras, blocks))
     parts = [part for block in blocks for part in _parts(block, role, bool(calls))]
     if all(part.kind != "reasoning" for part in parts):
         parts[:0] = [Part("reasoning", text) for text in [_reasoning(extras)] if text]
     for block in _beside_content(extras):
         parts += _parts(block, role, False)
+    # A program's own dict may look like a message, and have more to say.
+    if rest := {k: v for k, v in fields.items() if k not in _FIELDS and v not in (None, [], {})}:
+        parts.append(Part("other", rest))
     return Turn(
         role,
         stored.removesuffix("MessageChunk").lower(),
@@ -116,7 +125,10 @@ def _beside_content(extras: dict[str, Any]) -> Iterator[Any]:
 
 
 def _reasoning(fields: dict[str, Any]) -> str:
-    found = (_text(fields.get(key)) for key in (*_REASONING_FIELDS, "summary"))
+    keys = (
+        (*_REASONING_FIELDS, "summary") if fields.get("type") == "reasoning" else _REASONING_FIELDS
+    )
+    found = (_text(fields.get(key)) for key in keys)
     return next(filter(None, found), "")
 
 
@@ -129,12 +141,14 @@ def _text(value: Any) -> str:
     return ""
 
 
-def _calls(fields: dict[str, Any], blocks: list[Any]) -> Iterator[Call]:
+def _calls(fields: dict[str, Any], extras: dict[str, Any], blocks: list[Any]) -> Iterator[Call]:
     """The content's blocks repeat the calls, unless the message is a provider's own dict."""
     valid, invalid = _list(fields.get("tool_calls")), _list(fields.get("invalid_tool_calls"))
     if not (valid or invalid):
         valid = [b for b in blocks if _dict(b).get("type") in ("tool_use", "tool_call")]
         invalid = [b for b in blocks if _dict(b).get("type") == "invalid_tool_call"]
+        legacy = [{"function": call} for call in [extras.get("function_call")] if call]
+        valid = valid or _list(extras.get("tool_calls")) or legacy
     yield from map(_call, valid)
     for call in invalid:
         yield _call(call)._replace(is_invalid=True, error=_dict(call).get("error"))

@@ -11,7 +11,7 @@ from edgeckpt.checkpoints.records import Address
 from edgeckpt.errors import CorruptionError, NotFoundError
 from edgeckpt.tools.inspect import history, lookup
 from edgeckpt.tools.inspect import state as stored
-from edgeckpt.tools.inspect.changes import of_channel
+from edgeckpt.tools.inspect.changes import of_channels
 from edgeckpt.tools.inspect.media import media_of
 from edgeckpt.tools.inspect.state import Channel, RawState
 from edgeckpt.viewer import paging
@@ -42,7 +42,9 @@ def conversation(visit: Visit) -> Context:
         name = visit.here.query.get("channel")
         if (name := name if name in chats else next(iter(chats), None)) is None:
             return {}
-        window = Window.of(len(chats[name]), _MESSAGES, visit.here.number("start"))
+        # An attachment's address starts at its own message.
+        size = 1 if "attachment" in visit.here.query else _MESSAGES
+        window = Window.of(len(chats[name]), size, visit.here.number("start"))
         window = paging.with_results(chats[name], window)
         return {
             "names": list(chats),
@@ -64,12 +66,9 @@ def changes(visit: Visit) -> Context:
             old = stored.contents(stored.load(visit.db, Address(thread, namespace, parent)))
         except NotFoundError:  # it has been removed, or is yet to be stored
             return {}
-        new, found = stored.contents(raw), []
-        for name in sorted({*old, *new}):
-            found += of_channel(name, *(s[name].content if name in s else None for s in (old, new)))
+        found = of_channels(old, stored.contents(raw))
         window = Window.of(len(found), _MEMBERS, visit.here.number("start") or 0)
-        kinds = {name: channel.kind for name, channel in (old | new).items()}
-        return {"changes": found[window.range], "window": window, "kinds": kinds}
+        return {"changes": found[window.range], "window": window}
 
     return _page(visit, body)
 

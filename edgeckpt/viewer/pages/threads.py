@@ -54,7 +54,10 @@ def listed(visit: Visit) -> Context:
     after = selection.updated_after
     is_cut = not is_full and lowest > (after.timestamp() * 1e6 if after else 0)
     return _CHOICES | {
-        "threads": [(info, visit.inspector.preview(info.thread_id)) for info in found[:_PAGE]],
+        "threads": [
+            (info, visit.preview(info.thread_id, (info.cursor, info.checkpoints)))
+            for info in found[:_PAGE]
+        ],
         "cursor": found[_PAGE - 1].cursor if is_full else lowest if is_cut else None,
         "read": _READ if is_cut else None,
     }

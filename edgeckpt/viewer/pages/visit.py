@@ -1,5 +1,6 @@
 """One request for a page."""
 
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from edgeckpt.storage import Database
@@ -12,4 +13,5 @@ Context = dict[str, Any]
 class Visit(NamedTuple):
     db: Database
     inspector: Inspector
+    preview: Callable[[str, Hashable], str]  # of a thread; read again if the second argument is new
     here: Address

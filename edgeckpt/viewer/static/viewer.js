@@ -36,7 +36,7 @@ function patch(old, fresh) {
   }
   if (old.matches("form")) return;
   // An attachment's address names the checkpoint, so it changes though its bytes do not.
-  const isLoaded = (old.naturalWidth || old.readyState) && old.dataset.digest === fresh.dataset.digest;
+  const isLoaded = (old.naturalWidth || old.played?.length) && old.dataset.digest === fresh.dataset.digest;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     if (name === "open" || (name === "src" && isLoaded)) continue;
     if (!fresh.hasAttribute(name)) old.removeAttribute(name);

@@ -5,11 +5,14 @@ from typing import Annotated, TypedDict
 
 import pytest
 from langchain_core.messages import AIMessage, HumanMessage, RemoveMessage
+from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.graph import START, StateGraph
 from langgraph.types import Overwrite
 
 from edgeckpt import Inspector
+from edgeckpt.compat import plain
 from edgeckpt.compat.messages import role_of
+from edgeckpt.compat.reducers import reconstruct
 from tests.support import graphs
 from tests.support.cli import report, run
 from tests.support.graphs import config
@@ -69,6 +72,17 @@ def test_a_channel_that_is_not_recognized_keeps_its_raw_writes(saver, name, writ
     shown = report("show", saver.path, "t")["channels"][name]
     assert (shown["reconstructed"], shown["writes"]) == (None, [write])
     assert "write 1 of 1" in run("show", saver.path, "t").stdout
+
+
+@pytest.mark.parametrize("overwrite", [Overwrite, lambda value: {"__overwrite__": value}])
+def test_an_overwrite_among_the_writes_drops_what_came_before(overwrite):
+    dumps, file = JsonPlusSerializer().dumps_typed, {"content": ""}
+    writes = [dumps(write) for write in ({"a": file}, overwrite({"b": file}), {"c": file})]
+    assert plain.decode(reconstruct("files", dumps({"d": file}), writes)) == dict.fromkeys(
+        "bc", file
+    )
+    writes = [dumps(write) for write in ("a", overwrite(["b"]), "c")]
+    assert [plain.decode(m)["content"] for m in reconstruct("messages", None, writes)] == ["b", "c"]
 
 
 def test_a_diff_across_a_snapshot_is_only_the_new_messages(saver):

@@ -94,7 +94,8 @@ def hostile_text(origin):
 
 ![pixel]({origin}/markdown) ![svg](data:image/svg+xml,%3Csvg/%3E) [a](javascript:owned=1)
 [b](JaVa&#83;cript:owned=1) <javascript:owned=1> [c](data:text/html,x) [d](//{origin[7:]}/x)
-[e](storage) [f]({origin}/link "\\" onmouseover=\\"owned=1")
+[e](storage) [f]({origin}/link"onmouseover="owned=1) [](<{origin}/"\\><b>) ![]({origin}/empty)
+[g]({origin}/link "\\" onmouseover=\\"owned=1")
 
 [hidden]: {origin}/reference "an instruction that a reader should see"
 
@@ -129,6 +130,8 @@ def fill_with_hostile_text(saver, origin):
         ),
         ToolMessage(text, tool_call_id="1"),
         ChatMessage(text, role=text),
+        # The whole text would lose a link's title, and so is not drawn as Markdown.
+        AIMessage([*text.splitlines(), *text.split("\n\n")]),
     ]
     thread = f"../{text}\ud800"
     first = graphs.put(saver, thread, {text: "a\nb"}, id="1")

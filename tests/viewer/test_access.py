@@ -72,6 +72,7 @@ def test_stored_text_makes_no_markup_even_without_the_policy(saver, view):
                 assert ":" not in attributes.get("href", "")
     chat = next(page for address, page in pages.items() if "invalid call" in page.text)
     assert "<script>window.owned=1" in chat.text and "that a reader should see" in chat.text
+    assert f"{origin}/markdown" in chat.all("a", "href") and "right" in chat.all("td", "class")
     for address in {link for link in chat.all("a", "href") if "attachment=" in link}:
         headers = viewer.request(address).headers
         assert headers["Content-Type"] == "application/octet-stream"

@@ -1,5 +1,6 @@
 """What differs between two checkpoints."""
 
+import math
 import operator
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from difflib import SequenceMatcher
@@ -62,7 +63,7 @@ def _of_channel(name: str, old: Content | None, new: Content | None) -> list[Cha
     found: list[Change] = []
     if isinstance(old or [], list) and isinstance(new or [], list) and (old or new):
         before, after = cast(list[Value], old or []), cast(list[Value], new or [])
-        for gone, come in _differing(before, after):
+        for gone, come in _differing(before, after, _MOST_COMPARED):
             parts = decode(before[gone]), decode(after[come])
             if min(map(len, parts)) > _MOST_COMPARED:  # such as a sensor's samples
                 path = [name, f"from {come.start}"]
@@ -134,11 +135,20 @@ def _diff_lists(
             yield {"path": [*path, new_start + at], "change": "added", "after": new[at]}
 
 
-def _differing(old: Sequence[Hashable], new: Sequence[Hashable]) -> Iterator[tuple[slice, slice]]:
-    """The equal ends are cut off first, since the matcher is quadratic where values repeat."""
+def _differing(
+    old: Sequence[Hashable], new: Sequence[Hashable], most_repeats: float = math.inf
+) -> Iterator[tuple[slice, slice]]:
+    """The matcher is quadratic where values repeat, so it is spared the equal ends.
+
+    With over `most_repeats` on both sides, all between those ends counts as replaced.
+    """
     start = _common(old, new)
     end = _common(old[start:][::-1], new[start:][::-1])
-    matcher = SequenceMatcher(None, old[start : len(old) - end], new[start : len(new) - end])
+    gone, come = slice(start, len(old) - end), slice(start, len(new) - end)
+    if all(len(part) - len(set(part)) > most_repeats for part in (old[gone], new[come])):
+        yield gone, come
+        return
+    matcher = SequenceMatcher(None, old[gone], new[come])
     for kind, *bounds in matcher.get_opcodes():
         old_at, old_end, new_at, new_end = (start + int(bound) for bound in bounds)
         if kind != "equal":

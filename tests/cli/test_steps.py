@@ -6,6 +6,7 @@ import json
 import operator
 import signal
 import subprocess
+import sys
 from contextlib import suppress
 from datetime import datetime, timedelta, timezone
 from typing import Annotated, TypedDict
@@ -41,8 +42,8 @@ def dividing(saver, divisors):
 
 def test_each_step_has_the_nodes_that_the_graph_ran_and_their_time(saver):
     graph = dividing(saver, [1, 2])
-    for _ in range(2):
-        graph.invoke({"steps": []}, config())
+    for _ in range(2):  # older LangGraphs change a join while it is stored in the background
+        graph.invoke({"steps": []}, config(), durability="sync")
     states, rows = list(graph.get_state_history(config()))[::-1], report("history", saver.path, "t")
     for before, state, row in zip(states, states[1:], rows[1:], strict=False):
         assert row["nodes"] == sorted(before.next)
@@ -224,6 +225,7 @@ def test_a_plain_subgraph_does_not_take_its_callers_name(saver):
     assert {(bool(r["namespace"]), r["agent"]) for r in rows} == {(False, "boss"), (True, None)}
 
 
+@pytest.mark.skipif(sys.version_info < (3, 11), reason="an async node cannot interrupt")
 def test_a_question_that_was_answered_and_a_task_that_was_cancelled_are_told_apart(saver):
     async def ask(state):
         return {"steps": [1 // interrupt("by what?")]}

@@ -122,7 +122,7 @@ def _older(txn: Transaction, than: _Found) -> list[_Found]:
 
 
 def _visible_below(thread: Thread, namespace: Namespace, below: Position) -> Iterator[IndexEntry]:
-    return (e for e in index.newest_first(thread, namespace, below) if not e.row.tombstoned)
+    return index.visible(index.newest_first(thread, namespace, below))
 
 
 def _metadata(txn: Transaction, page: list[Address]) -> list[tuple[Address, Value]]:

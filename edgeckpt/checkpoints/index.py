@@ -4,7 +4,7 @@ Ids come from the clock, which may step back. So rows sort by (epoch, id), and t
 rises whenever a new id would not come last. Past epoch 0, a second row maps the id to the epoch.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from edgeckpt.checkpoints.catalog import Namespace, Thread
 from edgeckpt.checkpoints.records import MAX_ID_BYTES, Header, IndexEntry, IndexRow, Position
@@ -85,6 +85,10 @@ def newest_first(
         if key.startswith(prefix + _BY_ID):
             return
         yield entry_of(key[len(prefix) :], row)
+
+
+def visible(entries: Iterable[IndexEntry]) -> Iterator[IndexEntry]:
+    return (entry for entry in entries if not entry.row.tombstoned)
 
 
 def next_epoch(thread: Thread, namespace: Namespace, checkpoint_id: str) -> int:

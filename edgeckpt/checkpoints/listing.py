@@ -165,8 +165,9 @@ def describe(thread: Thread) -> _Found:
 def _page(txn: Transaction, selection: Selection, size: int) -> _Page:
     after = selection.updated_after
     earliest = -math.inf if after is None else (after.timestamp() - _ORDER_LAG) * 1e6
+    lowest = max(earliest, selection.lowest)
     newest = islice(catalog.newest_first(txn, selection.below), size)
-    rows = takewhile(lambda row: row.order >= max(earliest, selection.lowest), newest)
+    rows = takewhile(lambda row: row.order >= lowest, newest)
     return {row: _describe_if_covered(txn, selection, row) for row in rows}
 
 

@@ -47,7 +47,7 @@ def history_rows(checkpoints: list[Record], printed: Container[Key] = ()) -> Ite
         )
         for members in runs:
             namespace, agent = members[0]["namespace"], members[0]["agent"]
-            indent = "  " * (namespace.count("|") + 1 if members[0]["caller"] else 0)
+            indent = "  " * (schema.depth(namespace) if members[0]["caller"] else 0)
             if namespace:
                 kind = "subgraph" if members[0]["caller"] else "namespace"
                 yield Remark(f"{indent}{kind} {_run_name(namespace, agent)}")

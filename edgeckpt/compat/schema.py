@@ -74,16 +74,16 @@ def _innermost(parents: Mapping[Any, Any], namespace: str) -> tuple[str, str] | 
     callers = [
         (name, id_)
         for name, id_ in parents.items()
-        if isinstance(name, str) and isinstance(id_, str) and _depth(name) < _depth(namespace)
+        if isinstance(name, str) and isinstance(id_, str) and depth(name) < depth(namespace)
     ]
     return max(
         callers,
-        key=lambda call: (_depth(call[0]), namespace.startswith(call[0]), len(call[0])),
+        key=lambda call: (depth(call[0]), namespace.startswith(call[0]), len(call[0])),
         default=None,
     )
 
 
-def _depth(namespace: str) -> int:
+def depth(namespace: str) -> int:
     return namespace.count("|") + 1 if namespace else 0
 
 

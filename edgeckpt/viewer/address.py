@@ -28,6 +28,9 @@ class Address(NamedTuple):
         """A link to the same page, with some fields changed."""
         return link(self.page, **{**self.query, **changes})
 
+    def with_fields(self, /, **fields: str) -> "Address":
+        return self._replace(query=self.query | fields)
+
     def text(self, name: str) -> str:
         if name not in self.query:
             raise InputError(f"This address lacks its {name}. Start again from the threads.")

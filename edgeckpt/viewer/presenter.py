@@ -69,10 +69,7 @@ class Presenter:
     def at(self, position: int) -> "Presenter":
         """For one message of a conversation, which is found sooner than its whole page."""
         twin = copy(self)
-        if self.address:
-            twin.address = self.address._replace(
-                query=self.address.query | {"start": str(position)}
-            )
+        twin.address = self.address and self.address.with_fields(start=str(position))
         return twin
 
     def few(self, members: list[T]) -> tuple[list[T], int]:

@@ -11,11 +11,10 @@ from itertools import count
 
 from deepagents import create_deep_agent
 from deepagents.backends import CompositeBackend, StateBackend, StoreBackend
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage
-from langchain_core.outputs import ChatGeneration, ChatResult
 from langchain_core.tools import tool
 
+from examples.scripted import ScriptedModel
 from tests.support.graphs import config
 
 PLAN = "# Watering plan\n\n- Bed 2: 10 minutes at dawn\n- Bed 3: no water\n"
@@ -118,27 +117,19 @@ def reply_to(messages):
     return AIMessage("Done.")
 
 
-class Model(BaseChatModel):
-    @property
-    def _llm_type(self):
-        return "scripted"
-
-    def bind_tools(self, tools, **options):
-        return self
-
-    def _generate(self, messages, stop=None, run_manager=None, **options):
-        reply = reply_to(messages)
-        read, written = 400 + 35 * len(messages), 12 + len(reply.text) // 4
-        usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
-        reply.usage_metadata = usage
-        return ChatResult(generations=[ChatGeneration(message=reply)])
+def with_usage(messages):
+    reply = reply_to(messages)
+    read, written = 400 + 35 * len(messages), 12 + len(reply.text) // 4
+    usage = {"input_tokens": read, "output_tokens": written, "total_tokens": read + written}
+    reply.usage_metadata = usage
+    return reply
 
 
 def build(saver, store):
     memories = StoreBackend(namespace=lambda runtime: ("users", "ada", "memories"))
     botanist = {"name": "botanist", "description": "Knows plants.", "system_prompt": "Be brief."}
     return create_deep_agent(
-        Model(),
+        ScriptedModel(script=with_usage),
         tools=[moisture, open_valve, forecast],
         subagents=[botanist],
         backend=CompositeBackend(default=StateBackend(), routes={"/memories/": memories}),

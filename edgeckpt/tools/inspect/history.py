@@ -7,7 +7,7 @@ from itertools import islice, pairwise
 
 from edgeckpt.checkpoints import get, index
 from edgeckpt.checkpoints.catalog import Thread, name_in_errors, thread_fields
-from edgeckpt.checkpoints.records import Address, IndexEntry
+from edgeckpt.checkpoints.records import Address
 from edgeckpt.checkpoints.thread_scan import PAGE
 from edgeckpt.retention.policy import require_count
 from edgeckpt.storage import Database, Transaction
@@ -79,18 +79,15 @@ def around(thread: Thread, address: Address, count: int) -> tuple[Records, bool,
     Each has its `subgraphs`. It also tells whether there are newer rows, and older ones.
     """
     _, namespace, entry = lookup.locate(thread, address)
-    newer = _visible(index.oldest_first(thread, namespace, entry.position), count + 1)
-    older = _visible(index.newest_first(thread, namespace, entry.position), count)
+    where = thread, namespace, entry.position
+    newer = [*islice(index.visible(index.oldest_first(*where)), count + 1)]
+    older = [*islice(index.visible(index.newest_first(*where)), count)]
     above = min(len(newer), max(count // 2, count - len(older)))
     rows = []
     for each in (*reversed(newer[:above]), *older[: count - above]):
         row = steps.row(located := get.Located(thread, namespace, each))
         rows.append(row | {"subgraphs": steps.subgraphs(located)})
     return rows, above < len(newer), count - above < len(older)
-
-
-def _visible(entries: Iterator[IndexEntry], count: int) -> list[IndexEntry]:
-    return list(islice((entry for entry in entries if not entry.row.tombstoned), count))
 
 
 def _rows(db: Database, thread: str, addresses: list[Address]) -> Records:

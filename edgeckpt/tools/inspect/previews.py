@@ -42,8 +42,7 @@ def _opening(thread: Thread) -> list[tuple[str, Value]]:
     """With `durability="exit"`, the first checkpoint may be empty."""
     if (namespace := listing.main_namespace(thread)) is None or namespace.oldest is None:
         return []
-    entries = index.oldest_first(thread, namespace, namespace.oldest)
-    first = islice((entry for entry in entries if not entry.row.tombstoned), 2)
+    first = islice(index.visible(index.oldest_first(thread, namespace, namespace.oldest)), 2)
     return next(filter(None, (_values(thread, namespace, entry) for entry in first)), [])
 
 

@@ -102,7 +102,7 @@ def _is_fork(located: get.Located, parent_id: str | None) -> bool:
     """Whether its parent is not the checkpoint before it in its namespace."""
     thread, namespace, entry = located
     below = index.newest_first(thread, namespace, entry.position) if parent_id else ()
-    return next((older.id != parent_id for older in below if not older.row.tombstoned), False)
+    return next((older.id != parent_id for older in index.visible(below)), False)
 
 
 def _work(

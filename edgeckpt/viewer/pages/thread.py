@@ -123,8 +123,7 @@ def _page(visit: Visit, body: Callable[[RawState], Context]) -> Context:
         return page | {"damage": str(raw)}
     page["state"] = raw.about | stored.pending(raw, keep_bytes=True)
     # An attachment must stay where it is while the agent goes on.
-    pinned = {"ns": address.namespace, "checkpoint": raw.about["checkpoint_id"]}
-    page["pinned"] = here._replace(query=here.query | pinned)
+    page["pinned"] = here.with_fields(ns=address.namespace, checkpoint=raw.about["checkpoint_id"])
     try:
         return page | {"body": body(raw)}
     except CorruptionError as error:

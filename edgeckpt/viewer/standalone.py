@@ -112,11 +112,15 @@ class _Reader:
             return
         for address in reversed(every):
             try:
-                yield lookup.read_thread(self._db, self._thread, partial(_step, address=address))
+                row = lookup.read_thread(self._db, self._thread, partial(_step, address=address))
             except CorruptionError as error:
                 yield {"damage": self._note(error)}
             except NotFoundError:  # retention has just removed it
                 continue
+            else:
+                if row["status"] == "damaged":
+                    self.damage.append(f"the writes of checkpoint {address.id} are damaged.")
+                yield row
             if address == last:
                 return
 

@@ -7,7 +7,7 @@ import pytest
 
 from edgeckpt import EdgeSaver
 from edgeckpt.cli.errors import Exit
-from edgeckpt.storage.tables import BLOCKS
+from edgeckpt.storage.tables import BLOCKS, WRITES
 from tests.support import graphs
 from tests.support.cli import KEY, encrypted, refusal, report, run
 from tests.support.integrity import keys_in, spoil
@@ -82,3 +82,12 @@ def test_it_has_messages_that_were_trimmed_or_put_on_a_fork(saver, tmp_path, kin
     said = {m.content for values, *_ in graphs.history(graph) for m in values.get("messages", ())}
     text = written(saver.path, "t", tmp_path / "out.html").text
     assert len(said) == 11 and [content for content in said if content not in text] == []
+
+
+def test_damage_to_the_writes_of_an_abandoned_step_is_in_the_exit_code(tmp_path):
+    with EdgeSaver(path := tmp_path / "db") as saver:
+        for id_ in "123":
+            saver.put_writes(graphs.put(saver, "t", {}, id=id_), [("n", 1)], "task")
+    spoil(path, WRITES, keys_in(path, WRITES, "t")[1])
+    found = report("view", path, "--thread", "t", "-o", tmp_path / "out", code=Exit.INCOMPLETE)
+    assert "checkpoint 1" in found["damage"][0]
